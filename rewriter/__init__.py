@@ -1,0 +1,1 @@
+"""Repair autograd mutation faults, and prove each repair by running it."""

@@ -1,0 +1,1 @@
+"""Reading, patching and writing the user's files."""

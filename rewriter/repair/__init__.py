@@ -1,0 +1,1 @@
+"""The repair loop: trace, propose, verify."""

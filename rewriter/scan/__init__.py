@@ -1,0 +1,1 @@
+"""Static analysis: finds suspects without running anything."""

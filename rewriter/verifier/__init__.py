@@ -1,0 +1,1 @@
+"""The one predicate that accepts or rejects an edit."""
