@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rewriter.files.source import Source, decode
+from rewriter.errors import RewriterError
+from rewriter.files.ignore import compile_patterns
+from rewriter.files.roots import Home, enclosing, home_of
+from rewriter.files.source import Source, read
+from rewriter.files.walk import Walk
 from rewriter.results import Skipped
 from rewriter.settings import Settings
 
@@ -27,14 +31,68 @@ class Project:
     def source(self, name: str) -> Source:
         """The file as first read. Raises `RewriterError`, naming the cause, if it cannot be used."""
         if name not in self._sources:
-            self._sources[name] = decode(name, (self.root / name).read_bytes())
+            self._sources[name] = read(self.root / name)
         return self._sources[name]
 
     def display(self, name: str) -> str:
-        return Path(os.path.relpath(self.root / name)).as_posix()
+        return display(self.root / name)
+
+    def name_of(self, displayed: str) -> str:
+        """The inverse of `display`."""
+        return Path(os.path.relpath(displayed, self.root)).as_posix()
+
+
+def display(path: str | Path) -> str:
+    """A path as results give it: relative to the working directory, with `/`."""
+    try:
+        return Path(os.path.relpath(path)).as_posix()
+    except ValueError:  # another drive, on Windows
+        return Path(path).as_posix()
 
 
 def open_project(paths: Sequence[Path], settings: Settings) -> Project:
-    root = paths[0].resolve() if paths[0].is_dir() else paths[0].resolve().parent
-    files = tuple(sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py")))
-    return Project(root, files, frozenset(files))
+    """List the files, without reading any. Raises `RewriterError` if none of the paths exists."""
+    present = _present(paths)
+    homes = list(dict.fromkeys(map(home_of, present)))
+    cwd = Path.cwd()
+    if settings.run and all(path.is_relative_to(cwd) for path in present) and not cwd.is_relative_to(_top(homes)):
+        homes.append(Home(cwd, "packages"))  # the command runs there
+    root = _top(homes)
+    anchors = dict.fromkeys([*enclosing(root), cwd]) if settings.exclude else {}
+    walk = Walk(root, tuple(compile_patterns(anchor, settings.exclude) for anchor in anchors))
+    for path in present:
+        walk.add_target(path)
+    for home in homes:
+        walk.add_context(home)
+
+    def name(path: str) -> str:
+        return path.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
+
+    problems = {str(path): "no such file or folder" for path in paths if not os.path.lexists(path)} | walk.problems
+    return Project(
+        root,
+        tuple(sorted(map(name, walk.targets | walk.context))),
+        frozenset(map(name, walk.targets)),
+        tuple(Skipped(display(path), reason) for path, reason in sorted(problems.items())),
+    )
+
+
+def root_of(paths: Sequence[Path]) -> Path:
+    """The folder whose settings apply to these paths."""
+    return _top([home_of(path) for path in _present(paths)])
+
+
+def _present(paths: Sequence[Path]) -> list[Path]:
+    # A named folder may be a link. A named file's own link stays, so that the walk can see where it leads.
+    present = [
+        path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name
+        for path in paths
+        if os.path.lexists(path)
+    ]
+    if not present:
+        raise RewriterError(f"{', '.join(map(str, paths))}: no such file or folder" if paths else "no path was given")
+    return present
+
+
+def _top(homes: Sequence[Home]) -> Path:
+    return Path(os.path.commonpath([home.root for home in homes]))

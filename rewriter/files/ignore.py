@@ -1,0 +1,55 @@
+"""`.gitignore` files and the `exclude` setting, which share one syntax."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Patterns, and the folder that they are relative to."""
+
+    prefix: str
+    check: Callable[[str], bool | None]
+
+    def verdict(self, path: str) -> bool | None:
+        """True: left out. False: taken back in by a `!` pattern. A folder's path ends in a separator."""
+        return self.check(path.removeprefix(self.prefix)) if path.startswith(self.prefix) else None
+
+
+def compile_patterns(folder: Path, patterns: Sequence[str]) -> Patterns:
+    from pathspec import GitIgnoreSpec  # costs as much as the rest of a small `check`
+
+    def is_valid(pattern: str) -> bool:
+        try:
+            GitIgnoreSpec.from_lines([pattern])
+        except (ValueError, re.error):
+            return False
+        return True
+
+    try:
+        spec = GitIgnoreSpec.from_lines(patterns)
+    except (ValueError, re.error):  # git, too, passes over a malformed pattern
+        spec = GitIgnoreSpec.from_lines(filter(is_valid, patterns))
+    return Patterns(os.path.join(folder, ""), lambda path: spec.check_file(path).include)
+
+
+def git_patterns(folder: Path) -> tuple[Patterns, ...]:
+    """What git ignores by the files of this one folder, weakest first."""
+    found = []
+    for name in (".git/info/exclude", ".gitignore"):
+        if (folder / name).is_file():
+            with contextlib.suppress(OSError):
+                text = (folder / name).read_text("utf-8-sig", "surrogateescape")
+                if patterns := [line for line in text.split("\n") if line.strip() and not line.startswith("#")]:
+                    found.append(compile_patterns(folder, patterns))
+    return tuple(found)
+
+
+def is_ignored(path: str, layers: tuple[Patterns, ...]) -> bool:
+    return next((verdict for layer in reversed(layers) if (verdict := layer.verdict(path)) is not None), False)

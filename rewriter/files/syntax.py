@@ -1,0 +1,83 @@
+"""Parsing, with a plain reason for each way that it can fail. Reasons leave naming the file to the caller."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+import sys
+import tokenize
+import warnings
+
+from rewriter.errors import RewriterError
+
+MAX_NESTING = 120
+"""LibCST overflows the stack from 140 levels on, and crashes further on."""
+
+_PYTHON_2 = re.compile(
+    r"""(?:^|[:;])\s*(?:print|exec)(?:\s+[^\s(=]|["'])  # statements that became functions
+      | ^\s*except\s[^:]+,\s*[a-z_]\w*\s*:
+      | ^\s*raise\s+[\w.]+\s*,
+      | <> | \bur["'] | \b\d+L\b | `[\w.]+` | [\s(,=]0[0-7]{3}\b""",
+    re.VERBOSE,
+)
+_NEWER = (
+    ((3, 12), re.compile(r"^\s*(?:type\s+\w+\s*[\[=]|(?:class|def|async\s+def)\s+\w+\s*\[)")),
+    ((3, 12), re.compile(r"""\b[rR]?[fF][rR]?(["'])(?:(?!\1).)*\{[^{}]*(?:\1|\\)[^{}]*\}""")),
+    ((3, 13), re.compile(r"^\s*(?:type|class|def|async\s+def)\s+\w+\s*\[[^\]]*=")),
+    ((3, 14), re.compile(r"""[\s(=,]t["']|^\s*except\s+[\w.]+(?:\s*,\s*[A-Z][\w.]*)+\s*:""")),
+)
+_TOO_DEEP = ("too many nested", "too many levels", "too complex")
+
+
+def parse(name: str, text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the user's odd escapes are not ours to report
+            return ast.parse(text, name)
+    except SyntaxError as error:
+        raise RewriterError(_explain(error, text)) from error
+    except (RecursionError, MemoryError) as error:
+        raise RewriterError("nested too deeply for Python's parser") from error
+    except ValueError as error:
+        raise RewriterError(f"not Python source: {error}") from error
+
+
+def require_shallow(name: str, text: str) -> None:
+    """Raise `RewriterError` unless LibCST can be given this text."""
+    pending: list[tuple[ast.AST, int, int]] = [(parse(name, text), 0, 1)]
+    while pending:
+        node, depth, line = pending.pop()
+        line = getattr(node, "lineno", line)
+        # `a or b or c` is flat here and a chain in LibCST.
+        depth += len(node.values) if isinstance(node, ast.BoolOp) else 1
+        if depth > MAX_NESTING:
+            raise _too_deep(line)
+        pending += ((child, depth, line) for child in ast.iter_child_nodes(node))
+    # So are adjacent string literals.
+    adjacent = 0
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if token.type not in (tokenize.NL, tokenize.COMMENT):
+            adjacent = adjacent + 1 if token.type == tokenize.STRING else 0
+        if adjacent > MAX_NESTING:
+            raise _too_deep(token.start[0])
+
+
+def _too_deep(line: int) -> RewriterError:
+    return RewriterError(f"line {line} is nested or chained past the limit of {MAX_NESTING} levels")
+
+
+def _explain(error: SyntaxError, text: str) -> str:
+    number = error.lineno or 1
+    line = "".join(text.split("\n")[number - 1 : number])
+    if any(words in error.msg for words in _TOO_DEEP):
+        return f"line {number} is nested too deeply for Python's parser"
+    if "Missing parentheses in call" in error.msg or _PYTHON_2.search(line):
+        return f"Python 2 source (line {number}: {line.strip()[:60]}); port it to Python 3 first"
+    for version, pattern in reversed(_NEWER):
+        if sys.version_info < version and pattern.search(line):
+            return (
+                f"line {number} uses syntax of Python {version[0]}.{version[1]}, newer than the "
+                f"{sys.version_info[0]}.{sys.version_info[1]} that runs rewriter; install rewriter under that version"
+            )
+    return f"syntax error on line {number}: {error.msg}"
