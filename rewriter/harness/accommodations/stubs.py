@@ -1,0 +1,116 @@
+"""An object that accepts whatever is done to it, in the place of a missing package's contents."""
+
+from __future__ import annotations
+
+import abc
+import dis
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+
+
+class Stub:
+    """It has no arithmetic, so it cannot pass for a tensor or a number."""
+
+    compute: ClassVar[Callable[[str, tuple[Any, ...]], Any] | None] = None
+    """A driver may answer calls here, by name and arguments; None leaves the answer a stub."""
+
+    def __init__(self, name: str) -> None:
+        self._stub_name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = vars(self)[name] = Stub(f"{self._stub_name}.{name}")
+        return value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and (inspect.isfunction(args[0]) or inspect.isclass(args[0])):
+            return args[0]
+        if self._stub_name.endswith(".subplots"):
+            return _figure_and_axes(*args, **kwargs)
+        answer = Stub.compute(self._stub_name, (*args, *kwargs.values())) if Stub.compute else None
+        return Stub(f"{self._stub_name}()") if answer is None else answer
+
+    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type, ...]:
+        return (_StubClass(self._stub_name, (_Inherited,), {}),)
+
+    def __getitem__(self, key: object) -> Stub:
+        return Stub(f"{self._stub_name}[]")
+
+    def __setitem__(self, key: object, value: object) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[Stub]:
+        # `line, = plt.plot(...)`
+        return iter([self] if self._stub_name.endswith(".plot()") else [])
+
+    def __enter__(self) -> Stub:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return False
+
+    def __or__(self, other: object) -> Stub:
+        return self
+
+    __ror__ = __or__
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return f"<stub {self._stub_name}>"
+
+
+def _figure_and_axes(nrows: int = 1, ncols: int = 1, **options: object) -> tuple[Stub, Stub]:
+    class Axes(Stub):
+        def __iter__(self) -> Iterator[Stub]:
+            if nrows > 1 and ncols > 1:
+                return iter([_figure_and_axes(ncols)[1] for _ in range(nrows)])
+            return iter([Stub("axes") for _ in range(nrows * ncols)])
+
+    return Stub("figure"), Axes("axes")
+
+
+class _StubClass(abc.ABCMeta):
+    """A class that has a `forward` and a stubbed base is taken for a module."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> _StubClass:
+        if "forward" in namespace and not any(issubclass(base, torch.nn.Module) for base in bases):
+            bases = (*bases, torch.nn.Module)
+        return super().__new__(cls, name, bases, namespace)
+
+
+class _Inherited:
+    """What a stubbed base class gives to its subclasses."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)  # type: ignore[misc]
+        except AttributeError:
+            # `hasattr(self, "cache")` must stay false until the class itself sets it.
+            if name.startswith("_") or name in _assigned_attributes(self.__class__):  # type: ignore[arg-type]
+                raise
+        return torch.device("cpu") if name == "device" else Stub(f"{type(self).__name__}.{name}")
+
+
+@functools.cache
+def _assigned_attributes(owner: type) -> frozenset[str]:
+    names: set[str] = set()
+    for base in owner.__mro__:
+        for method in vars(base).values():
+            if base is not torch.nn.Module and inspect.isfunction(method):
+                steps = dis.get_instructions(method)
+                names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
+                names.update(text for text in method.__code__.co_consts if isinstance(text, str))
+    return frozenset(names)
