@@ -57,21 +57,29 @@ _CALLER_ONLY = ("guard", "all_inplace")
 
 
 def load(root: Path, overrides: Mapping[str, Any]) -> Config:
-    """The nearest `[tool.rewriter]` at or above `root`, with the caller's options over it. None means not given."""
+    """The nearest `[tool.rewriter]` at or above `root`, with the caller's options over it."""
     values: dict[str, Any] = {}
     for folder in enclosing(root):
         table = _section(folder / "pyproject.toml", "rewriter")
         if table is not None:
             values = _from_table(table, folder)
             break
-    for option, value in overrides.items():
-        if option not in _OPTIONS:
-            raise RewriterError(f"unknown option `{option}`; {suggestion(option, _OPTIONS)}")
-        if value is not None:
-            value = _checked(option, os.fspath(value) if isinstance(value, Path) else value, option)
-            values[option] = (*values.get(option, ()), *value) if option in ("exclude", "ignore") else value
+    for option, value in given(overrides).items():
+        values[option] = (*values.get(option, ()), *value) if option in ("exclude", "ignore") else value
     baseline = values.pop("baseline", None)
     return Config(replace(Settings(), **values), Path(baseline) if baseline else None)
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are not None. Raises `RewriterError` for an unknown one, or a value of the wrong kind."""
+    for option in options:
+        if option not in _OPTIONS:
+            raise RewriterError(f"unknown option `{option}`; {suggestion(option, _OPTIONS)}")
+    return {
+        option: _checked(option, os.fspath(value) if isinstance(value, Path) else value, f"`{option}`")
+        for option, value in options.items()
+        if value is not None
+    }
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -28,7 +28,7 @@ def home_of(path: Path) -> Home:
     folder = path if path.is_dir() else path.parent
     installed = any(part in _INSTALLED for part in folder.parts)
     for candidate in _upwards(folder):
-        if _holds(candidate, _PROJECT_MARKERS):
+        if is_project(candidate):
             return Home(candidate)
     package = None
     for candidate in _upwards(folder):
@@ -39,11 +39,15 @@ def home_of(path: Path) -> Home:
     root = package.parent if package else folder
     if root.name in _INSTALLED:
         return Home(root, "nothing", package)
-    if _is_shared(root):
+    if is_shared(root):
         return Home(root, "nothing" if package else "packages", package)
     if package and root != Path.cwd() and not _holds(root, _CHECKOUT_HINTS):
         return Home(root, "files", package)
     return Home(root)
+
+
+def is_project(folder: Path) -> bool:
+    return _holds(folder, _PROJECT_MARKERS)
 
 
 def enclosing(folder: Path) -> Iterator[Path]:
@@ -56,12 +60,12 @@ def enclosing(folder: Path) -> Iterator[Path]:
 
 def _upwards(folder: Path) -> Iterator[Path]:
     for candidate in (folder, *folder.parents):
-        if _is_shared(candidate) or candidate.name in _INSTALLED:
+        if is_shared(candidate) or candidate.name in _INSTALLED:
             return
         yield candidate
 
 
-def _is_shared(folder: Path) -> bool:
+def is_shared(folder: Path) -> bool:
     """Whether a folder holds things that have nothing to do with each other."""
     places = (os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp"), "/tmp", "/var/tmp", folder.anchor)
     return any(str(folder) == os.path.realpath(place) for place in places)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import stat
 import tokenize
 from dataclasses import dataclass
@@ -40,6 +41,13 @@ class Source:
         if lines.bare(_python_text(raw)) != lines.bare(text):
             raise RewriterError("the edit would not read back the same in the file's encoding and line ends")
         return raw
+
+    def line(self, number: int) -> str:
+        return self._lines[number - 1] if 0 < number <= len(self._lines) else ""
+
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
 
     def locate(self, line: int) -> tuple[int | None, int]:
         """The cell and line that a user knows `text`'s line by."""

@@ -20,7 +20,10 @@ _NEVER_ENTERED = frozenset(
     {".git", ".hg", ".svn", ".tox", ".nox", ".venv", ".eggs", ".ipynb_checkpoints", ".mypy_cache", ".ruff_cache"}
     | {".pytest_cache", ".rewriter_cache", "__pycache__", "__MACOSX", "node_modules", "site-packages"}
 )
-_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+
+
+def is_environment(folder: str | Path) -> bool:
+    return any(os.path.exists(os.path.join(folder, marker)) for marker in ("pyvenv.cfg", "conda-meta"))
 
 
 @dataclass
@@ -96,9 +99,7 @@ class Walk:
         related = home.related if home else "everything"
         if related == "files" or (related == "packages" and not os.path.exists(os.path.join(folder, "__init__.py"))):
             return False
-        return folder not in self._entered and not any(
-            os.path.exists(os.path.join(folder, marker)) for marker in _ENVIRONMENT_MARKERS
-        )
+        return folder not in self._entered and not is_environment(folder)
 
     def _is_excluded(self, path: str) -> bool:
         return any(layer.verdict(path) for layer in self.excluded)

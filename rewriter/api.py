@@ -1,0 +1,162 @@
+"""The Python API. The command line is a thin layer over it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
+
+from rewriter import config
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project, open_project, root_of
+from rewriter.files.roots import is_shared
+from rewriter.files.walk import SUFFIXES
+from rewriter.reports.suspects import as_finding, wanted
+from rewriter.results import Evidence, Finding, Result, Skipped, Verdict
+
+if TYPE_CHECKING:
+    from rewriter.scan import Scan
+    from rewriter.settings import Settings
+
+__all__ = ["Finding", "Options", "Result", "RewriterError", "Verdict", "check", "diagnose", "fix", "verify"]
+
+StrPath = str | os.PathLike[str]
+Progress = Callable[[str], None]
+Choice = Literal["accept", "skip", "another", "quit"]
+
+
+class Options(TypedDict, total=False):
+    """The command line's options. One that is left out or None comes from `[tool.rewriter]`, or has its default."""
+
+    select: Sequence[str] | None
+    ignore: Sequence[str] | None
+    exclude: Sequence[str] | None
+    run: Sequence[str] | None
+    python: str | Path | None
+    steps: int | None
+    timeout: float | None
+    memory: int | None
+    guard: bool | None
+    unsafe_fixes: bool | None
+    all_inplace: bool | None
+    min_evidence: Evidence | None
+    jobs: int | None
+    cache: bool | None
+    baseline: str | Path | None
+
+
+def check(
+    *paths: StrPath,
+    baseline_mode: Literal["apply", "write", "ignore"] = "apply",
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """List the suspects in `paths` (by default the working directory), without running anything."""
+    project, configured = _open(paths, options)
+    scanned = _scan(project, configured.settings)
+    confident = (suspect for suspect in scanned.suspects if suspect.confident)
+    findings = [as_finding(project, suspect) for suspect in wanted(project, confident, configured.settings)]
+    if baseline_mode == "write" or (baseline_mode == "apply" and configured.baseline):
+        from rewriter.reports import baseline
+
+        if configured.baseline is None:
+            raise RewriterError("name the baseline file with --baseline, or with `baseline` in [tool.rewriter]")
+        if baseline_mode == "write":
+            baseline.write(configured.baseline, project, findings)
+        new = baseline.unknown(configured.baseline, project, findings)
+        if progress and len(new) < len(findings):
+            progress(f"Left out, as known to the baseline: {len(findings) - len(new)}")
+        findings = new
+    return Result(_in_order(findings), _distinct(project.skipped, scanned.skipped))
+
+
+def fix(
+    *paths: StrPath,
+    diff: bool = False,
+    progress: Progress | None = None,
+    review: Callable[[Finding], Choice] | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Run the code in `paths`, repair its faults, and write the repairs that verify. With `diff`, write nothing."""
+    from rewriter.files import edits
+    from rewriter.repair import repair
+
+    project, configured = _open(paths, options)
+    scanned = _scan(project, configured.settings)
+    suspects = wanted(project, scanned.suspects, configured.settings)
+    repairs = repair(project, suspects, configured.settings, progress=progress, review=review)
+    findings = list(repairs.findings)
+    patches: list[str] = []
+    refused: list[Skipped] = []
+    for names, indexes in repairs.groups:
+        texts = {name: repairs.edits[name] for name in names}
+        try:
+            patch = edits.render(project, texts)
+            if not diff:
+                edits.write(project, texts)
+        except edits.Refused as refusal:
+            refused.append(refusal.skipped)
+            for index in indexes:
+                findings[index] = replace(findings[index], reason=f"Not written. {refusal}.")
+            continue
+        patches.append(patch)
+        for index in () if diff else indexes:
+            findings[index] = replace(findings[index], status="fixed")
+    skipped = _distinct(project.skipped, scanned.skipped, repairs.skipped, refused)
+    return Result(_in_order(findings), skipped, "".join(patches), tuple(repairs.ran))
+
+
+def verify(before: StrPath, after: StrPath, *, progress: Progress | None = None, **options: Unpack[Options]) -> Verdict:
+    """Judge a repair made by hand. `before` and `after` are two files or two trees."""
+    from rewriter import repair
+
+    for path in (before, after):
+        if not os.path.exists(path):
+            raise RewriterError(f"{os.fspath(path)}: no such file or folder")
+    settings = config.load(root_of([Path(after)]), options).settings
+    return repair.verify(Path(before), Path(after), settings, progress=progress)
+
+
+def diagnose(command: str, *, progress: Progress | None = None, **options: Unpack[Options]) -> Result:
+    """Run `command` once, from the working directory, and list every hazard in it."""
+    from rewriter import repair
+
+    options["run"] = [command]
+    project, configured = _open(_trees_run_by(command), options)
+    result = repair.diagnose(project, command, configured.settings, progress=progress)
+    return replace(result, findings=_in_order(result.findings))
+
+
+def _open(paths: Sequence[StrPath], options: Options) -> tuple[Project, config.Config]:
+    given = [Path(path) for path in paths or ["."]]
+    configured = config.load(root_of(given), options)
+    return open_project(given, configured.settings), configured
+
+
+def _scan(project: Project, settings: Settings) -> Scan:
+    from rewriter.scan import scan
+
+    return scan(project, settings)
+
+
+def _trees_run_by(command: str) -> list[Path]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise RewriterError(f"the command `{command}` cannot be read: {error}") from error
+    script = next((Path(word).resolve() for word in words if word.endswith(SUFFIXES) and os.path.isfile(word)), None)
+    if script is None or (script.is_relative_to(Path.cwd()) and not is_shared(Path.cwd())):
+        return [Path.cwd()]
+    root = root_of([script])
+    return [script if is_shared(root) else root]
+
+
+def _in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: (finding.path, finding.cell or 0, finding.line)))
+
+
+def _distinct(*groups: Iterable[Skipped]) -> tuple[Skipped, ...]:
+    return tuple(sorted({skipped for group in groups for skipped in group}, key=lambda item: (item.path, item.reason)))

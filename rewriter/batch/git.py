@@ -1,0 +1,57 @@
+"""Cloning, and committing a patch without touching the work tree, the index or the current branch."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rewriter.batch import processes
+from rewriter.errors import RewriterError
+
+_LOCAL_SECONDS = 300
+
+
+def require_branch_name(name: str) -> None:
+    if processes.run(["git", "check-ref-format", "--branch", name], Path.cwd(), _LOCAL_SECONDS).returncode:
+        raise RewriterError(f"`{name}` is not a valid branch name")
+
+
+def clone(url: str, folder: Path, seconds: float) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    _git(folder.parent, "clone", "--quiet", "--depth", "1", "--", url, str(folder), seconds=seconds)
+
+
+def commit_on_branch(folder: Path, branch: str, patch: bytes, message: str, scratch: Path) -> str:
+    """Returns the commit. Asked again for the same branch and patch, it returns the one that it made before."""
+    if not (folder / ".git").exists():
+        raise RewriterError("it is not a git repository")
+    # Repairs were verified on the work tree, so that must be what they are committed on.
+    if changed := _git(folder, "diff", "--name-only", "HEAD", "--", "*.py", "*.ipynb"):
+        raise RewriterError(f"it has uncommitted changes in {', '.join(changed.splitlines()[:3])}")
+    (scratch / "patch").write_bytes(patch)
+    index = scratch / "index"
+    _git(folder, "read-tree", "HEAD", index=index)
+    _git(folder, "apply", "--cached", "--whitespace=nowarn", str(scratch / "patch"), index=index)
+    tree = _git(folder, "write-tree", index=index)
+    head = _git(folder, "rev-parse", "HEAD")
+    existing = _git(folder, "for-each-ref", "--format=%(tree) %(parent) %(objectname)", f"refs/heads/{branch}")
+    if existing.startswith(f"{tree} {head} "):
+        return existing.split()[-1]
+    if existing:
+        raise RewriterError(f"the branch {branch} exists already, with other content")
+    commit = _git(folder, "commit-tree", tree, "-p", head, "-m", message)
+    _git(folder, "branch", branch, commit)
+    return commit
+
+
+def _git(folder: Path, *arguments: str, seconds: float = _LOCAL_SECONDS, index: Path | None = None) -> str:
+    environment = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    if index:
+        environment["GIT_INDEX_FILE"] = str(index)
+    done = processes.run(["git", *arguments], folder, seconds, environment)
+    if done.returncode:
+        said = processes.complaint(done).splitlines()
+        raise RewriterError(
+            f"git {arguments[0]}: {next((line for line in said if line.startswith('fatal')), said[-1])}"
+        )
+    return os.fsdecode(done.stdout).strip()

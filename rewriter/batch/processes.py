@@ -1,0 +1,60 @@
+"""Child processes that have a time limit, and that end when the batch is stopped."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rewriter.errors import RewriterError
+
+_GRACE_SECONDS = 10
+_running: set[subprocess.Popen[bytes]] = set()
+
+
+def run(
+    command: Sequence[str], cwd: Path, seconds: float, environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env={**os.environ, **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise RewriterError(f"{command[0]} could not be started: {error.strerror}") from error
+    _running.add(process)
+    with process:
+        try:
+            out, err = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            _stop(process)
+            raise RewriterError(f"not finished after {seconds:g} seconds; raise --time-limit") from None
+        finally:
+            _running.discard(process)
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def stop_all() -> None:
+    for process in list(_running):
+        _stop(process)
+
+
+def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    """The last that a failed process said."""
+    if done.returncode < 0:
+        return f"killed by signal {-done.returncode}"
+    lines = done.stderr.decode(errors="replace").strip().splitlines()
+    return "\n".join(lines[-8:]).removeprefix("error: ") or f"exit code {done.returncode}"
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()  # lets `fix` end its own children and remove its scratch folder
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()

@@ -1,0 +1,31 @@
+"""The command line: arguments in, reports and exit codes out."""
+
+from __future__ import annotations
+
+import io
+import signal
+import sys
+from typing import NoReturn
+
+from rewriter.cli.commands import build_app
+from rewriter.cli.terminal import complain
+from rewriter.errors import RewriterError
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # As an exception, a termination unwinds: runs are stopped, and a half-written repair is rolled back.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        build_app(sys.argv[1:])(prog_name="rewriter")
+    except RewriterError as error:
+        complain(str(error))
+    except Exception:
+        # Python's own exit code would be 1, which here means a finding or a rejected repair.
+        import traceback
+
+        traceback.print_exc()
+        complain("rewriter itself failed; please report the traceback above")
+    sys.exit(2)

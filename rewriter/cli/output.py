@@ -1,0 +1,122 @@
+"""Printing a result in the chosen format, and the exit code that goes with it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TextIO
+
+from rewriter.cli.flags import Format
+from rewriter.cli.terminal import page_for, say
+from rewriter.errors import RewriterError
+from rewriter.reports import text, wording
+from rewriter.results import Result, Verdict
+
+_SETTLED = ("fixed", "unreproduced")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What was asked for, as far as it shapes the answer."""
+
+    command: Literal["check", "fix", "diagnose"]
+    format: Format
+    paths: Sequence[str] = ()
+    run: Sequence[str] = ()
+    diff: bool = False
+    reviewed: bool = False
+
+
+def show(result: Result, request: Request) -> None:
+    if request.format is Format.JSON:
+        from rewriter.reports import json_format
+
+        sys.stdout.write(json_format.render(result))
+    elif request.format in (Format.GITHUB, Format.SARIF):
+        from rewriter.reports import ci
+
+        sys.stdout.write(ci.github(result) if request.format is Format.GITHUB else ci.sarif(result))
+    else:
+        _show_text(result, request, sys.stderr if request.diff else sys.stdout)
+        if request.diff:
+            from rewriter.files.patch import as_bytes
+
+            sys.stdout.buffer.write(as_bytes(result.patch))
+    sys.stdout.flush()
+
+
+def exit_code(result: Result, request: Request) -> int:
+    if _unusable(result, request):
+        return 2
+    return int(
+        any(finding.status not in _SETTLED for finding in result.findings) or bool(request.diff and result.patch)
+    )
+
+
+def require_report_path(path: str | None) -> None:
+    """Asked before the work starts, and not after minutes of it."""
+    if path is None:
+        return
+    if os.path.isdir(path):
+        raise RewriterError(f"--report needs a file name, and {path} is a folder")
+    if path.endswith((".py", ".ipynb")):
+        raise RewriterError(f"--report would write HTML to {path}; name a file such as report.html")
+
+
+def write_report(path: str | None, outcome: Result | Verdict, title: str) -> None:
+    if path is not None:
+        from rewriter.files.write import write_whole
+        from rewriter.reports import html
+
+        write_whole(Path(path), html.report(outcome, title))
+        say(f"Wrote {path}")
+
+
+def _unusable(result: Result, request: Request) -> list[str]:
+    """A file met on a walk may be passed over; one that the user named, or a command, may not."""
+    named = {os.path.abspath(path) for path in request.paths} | {os.path.realpath(path) for path in request.paths}
+    return [item.path for item in result.skipped if os.path.abspath(item.path) in named or item.path in request.run]
+
+
+def _show_text(result: Result, request: Request, stream: TextIO) -> None:
+    page = page_for(stream)
+    if request.format is Format.CONCISE:
+        stream.write(text.concise(result, page))
+    elif request.reviewed:
+        stream.write(text.after_review(result, page))
+    else:
+        stream.write(text.full(result, page, diffs=not request.diff))
+    stream.write(page.paint(_summary(result, request), "bold") + "\n")
+    stream.writelines(f"{wording.printable(line)}\n" for line in _advice(result, request))
+    stream.flush()
+
+
+def _summary(result: Result, request: Request) -> str:
+    if request.command == "diagnose":
+        summary = f"Found {wording.count(len(result.findings), 'hazard')}" if result.findings else "No hazard was seen"
+    else:
+        summary = wording.tally(result.findings) or (
+            "No suspects" if request.command == "check" else "Nothing was changed"
+        )
+    return f"{summary}; {len(result.skipped)} skipped." if result.skipped else f"{summary}."
+
+
+def _advice(result: Result, request: Request) -> list[str]:
+    statuses = {finding.status for finding in result.findings}
+    fix = shlex.join(["rewriter", "fix", *(request.paths if len(request.paths) <= 3 else ["PATH..."])])
+    if request.command == "diagnose":
+        return [f"To repair and verify: {fix} --run {shlex.quote(request.run[0])}"] if statuses else []
+    advice = []
+    if "suspect" in statuses:
+        advice.append(f"Nothing was run. To reproduce, repair and verify: {fix}")
+    if request.diff and result.patch:
+        advice.append("Nothing was written. Apply the patch with `git apply`, or run again without --diff.")
+    if "unsafe" in statuses:
+        advice.append("Read the notes of the unsafe repairs; if they hold for your model, add --unsafe-fixes.")
+    if request.command == "fix" and not (statuses or result.ran or request.run or _unusable(result, request)):
+        advice.append(f'No fault was found, but nothing was run. If training fails: {fix} --run "python train.py"')
+    return advice

@@ -1,0 +1,68 @@
+"""What a stream can show, and messages on standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import TracebackType
+from typing import TextIO
+
+from rewriter.reports.text import Page
+from rewriter.reports.wording import printable
+
+_ERASE_LINE = "\r\x1b[K"
+_WIDEST = 120
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def page_for(stream: TextIO) -> Page:
+    if not is_terminal(stream):
+        return Page()
+    return Page(colour=not os.environ.get("NO_COLOR"), width=min(max(_columns(stream), 40), _WIDEST))
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def complain(message: str) -> None:
+    print(f"{page_for(sys.stderr).paint('error', 'red')}: {printable(message)}", file=sys.stderr)
+
+
+class StatusLine:
+    """Progress: one line that is rewritten on a terminal, and a line for each message in a log."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._shown = False
+
+    def __enter__(self) -> StatusLine:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.clear()
+
+    def __call__(self, message: str) -> None:
+        if self._quiet:
+            return
+        if not is_terminal(sys.stderr):
+            say(message)
+            return
+        line = printable(" ".join(message.split()))[: _columns(sys.stderr) - 1]
+        print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)
+        self._shown = True
+
+    def clear(self) -> None:
+        if self._shown:
+            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+            self._shown = False
+
+
+def _columns(stream: TextIO) -> int:
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    except OSError:
+        return 80
