@@ -1,1 +1,68 @@
 """Static analysis: finds suspects without running anything."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rewriter.files.project import Project
+from rewriter.results import Skipped
+from rewriter.scan.cache import Cache
+from rewriter.scan.callers import callers
+from rewriter.scan.suspect import Report, Site, Suspect
+from rewriter.settings import Settings
+
+__all__ = ["Scan", "scan"]
+
+MOST_DOUBTFUL = 8
+"""Each suspect that is not confident costs `fix` a run."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    suspects: tuple[Suspect, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+
+
+def scan(project: Project, settings: Settings) -> Scan:
+    """The suspects that touch `project.targets`, and the targets that could not be analysed."""
+    reports = _reports(project, [*sorted(project.targets), *callers(project)], settings)
+    found = [
+        suspect
+        for _, report in sorted(reports.items())
+        for suspect in report.suspects
+        if any(at and at.file in project.targets for at in (suspect.site, suspect.changed, suspect.backward))
+    ]
+    skipped = [
+        Skipped(project.display(name), report.problem)
+        for name, report in sorted(reports.items())
+        if report.problem is not None and name in project.targets
+    ]
+    return Scan(_distinct(found), tuple(skipped))
+
+
+def _reports(project: Project, names: list[str], settings: Settings) -> dict[str, Report]:
+    started = time.time_ns()
+    cache = Cache(project) if settings.cache else None
+    reports = {name: report for name in names if cache and (report := cache.get(name))}
+    if missing := [name for name in names if name not in reports]:
+        # Imported here so that a run served from the cache does not load the analysis.
+        from rewriter.scan import workers
+
+        fresh = workers.reports(project, missing, settings.jobs)
+        if cache:
+            cache.put(fresh, started)
+        reports |= fresh
+    return reports
+
+
+def _distinct(suspects: Iterable[Suspect]) -> tuple[Suspect, ...]:
+    """One suspect per line: a confident one if there is any, and then the one that tells the fullest story."""
+    best: dict[Site, Suspect] = {}
+    for suspect in sorted(suspects, key=lambda it: (not it.confident, it.backward is None, it.saved is None)):
+        best.setdefault(suspect.site, suspect)
+    confident = [suspect for suspect in best.values() if suspect.confident]
+    explained = {suspect.backward for suspect in confident if suspect.fault != "overwritten"} - {None}
+    doubtful = [it for it in best.values() if not it.confident and it.backward not in explained]
+    return tuple(sorted(confident + doubtful[:MOST_DOUBTFUL], key=lambda it: (it.site.file, it.site.line)))

@@ -39,3 +39,14 @@ class Suspect:
     """Calls that join the sites above, outermost first: where a driver should start."""
     confident: bool = True
     """`check` reports only these; `fix` also tries to reproduce the others."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the walks that start in one file found."""
+
+    suspects: tuple[Suspect, ...]
+    problem: str | None
+    """Why the file could not be analysed."""
+    read: tuple[str, ...]
+    """The files that the result depends on."""

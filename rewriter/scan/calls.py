@@ -1,0 +1,222 @@
+"""Follows calls into the project's functions and classes."""
+
+from __future__ import annotations
+
+import ast
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from rewriter.scan import foreign, networks
+from rewriter.scan.modules import Library, Module
+from rewriter.scan.names import inherits
+from rewriter.scan.objects import Objects, decorators
+from rewriter.scan.operations import NOTHING
+from rewriter.scan.paths import Junction
+from rewriter.scan.values import (
+    MAYBE,
+    NONE,
+    YES,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    Foreign,
+    Frame,
+    Function,
+    Instance,
+    Items,
+    Layer,
+    Partial,
+    Symbol,
+    Table,
+    Value,
+    unknown,
+)
+
+MOST_DEPTH = 16
+FUEL_FOR_A_NETWORK = 6_000
+"""Steps for building or calling one network, after which its remaining parts are not followed."""
+
+WITHOUT_GRAPH = re.compile(r"no_?grad|inference_mode")
+_YIELD = re.compile(r"^[^#\"'\n]*\byield\b", re.MULTILINE)
+
+
+class Calls(Objects):
+    def __init__(self, library: Library, module: Module, fuel: int) -> None:
+        super().__init__(library, module, fuel)
+        self.entered: set[ast.AST] = set()
+        self.returns: list[Junction] = []
+        self._active: list[ast.AST] = []
+        self._reserve: int | None = None
+
+    @abstractmethod
+    def block(self, statements: Sequence[ast.stmt]) -> Value | None: ...
+
+    def call(self, callee: Value, arguments: Arguments) -> Value:
+        if isinstance(callee, Foreign):
+            if callee.name.endswith(".__init__") and arguments.positional:
+                return NONE
+            return foreign.call(self, callee.name, arguments)
+        if isinstance(callee, Partial):
+            fixed = callee.arguments
+            shift = len(fixed.positional)
+            guards = {at + shift: guard for at, guard in arguments.guards.items()} if arguments.guards else None
+            joined = Arguments(fixed.positional + arguments.positional, fixed.named | arguments.named, guards=guards)
+            joined.exact = fixed.exact and arguments.exact
+            return self.call(callee.callee, joined)
+        if isinstance(callee, Function):
+            return self._call_function(callee, arguments)
+        if isinstance(callee, Layer):
+            return networks.call_layer(self, callee, arguments)
+        if isinstance(callee, Instance):
+            return self.call_method(callee, "__call__", arguments)
+        if isinstance(callee, Class):
+            return self._construct(callee, arguments)
+        if isinstance(callee, Choice):
+            usable = self.paths.choose(option for option in callee.options if not isinstance(option[1], Const))
+            return self.each(usable, lambda option: self.call(option, arguments))
+        if isinstance(callee, Items) and callee.values and arguments.positional:
+            return networks.call_sequence(self, callee, arguments.positional[0])
+        if isinstance(callee, Symbol):
+            return networks.call_unknown(self, callee, arguments)
+        return self.tape.apply("a call", NOTHING, arguments.all(), tensor=False)
+
+    def _construct(self, cls: Class, arguments: Arguments) -> Value:
+        if any(".optim." in base for base in cls.foreign):
+            return networks.parameters_in(self, arguments.get(0, "params") or NONE)
+        instance = Instance(cls, {})
+        constructor = self.class_member(cls, "__init__")
+        if isinstance(constructor, Function):
+            if not self._follows(constructor, arguments.after(instance)):
+                return unknown()
+            self._enter(constructor, arguments.after(instance))
+        elif cls.network:
+            self.initialise_base(instance, arguments)
+        else:
+            fields = [
+                name
+                for owner in reversed(cls.lineage)
+                for name, member in owner.members.items()
+                if isinstance(member, ast.AnnAssign)
+            ]
+            for position, name in enumerate(fields):
+                instance.attributes[name] = arguments.get(position, name) or unknown(name)
+        return instance
+
+    def _follows(self, function: Function, arguments: Arguments) -> bool:
+        if len(self._active) >= MOST_DEPTH or self._active.count(function.node) > 2:
+            return False
+        if self._reserve is not None and self.fuel < self._reserve:
+            return False
+        # A file that never mentions torch matters only for what it does with tensors that it is given.
+        return (
+            function.outer.module.mentions_torch
+            or function.outer.module is self.top.module
+            or _length(function) < 40
+            or any(self.tape.needs_grad(value) == YES for value in arguments.all())
+        )
+
+    def _call_function(self, function: Function, arguments: Arguments) -> Value:
+        receiver = arguments.positional[0] if function.owner and arguments.positional else None
+        network = receiver if isinstance(receiver, Instance) and receiver.cls.network else None
+        name = function.scope.rpartition(".")[2]
+        if network is not None and name == "forward" and not self.tape.recording:
+            return unknown()
+        if self._follows(function, arguments):
+            return self._enter(function, arguments)
+        if function.node in self._active or "detach" in function.outer.module.segment(function.node):
+            return unknown()
+        if network is not None and name == "forward":
+            return networks.call_opaque(self, network, arguments.all()[1:], network.cls.node.name)
+        result = self.tape.apply("a call", NOTHING, arguments.all(), tensor=False)
+        if result.node is not None:
+            result.node.sure = False
+        return result
+
+    def _enter(self, function: Function, arguments: Arguments) -> Value:
+        tape, node = self.tape, function.node
+        module = function.outer.module
+        frame = Frame(module, function.scope, self._bind(function, arguments), function.outer, tape.place(), function)
+        frame.depth = tape.frame.depth + 1
+        if function.owner is not None and arguments.positional:
+            frame.receiver = arguments.positional[0]
+        saved = tape.frame, tape.at, tape.recording, tape.deferred, self._reserve
+        if self._reserve is None and _is_part_of_network(frame):
+            self._reserve = self.fuel - FUEL_FOR_A_NETWORK - 40 * _length(function)
+        if any(WITHOUT_GRAPH.search(mark) for mark in decorators(function)):
+            tape.recording = False
+        if module.has_generators and _YIELD.search(module.segment(node)):
+            frame.yields, tape.deferred = [], True
+        tape.frame = frame
+        before = self.paths.guard
+        self.entered.add(node)
+        self._active.append(node)
+        self.returns.append(self.paths.junction(frame.names))
+        try:
+            ended = self.evaluate(node.body) if isinstance(node, ast.Lambda) else self.block(node.body)
+            result = self.paths.join(self.returns[-1], ended)
+        finally:
+            self.returns.pop()
+            self._active.pop()
+            tape.frame, tape.at, tape.recording, tape.deferred, self._reserve = saved
+        self.paths.guard = before
+        if frame.yields:
+            return Items(frame.yields, exact=False)
+        return result or unknown()
+
+    def _bind(self, function: Function, arguments: Arguments) -> dict[str, Value]:
+        signature = function.node.args
+        ordered = [parameter.arg for parameter in signature.posonlyargs + signature.args]
+        names = dict(zip(ordered, arguments.positional, strict=False))
+        defaults = defaults_of(signature)
+        extra = dict(arguments.named)
+        for name in (*ordered, *(parameter.arg for parameter in signature.kwonlyargs)):
+            if name in extra:
+                names[name] = extra.pop(name)
+            elif name not in names:
+                names[name] = self._omitted(function, name, defaults.get(name), exact=arguments.exact)
+            value = names[name]
+            if isinstance(value, Symbol) and not value.name and value.node is None and not value.storage.tensor:
+                value.name = name
+        if signature.vararg:
+            skip = len(ordered)
+            guards = {at - skip: guard for at, guard in (arguments.guards or {}).items()}
+            names[signature.vararg.arg] = Items(arguments.positional[skip:], arguments.exact, guards)
+        if signature.kwarg:
+            names[signature.kwarg.arg] = Table(dict(extra.items()), arguments.exact)
+        return names
+
+    def _omitted(self, function: Function, name: str, default: ast.expr | None, *, exact: bool) -> Value:
+        if default is None:
+            return unknown(name, MAYBE)
+        with self.inside(function.outer):
+            value = self.evaluate(default)
+        if exact or not isinstance(value, Const):
+            return value
+        omitted = unknown(name)
+        omitted.default = value
+        return omitted
+
+
+def defaults_of(signature: ast.arguments) -> dict[str, ast.expr]:
+    ordered = signature.posonlyargs + signature.args
+    pairs = [
+        *zip(reversed(ordered), reversed(signature.defaults), strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: default for parameter, default in pairs if default is not None}
+
+
+def _length(function: Function) -> int:
+    return (function.node.end_lineno or 0) - function.node.lineno
+
+
+def _is_part_of_network(frame: Frame) -> bool:
+    receiver = frame.receiver
+    return (
+        isinstance(receiver, Instance)
+        and receiver.cls.network
+        and frame.scope.endswith((".forward", ".__init__"))
+        and not inherits(receiver.cls, "LightningModule")
+    )

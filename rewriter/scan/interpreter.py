@@ -1,0 +1,299 @@
+"""Walks statements as Python would run them, on values that are only partly known."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from rewriter.scan import containers, tensors
+from rewriter.scan.calls import WITHOUT_GRAPH
+from rewriter.scan.expressions import Expressions
+from rewriter.scan.machine import dotted
+from rewriter.scan.modules import Library, Module
+from rewriter.scan.paths import Junction
+from rewriter.scan.tape import Loop
+from rewriter.scan.values import (
+    NONE,
+    Arguments,
+    Const,
+    Def,
+    Function,
+    Instance,
+    Items,
+    Layer,
+    Plain,
+    Symbol,
+    Table,
+    Value,
+    options,
+    unknown,
+)
+
+MOST_TURNS = 6
+MOST_TURNS_OVER_LAYERS = 40
+MOST_NESTED_REPEATS = 6
+
+
+class Interpreter(Expressions):
+    """A statement's handler returns None if control does not reach the next statement."""
+
+    def __init__(self, library: Library, module: Module, fuel: int) -> None:
+        super().__init__(library, module, fuel)
+        self.fills_unseen = False
+        """Whether a list that is empty here may have been filled by a method that this walk has not run."""
+        self._jumps: list[tuple[Junction, Junction]] = []
+
+    def block(self, statements: Sequence[ast.stmt]) -> Value | None:
+        for statement in statements:
+            handler = _HANDLERS.get(type(statement))
+            if handler is not None:
+                self.tape.at = statement
+                if handler(self, statement) is None:
+                    return None
+        return NONE
+
+    def _expression(self, node: ast.Expr) -> Value:
+        return self.evaluate(node.value)
+
+    def _assignment(self, node: ast.Assign | ast.AnnAssign) -> Value:
+        if node.value is not None:
+            value = self.evaluate(node.value)
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                self.tape.at = node
+                self.assign(target, value)
+        return NONE
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        at = self.tape.at
+        if isinstance(target, ast.Name):
+            frame = self.tape.frame
+            if target.id in frame.shared:
+                while frame.outer is not None and (frame is self.tape.frame or target.id not in frame.names):
+                    frame = frame.outer
+            self.paths.store(frame.names, target.id, value)
+            self.note_binding(target, value, target.id, attribute=False)
+        elif isinstance(target, ast.Tuple | ast.List):
+            starred = any(isinstance(part, ast.Starred) for part in target.elts)
+            parts = containers.unpack(self, unknown() if starred else value, len(target.elts))
+            for part, item in zip(target.elts, list(parts), strict=True):
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+        elif isinstance(target, ast.Attribute):
+            owner = self.evaluate(target.value)
+            self.tape.at = at
+            self.set_attribute(owner, target.attr, value)
+            self.note_binding(target, value, target.attr, attribute=True)
+        elif isinstance(target, ast.Subscript):
+            base, index = self.evaluate(target.value), self.index(target.slice)
+            self.tape.at = at
+            self.each(base, lambda option: self._assign_item(target, option, index, value))
+
+    def _assign_item(self, target: ast.Subscript, base: Value, index: Value, value: Value) -> Value:
+        if isinstance(base, Symbol):
+            if isinstance(index, Const) and isinstance(index.value, str):
+                self.set_attribute(base, index.value, value)
+            else:
+                tensors.assign_item(self, base, index, value)
+                self.note_binding(target.value, base, dotted(target), attribute=isinstance(target.value, ast.Attribute))
+        elif isinstance(base, Items) and isinstance(target.slice, ast.Slice):
+            containers.clear(base)
+            containers.extend(self, base, value)
+        elif isinstance(base, Items | Table):
+            containers.set_item(self, base, index, value)
+            self.note_binding(target, value, dotted(target).rpartition(".")[2], attribute=False)
+        elif isinstance(base, Instance):
+            self.call_method(base, "__setitem__", Arguments([index, value]))
+        return NONE
+
+    def _augmented(self, node: ast.AugAssign) -> Value:
+        target = node.target
+        base: Value = NONE
+        index: Value = NONE
+        if isinstance(target, ast.Subscript):
+            base, index = self.evaluate(target.value), self.index(target.slice)
+            old = self.subscript(target, base, index)
+        else:
+            old = self.evaluate(target)
+        right = self.evaluate(node.value)
+        self.tape.at = node
+        new = self.each(old, lambda option: self._augment(node.op, option, right))
+        if not isinstance(target, ast.Subscript):
+            self.assign(target, new)
+        elif not (isinstance(base, Symbol) and isinstance(old, Symbol) and old.storage is base.storage):
+            self.each(base, lambda option: self._assign_item(target, option, index, new))
+        return NONE
+
+    def _augment(self, kind: ast.operator, old: Value, right: Value) -> Value:
+        if isinstance(old, Items):
+            if isinstance(kind, ast.Add):
+                # It may be a tuple, which others that hold it do not see change.
+                return containers.fresh(self, old, right)
+            return old
+        if isinstance(old, Symbol) and not isinstance(right, Items):
+            name = tensors.OPERATORS.get(type(kind), "add")
+            if old.storage.tensor or old.node is not None:
+                return tensors.in_place(self, name, [old, right])
+            # It may yet turn out to be a tensor; if it is a number, the name now holds another.
+            self.tape.write(old, [])
+            if not self.tape.needs_grad(right):
+                return unknown(old.name, old.grad)
+        if all(isinstance(option, Const | Plain) for side in (old, right) for _, option in options(side)):
+            return Plain()
+        return self.combine(kind, old, right)
+
+    def _delete(self, node: ast.Delete) -> Value:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                for _, base in options(self.evaluate(target.value)):
+                    if isinstance(base, Items):
+                        containers.clear(base)
+            else:
+                self.assign(target, Plain())
+        return NONE
+
+    def _if(self, node: ast.If) -> Value | None:
+        truth = self.test(node.test)
+        return self.paths.fork(
+            [(truth.true, partial(self.block, node.body)), (truth.false, partial(self.block, node.orelse))]
+        )
+
+    def _match(self, node: ast.Match) -> Value | None:
+        subject = self.evaluate(node.subject)
+        return self.paths.fork(
+            (self.paths.condition((subject, case), subject).true, partial(self.block, case.body)) for case in node.cases
+        )
+
+    def _for(self, node: ast.For | ast.AsyncFor) -> Value | None:
+        source = self.evaluate(node.iter)
+        self.tape.at = node
+        return self.loop(source, node.target, partial(self.block, node.body))
+
+    def _while(self, node: ast.While) -> Value | None:
+        def turn() -> Value | None:
+            return NONE if self.test(node.test).true is None else self.block(node.body)
+
+        return self.loop(Items([NONE, NONE], exact=False), None, turn)
+
+    def loop(
+        self, source: Value, target: ast.expr | None, body: Callable[[], Value | None], *, assumed: bool = False
+    ) -> Value | None:
+        tape, paths = self.tape, self.paths
+        at = tape.at
+        items = containers.sequence(self, source)
+        if not items.values and isinstance(source, Items) and self.fills_unseen:
+            items = containers.sequence(self, Items([], exact=False))
+        turns = self._turns(items)
+        state = Loop(
+            tape.tick(), paths.guard, tape.frame, target, not items.exact or len(turns) < len(items.values), assumed
+        )
+        end = paths.junction()
+        going: Value | None = NONE
+
+        def turn(value: Value) -> Value | None:
+            tape.at = at
+            state.turn_start, state.guard = tape.tick(), paths.guard
+            if target is not None:
+                self.assign(target, value)
+            self._jumps.append((paths.junction(), end))
+            try:
+                return paths.join(self._jumps[-1][0], body())
+            finally:
+                self._jumps.pop()
+
+        tape.loops.append(state)
+        try:
+            for state.turn, (guard, value) in enumerate(turns):
+                guard &= ~paths.guard
+                skip = paths.otherwise(guard) if guard else None
+                going = paths.fork([(guard, partial(turn, value)), (skip, lambda: NONE)])
+                if going is None:
+                    break
+        finally:
+            tape.loops.pop()
+        return paths.join(end, going)
+
+    def _turns(self, items: Items) -> list[tuple[int, Value]]:
+        """The items that are followed: the first few and the last."""
+        turns = [((items.guards or {}).get(position, 0), value) for position, value in enumerate(items.values)]
+        first = items.values[0] if turns else None
+        if isinstance(first, Items) and first.values:
+            first = first.values[-1]
+        most = MOST_TURNS_OVER_LAYERS if isinstance(first, Layer) else MOST_TURNS if items.exact else 3
+        if len(self.tape.loops) >= MOST_NESTED_REPEATS:
+            most = 1
+        elif isinstance(first, Const) and self.tape.loops and isinstance(first.value, int):
+            most = 3
+        return turns if len(turns) <= most else [*turns[: most - 1], turns[-1]]
+
+    def _jump(self, node: ast.Break | ast.Continue) -> None:
+        if self._jumps:
+            self.paths.arrive(self._jumps[-1][isinstance(node, ast.Break)], NONE)
+
+    def _return(self, node: ast.Return) -> None:
+        value = NONE if node.value is None else self.evaluate(node.value)
+        if self.returns:
+            self.paths.arrive(self.returns[-1], value)
+
+    def _with(self, node: ast.With | ast.AsyncWith) -> Value | None:
+        recording = self.tape.recording
+        for item in node.items:
+            name = dotted(item.context_expr)
+            value = self.evaluate(item.context_expr)
+            if WITHOUT_GRAPH.search(name) or name.endswith("enable_grad"):
+                self.tape.recording = name.endswith("enable_grad")
+            if item.optional_vars is not None:
+                self.assign(item.optional_vars, value)
+        try:
+            return self.block(node.body)
+        finally:
+            self.tape.recording = recording
+
+    def _try(self, node: ast.Try) -> Value | None:
+        return self.block(node.body + node.orelse + node.finalbody)
+
+    def _define(self, node: Def | ast.ClassDef) -> Value:
+        frame = self.tape.frame
+        if frame is not self.top or frame.module.bindings.get(node.name) is not node or node.name in frame.names:
+            made = Function(node, frame, self.scoped(node.name)) if isinstance(node, Def) else self.define_class(node)
+            self.paths.store(frame.names, node.name, made)
+        return NONE
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> Value:
+        # A module's own imports are resolved when their names are first used.
+        if self.tape.frame is not self.top:
+            for alias in node.names:
+                self.tape.frame.names[alias.asname or alias.name.partition(".")[0]] = self.imported(node, alias)
+        return NONE
+
+    def _share(self, node: ast.Global | ast.Nonlocal) -> Value:
+        self.tape.frame.shared |= frozenset(node.names)
+        return NONE
+
+
+_HANDLERS: dict[type[ast.stmt], Callable[[Interpreter, Any], Value | None]] = {
+    ast.Expr: Interpreter._expression,
+    ast.Assign: Interpreter._assignment,
+    ast.AnnAssign: Interpreter._assignment,
+    ast.AugAssign: Interpreter._augmented,
+    ast.Delete: Interpreter._delete,
+    ast.If: Interpreter._if,
+    ast.Match: Interpreter._match,
+    ast.For: Interpreter._for,
+    ast.AsyncFor: Interpreter._for,
+    ast.While: Interpreter._while,
+    ast.Break: Interpreter._jump,
+    ast.Continue: Interpreter._jump,
+    ast.Return: Interpreter._return,
+    ast.Raise: lambda run, node: None,
+    ast.With: Interpreter._with,
+    ast.AsyncWith: Interpreter._with,
+    ast.Try: Interpreter._try,
+    ast.FunctionDef: Interpreter._define,
+    ast.AsyncFunctionDef: Interpreter._define,
+    ast.ClassDef: Interpreter._define,
+    ast.Import: Interpreter._import,
+    ast.ImportFrom: Interpreter._import,
+    ast.Global: Interpreter._share,
+    ast.Nonlocal: Interpreter._share,
+}

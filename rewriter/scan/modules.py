@@ -1,0 +1,199 @@
+"""The project's files as syntax trees, and which file an import names."""
+
+from __future__ import annotations
+
+import ast
+import posixpath
+import re
+import sys
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
+
+# A tree takes some 30 times the memory of its text.
+MOST_CHARACTERS_KEPT = 4_000_000
+
+# Their meaning comes from the tables, even when their own source is what is checked.
+ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
+
+_PYTHON_2 = re.compile(r"^\s*(print\s+[^\s(=]|except\s+[\w.]+\s*,\s*\w+\s*:|exec\s+[\"'])", re.MULTILINE)
+
+
+class Module:
+    def __init__(self, name: str, text: str) -> None:
+        self.name = name
+        self.text = text
+        self.tree = _parse(text)
+        self.mentions_torch = "torch" in text or "import *" in text
+        self.has_generators = "yield" in text
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def segment(self, node: ast.stmt | ast.expr) -> str:
+        """The lines that `node` spans: searching them is far cheaper than walking its tree."""
+        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+    @cached_property
+    def statements(self) -> list[ast.stmt]:
+        return list(flattened(self.tree.body))
+
+    @cached_property
+    def bindings(self) -> dict[str, ast.stmt]:
+        """The top-level statement that gives each name its value."""
+        found: dict[str, ast.stmt] = {}
+        for statement in self.statements:
+            if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                found[statement.name] = statement
+            elif isinstance(statement, ast.Import | ast.ImportFrom):
+                for alias in statement.names:
+                    found.setdefault(alias.asname or alias.name.partition(".")[0], statement)
+            elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+                for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+                    for name in target.elts if isinstance(target, ast.Tuple) else [target]:
+                        if isinstance(name, ast.Name):
+                            found.setdefault(name.id, statement)
+        return found
+
+    @cached_property
+    def star_imports(self) -> list[ast.ImportFrom]:
+        return [s for s in self.statements if isinstance(s, ast.ImportFrom) and s.names[0].name == "*"]
+
+
+def flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements of a block, with those under `if`, `try` and `with`."""
+    pending = list(reversed(body))
+    while pending:
+        statement = pending.pop()
+        if isinstance(statement, ast.If | ast.Try):
+            pending += reversed(statement.body + statement.orelse)
+        elif isinstance(statement, ast.With):
+            pending += reversed(statement.body)
+        else:
+            yield statement
+
+
+def _parse(text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except SyntaxError as error:
+        where = f" on line {error.lineno}" if error.lineno else ""
+        if "too many" in error.msg:
+            raise RewriterError(f"nested too deeply to parse{where}: {error.msg}") from error
+        if _PYTHON_2.search(text):
+            raise RewriterError(f"Python 2 source: syntax error{where}: {error.msg}") from error
+        version = f"{sys.version_info.major}.{sys.version_info.minor}"
+        raise RewriterError(f"syntax error{where}, or syntax newer than Python {version}: {error.msg}") from error
+    except (RecursionError, MemoryError) as error:
+        raise RewriterError("nested too deeply to parse") from error
+    except ValueError as error:
+        raise RewriterError(f"not Python source: {error}") from error
+
+
+class Library:
+    """Parses files on demand, keeps the latest, and notes which were read so that the cache knows."""
+
+    def __init__(self, project: Project) -> None:
+        self.read: set[str] = set()
+        self._project = project
+        self._modules: OrderedDict[str, Module] = OrderedDict()
+        self._unusable: dict[str, str] = {}
+        self._kept = 0
+        self._files = {
+            name.removesuffix(".py").removesuffix("__init__").rstrip("/"): name
+            for name in project.files
+            if name.endswith(".py")
+        }
+        self._paths = set(self._files)
+        for path in self._files:
+            while (path := posixpath.dirname(path)) and path not in self._paths:
+                self._paths.add(path)
+        self._by_last_part: dict[str, list[str]] = {}
+        for path in sorted(self._paths):
+            self._by_last_part.setdefault(posixpath.basename(path), []).append(path)
+
+    def text(self, name: str) -> str:
+        self.read.add(name)
+        try:
+            return self._project.source(name).text
+        except OSError as error:
+            raise RewriterError(f"cannot be read: {error.strerror}") from error
+
+    def module(self, name: str) -> Module:
+        """Raises `RewriterError`, naming the cause, if the file cannot be used."""
+        self.read.add(name)
+        if name in self._modules:
+            self._modules.move_to_end(name)
+            return self._modules[name]
+        if name in self._unusable:
+            raise RewriterError(self._unusable[name])
+        try:
+            module = self._modules[name] = Module(name, self.text(name))
+        except RewriterError as error:
+            self._unusable[name] = str(error)
+            raise
+        self._kept += len(module.text)
+        while self._kept > MOST_CHARACTERS_KEPT and len(self._modules) > 1:
+            self._kept -= len(self._modules.popitem(last=False)[1].text)
+        return module
+
+    def file_at(self, path: str) -> str | None:
+        return self._files.get(path)
+
+    def module_at(self, path: str) -> Module | None:
+        try:
+            return self.module(self._files[path]) if path in self._files else None
+        except RewriterError:
+            return None
+
+    def child(self, path: str, name: str) -> str | None:
+        child = posixpath.join(path, name)
+        return child if child in self._paths else None
+
+    def resolve(self, importer: str, dotted: str, level: int = 0) -> str | None:
+        """The path of the module or package that `importer` means, if the project has it."""
+        folder = posixpath.dirname(importer)
+        tail = dotted.replace(".", "/")
+        if level:
+            for _ in range(level - 1):
+                folder = posixpath.dirname(folder)
+            return self.child(folder, tail) if tail else folder
+        top, _, below = tail.partition("/")
+        if top in ALWAYS_FOREIGN:
+            return None
+        if top == self._project.root.name and "" in self._files and (below in self._paths):
+            return below
+        # Any folder above may be on `sys.path`. A package's own folder is not, unless it also holds scripts.
+        standard = top in sys.stdlib_module_names
+        while True:
+            found = self.child(folder, tail)
+            if found and self._files.get(found) != importer and not (standard and folder in self._files):
+                return found
+            if not folder:
+                break
+            folder = posixpath.dirname(folder)
+        elsewhere = [
+            path
+            for path in self._by_last_part.get(posixpath.basename(tail), ())
+            if path.endswith("/" + tail) and path[: -len(tail) - 1] not in self._files
+        ]
+        return elsewhere[0] if len(elsewhere) == 1 and not standard else None
+
+    def imports(self, module: Module) -> list[str]:
+        """The project's files that `module` imports at its top level."""
+        paths: list[str | None] = []
+        for statement in module.statements:
+            if isinstance(statement, ast.Import):
+                paths += [self.resolve(module.name, alias.name) for alias in statement.names]
+            elif isinstance(statement, ast.ImportFrom):
+                path = self.resolve(module.name, statement.module or "", statement.level)
+                if path is not None:
+                    paths += [self.child(path, alias.name) or path for alias in statement.names]
+        return list(dict.fromkeys(self._files[path] for path in paths if path in self._files))

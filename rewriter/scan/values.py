@@ -1,0 +1,333 @@
+"""What the analysis knows about a Python value, and about the autograd graph behind a tensor."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+if TYPE_CHECKING:
+    from rewriter.scan.modules import Module
+    from rewriter.scan.operations import LayerKind
+
+Guard = int
+"""The branch conditions under which something happens, as bits: see `Paths`."""
+
+# Whether a tensor needs a gradient. A fault that rests on MAYBE is never confident.
+NO: Final = 0
+MAYBE: Final = 1
+YES: Final = 2
+
+Def = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Value:
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """One call of a function, or a module's top level."""
+
+    module: Module
+    scope: str
+    names: dict[str, Value]
+    outer: Frame | None = None
+    caller: Place | None = None
+    function: Function | None = None
+    receiver: Value | None = None
+    depth: int = 0
+    shared: frozenset[str] = frozenset()
+    """Names declared `global` or `nonlocal`."""
+    yields: list[Value] | None = None
+
+
+class Place(NamedTuple):
+    frame: Frame
+    at: ast.stmt | ast.expr
+
+    def stack(self) -> list[Place]:
+        """The calls that led here and then this place, outermost first."""
+        places = [self]
+        while (caller := places[-1].frame.caller) is not None:
+            places.append(caller)
+        return places[::-1]
+
+
+@dataclass(slots=True, eq=False)
+class Change:
+    """A write to memory, an optimizer's step, or the backward that freed a node."""
+
+    place: Place
+    guard: Guard
+    time: int
+    sure: bool = True
+    built: Place | None = None
+    """Where the layer with `inplace=True` that made this write was built."""
+    guessed: frozenset[Storage] | None = None
+    """For an optimizer of unknown ownership: every leaf that it may have stepped."""
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    """Memory and its version counter, shared by a tensor and its views."""
+
+    tensor: bool = False
+    """Known to be a tensor's (or an array's), so that `+=` writes instead of rebinding."""
+    leaf: bool = False
+    grad: int = NO
+    name: str = ""
+    node: Node | None = None
+    """The graph that in-place writes have attached."""
+    changes: list[Change] = field(default_factory=list)
+    has_grad: bool = False
+    presumed: bool = False
+    """The weights of a network whose source was not found."""
+
+
+class Save(NamedTuple):
+    storage: Storage
+    version: int
+    guard: Guard
+    sure: bool
+
+
+class Binding(NamedTuple):
+    """The name under which a graph was kept."""
+
+    place: Place
+    target: ast.expr
+    attribute: bool
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One operation in the autograd graph."""
+
+    operation: str
+    place: Place
+    guard: Guard
+    time: int
+    inputs: list[Node]
+    leaves: list[Storage]
+    saves: list[Save]
+    holds: bool = False
+    """Keeps tensors that a backward frees."""
+    sure: bool = True
+    freed: Change | None = None
+    visited: int = 0
+    """When a backward last ran through it."""
+    reported: bool = False
+    binding: Binding | None = None
+    listed: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Symbol(Value):
+    """A tensor, or any value that is not understood and so may be a tensor, a network or an optimizer."""
+
+    storage: Storage
+    grad: int = NO
+    node: Node | None = None
+    name: str = ""
+    parent: Symbol | Instance | None = None
+    attributes: dict[str, Value] | None = None
+    weights: Storage | None = None
+    """Its parameters, once it has been used as a network."""
+    members: tuple[Storage, ...] = ()
+    """For the element of `parameters()`: all the leaves that it stands for."""
+    default: Value | None = None
+    detached: bool = False
+    untracked: bool = False
+    """Reached through `.data`: writes leave the version counter alone."""
+    loose: bool = False
+    """Shares `storage` only for some dtypes, devices or strides."""
+    strided: bool = False
+    sibling_of: str = ""
+    """The call that returned this view together with others."""
+
+    def needs_grad(self) -> int:
+        return self.grad if self.detached else max(self.grad, self.storage.grad)
+
+
+@dataclass(slots=True, eq=False)
+class Const(Value):
+    value: object
+
+
+@dataclass(slots=True, eq=False)
+class Plain(Value):
+    """An unknown number, string or shape: never a tensor."""
+
+    turn: int | None = None
+    """For a loop counter: which of the loop's turns it belongs to."""
+    start: object = None
+    last: bool = False
+    default: Value | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Truth(Value):
+    """A condition: the guards under which it holds and fails. None means never."""
+
+    true: Guard | None
+    false: Guard | None
+
+
+@dataclass(slots=True, eq=False)
+class Choice(Value):
+    """One of several values, depending on the branches taken."""
+
+    options: list[tuple[Guard, Value]]
+
+
+@dataclass(slots=True, eq=False)
+class Items(Value):
+    """A list, tuple or other sequence. Unless `exact`, `values` is a sample of it, in order."""
+
+    values: list[Value]
+    exact: bool = True
+    guards: dict[int, Guard] | None = None
+    """By position: the conditions under which an item was appended."""
+    born: Guard = 0
+    sequential: bool = False
+    """An `nn.Sequential`: calling it calls its items."""
+    time: int = 0
+    fields: tuple[str, ...] = ()
+    """The names of a named tuple's items."""
+
+
+@dataclass(slots=True, eq=False)
+class Table(Value):
+    """A dictionary. An unknown key is stored as the value that stood for it."""
+
+    entries: dict[object, Value]
+    exact: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class Layer(Value):
+    """An instance of a class in `torch.nn`."""
+
+    name: str
+    kind: LayerKind
+    built: Place
+    weight: Symbol | None
+    inplace: Value
+
+
+@dataclass(slots=True, eq=False)
+class Optimizer(Value):
+    leaves: list[Storage]
+    exact: bool
+    """Whether it owns all of `leaves` and nothing else."""
+
+
+@dataclass(slots=True, eq=False)
+class Function(Value):
+    node: Def | ast.Lambda
+    outer: Frame
+    scope: str
+    owner: Class | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Class(Value):
+    node: ast.ClassDef
+    outer: Frame
+    scope: str
+    members: dict[str, ast.stmt]
+    lineage: list[Class]
+    """Itself and its base classes in the project, in lookup order."""
+    foreign: list[str]
+    """The dotted names of its base classes outside the project."""
+    network: bool
+
+
+@dataclass(slots=True, eq=False)
+class Instance(Value):
+    cls: Class
+    attributes: dict[str, Value]
+    base: Layer | Items | None = None
+    """What it inherits from a layer or container of `torch.nn`."""
+    weights: Storage | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Super(Value):
+    instance: Instance
+    after: Class
+
+
+@dataclass(slots=True, eq=False)
+class Partial(Value):
+    """A bound method or a `functools.partial`."""
+
+    callee: Value
+    arguments: Arguments
+
+
+@dataclass(slots=True, eq=False)
+class Imported(Value):
+    """A module or package of the project, by its path without a suffix."""
+
+    path: str
+
+
+@dataclass(slots=True, eq=False)
+class Foreign(Value):
+    """Something imported from outside the project, or a builtin, by its dotted name."""
+
+    name: str
+
+
+@dataclass(slots=True)
+class Arguments:
+    positional: list[Value]
+    named: dict[str, Value] = field(default_factory=dict)
+    exact: bool = True
+    """False after a `*` or `**` of something unknown."""
+    guards: dict[int, Guard] | None = None
+    """By position: the conditions under which a starred item is there."""
+
+    def get(self, position: int | None, name: str) -> Value | None:
+        if position is not None and position < len(self.positional):
+            return self.positional[position]
+        return self.named.get(name)
+
+    def all(self) -> list[Value]:
+        return [*self.positional, *self.named.values()]
+
+    def after(self, first: Value) -> Arguments:
+        return Arguments([first, *self.positional], self.named, self.exact)
+
+
+NONE: Final = Const(None)
+TRUE: Final = Const(True)
+FALSE: Final = Const(False)
+
+
+def unknown(name: str = "", grad: int = NO) -> Symbol:
+    return Symbol(Storage(), grad, None, name)
+
+
+def constant_tensor() -> Symbol:
+    return Symbol(Storage(tensor=True))
+
+
+def leaf(name: str = "", grad: int = YES) -> Symbol:
+    return Symbol(Storage(tensor=True, leaf=True, grad=grad, name=name))
+
+
+def options(value: Value) -> list[tuple[Guard, Value]]:
+    return value.options if isinstance(value, Choice) else [(0, value)]
+
+
+def flag(value: Value | None) -> bool | None:
+    """A switch such as `inplace=`: its value, else its parameter's default, else None."""
+    if value is None:
+        return False
+    if isinstance(value, Symbol | Plain) and value.default is not None:
+        value = value.default
+    return bool(value.value) if isinstance(value, Const) else None

@@ -1,0 +1,213 @@
+"""Walks one file from each of its roots, supplying what a caller would: arguments, a backward, a second call."""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from rewriter.errors import RewriterError
+from rewriter.scan import faults, networks
+from rewriter.scan.calls import defaults_of
+from rewriter.scan.interpreter import Interpreter
+from rewriter.scan.machine import OutOfFuel, dotted
+from rewriter.scan.modules import Library, Module
+from rewriter.scan.names import inherits
+from rewriter.scan.objects import decorators
+from rewriter.scan.roots import Root, Roots
+from rewriter.scan.suspect import Report, Suspect
+from rewriter.scan.tape import Refusal
+from rewriter.scan.values import (
+    MAYBE,
+    NO,
+    NONE,
+    YES,
+    Arguments,
+    Class,
+    Const,
+    Function,
+    Instance,
+    Items,
+    Plain,
+    Symbol,
+    Table,
+    Value,
+    options,
+    unknown,
+)
+
+FUEL = {"training": 120_000, "forward": 20_000, "function": 10_000}
+FUEL_PER_LINE = 100
+
+_INFERENCE_NAME = re.compile(
+    r"generat|infer|predict|eval|test|valid|post_?process|visuali|plot|export|convert|beam|search|nms|detect|load|"
+    r"decod|sampl|quantiz|prun|fuse|merge|init|reset"
+)
+_STATE_NAME = re.compile(r"state|memory|hidden|buffer|cache")
+_PLAIN_TYPES = frozenset({"int", "float", "bool", "str"})
+
+
+class Walker:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._roots = Roots(library)
+
+    def report(self, name: str) -> Report:
+        """What the walks that start in one file find, wherever in the project that lies."""
+        library = self._library
+        library.read = set()
+        found: list[Suspect] = []
+        problem = None
+        try:
+            module = library.module(name)
+            entered: set[ast.AST] = set()
+            for root in self._roots.of(module):
+                if root.function not in entered or root.kind == "forward":
+                    found += _Walk(library, module, root).suspects(entered)
+        except RewriterError as error:
+            problem = str(error)
+        except RecursionError:
+            problem = "nested too deeply to analyse"
+        return Report(tuple(dict.fromkeys(found)), problem, tuple(sorted(library.read)))
+
+
+@dataclass
+class _Walk:
+    library: Library
+    module: Module
+    root: Root
+
+    def __post_init__(self) -> None:
+        function = self.root.function
+        lines = (function.end_lineno or 0) - function.lineno if function else len(self.module.lines)
+        self.run = Interpreter(self.library, self.module, FUEL[self.root.kind] + FUEL_PER_LINE * lines)
+        self.run.fills_unseen = function is not None
+        self.start = self.run.tape.at
+
+    def suspects(self, entered: set[ast.AST]) -> list[Suspect]:
+        """Adds the functions that it followed to `entered`."""
+        function = self.root.function
+        with suppress(OutOfFuel):
+            if function is None:
+                self.run.block(self.module.tree.body)
+            else:
+                self._call_root(function.name)
+            entered |= self.run.entered
+        found = list(faults.suspects(self.run.tape))
+        if self.root.kind == "function" and function is not None and _INFERENCE_NAME.search(function.name):
+            # Such functions are usually called without a graph.
+            return [replace(suspect, confident=False) for suspect in found]
+        return found
+
+    def _call_root(self, name: str) -> None:
+        run, owner = self.run, self.root.owner
+        found = run.lookup(owner.name if owner else name)
+        if isinstance(found, Function) and found.node is self.root.function:
+            self._repeat(found, None, 1)
+        if not isinstance(found, Class) or inherits(found, "Function") or found.node is not owner:
+            return
+        method = run.class_member(found, name)
+        if not isinstance(method, Function) or decorators(method) & {"classmethod", "property"}:
+            return
+        if "staticmethod" in decorators(method):
+            self._repeat(method, None, 1)
+            return
+        instance = self._build(found)
+        if name != "__init__" and isinstance(instance, Instance):
+            self._repeat(method, instance, 1 if self.root.kind == "function" else 2)
+
+    def _build(self, cls: Class) -> Value:
+        constructor = self.run.class_member(cls, "__init__")
+        arguments = Arguments([], exact=False)
+        if isinstance(constructor, Function):
+            arguments = self._arguments(constructor, skip=1, grad=NO, build=False)
+        self.run.tape.at = self.start
+        return self.run.call(cls, arguments)
+
+    def _repeat(self, function: Function, instance: Instance | None, times: int) -> None:
+        """Call `function` as a training loop would, to see what one update leaves behind for the next."""
+        run, tape = self.run, self.run.tape
+
+        def update() -> Value:
+            if tape.loops[-1].turn and instance is not None and not _keeps_graph(run, instance):
+                return NONE
+            arguments = self._arguments(function, skip=instance is not None, grad=MAYBE, build=True)
+            given = [value for value in arguments.named.values() if isinstance(value, Symbol)]
+            if self.root.kind == "forward" and given:
+                given[0].grad = YES
+            result = self._call(function, instance, arguments)
+            if self.root.kind == "training":
+                return NONE
+            if _threads_state(run, given, result):
+                result = Items([result, self._call(function, instance, arguments)])
+            elif self.root.kind == "forward":
+                self._note_written_input(given[:1])
+            tape.backward(Items(_outputs(result)), retain=False, assumed=True)
+            if instance is not None:
+                tape.step(networks.leaves(instance), exact=True)
+            return NONE
+
+        run.loop(Items([NONE] * times, exact=False), None, update, assumed=True)
+
+    def _call(self, function: Function, instance: Instance | None, arguments: Arguments) -> Value:
+        self.run.tape.at = self.start
+        return self.run.call(function, arguments if instance is None else arguments.after(instance))
+
+    def _note_written_input(self, inputs: list[Symbol]) -> None:
+        for symbol in inputs:
+            if symbol.storage.tensor and symbol.storage.node is not None:
+                changes = [change for change in symbol.storage.changes if change.sure and change.built is None]
+                self.run.tape.refusals += [Refusal("argument", change, symbol) for change in changes[:1]]
+
+    def _arguments(self, function: Function, *, skip: int, grad: int, build: bool) -> Arguments:
+        """Unknown arguments, since any caller may override a default."""
+        signature = function.node.args
+        defaults = defaults_of(signature)
+        named: dict[str, Value] = {}
+        for parameter in (signature.posonlyargs + signature.args)[skip:] + signature.kwonlyargs:
+            written = defaults.get(parameter.arg)
+            if isinstance(written, ast.Attribute | ast.Name):
+                continue
+            default = Const(written.value) if isinstance(written, ast.Constant) else None
+            kind = dotted(parameter.annotation) if parameter.annotation else ""
+            if kind in _PLAIN_TYPES or (default and default.value is not None):
+                named[parameter.arg] = Plain(default=default)
+                continue
+            cls = self.run.lookup(kind) if build and kind in self.module.bindings else None
+            if isinstance(cls, Class) and cls.network:
+                named[parameter.arg] = self._build(cls)
+                continue
+            symbol = named[parameter.arg] = unknown(parameter.arg, grad)
+            symbol.default = default
+            symbol.storage.tensor = kind.endswith("Tensor")
+        return Arguments([], named, exact=False)
+
+
+def _outputs(value: Value, depth: int = 3) -> list[Value]:
+    """The result's tensors, out of whatever dictionaries and records hold them."""
+    found = [value]
+    for _, option in options(value) if depth else ():
+        if isinstance(option, Table) or (isinstance(option, Instance) and not option.cls.network):
+            parts = option.entries.values() if isinstance(option, Table) else option.attributes.values()
+            found += [output for part in parts for output in _outputs(part, depth - 1)]
+    return found
+
+
+def _keeps_graph(run: Interpreter, instance: Instance, depth: int = 3) -> bool:
+    for value in instance.attributes.values():
+        if isinstance(value, Instance):
+            if depth and _keeps_graph(run, value, depth - 1):
+                return True
+        elif any(symbol.node or symbol.storage.node for _, symbol in run.tape.symbols(value)):
+            return True
+    return False
+
+
+def _threads_state(run: Interpreter, given: list[Symbol], result: Value) -> bool:
+    """Whether a state argument is written and handed back, as by a recurrent step that will be called again."""
+    if not isinstance(result, Items):
+        result = next((option for _, option in options(result) if isinstance(option, Items)), NONE)
+    returned = {symbol.storage for _, symbol in run.tape.symbols(result)}
+    states = [symbol for symbol in given[1:] if _STATE_NAME.search(symbol.name)]
+    return any(symbol.storage in returned and symbol.storage.node is not None for symbol in states)

@@ -1,0 +1,62 @@
+"""Spreads files over processes when there are enough of them to pay for it."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rewriter.files.project import Project
+from rewriter.scan.modules import Library
+from rewriter.scan.suspect import Report
+from rewriter.scan.walk import Walker
+
+FILES_PER_TASK = 24
+
+_walker: Walker | None = None
+
+
+def reports(project: Project, names: Sequence[str], jobs: int | None) -> dict[str, Report]:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    # Neighbours import the same files, so a task is a run of them.
+    tasks = [names[start : start + FILES_PER_TASK] for start in range(0, len(names), FILES_PER_TASK)]
+    count = min(jobs or cores, len(tasks) // 2)
+    if count > 1:
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        # A daemon, such as a Dask worker, may not have children.
+        if not multiprocessing.current_process().daemon:
+            with ProcessPoolExecutor(count, initializer=_start, initargs=(project,)) as pool:
+                return {name: report for done in pool.map(_work, tasks) for name, report in done.items()}
+    return _walk(Walker(Library(project)), names)
+
+
+def _start(project: Project) -> None:
+    global _walker
+    _walker = Walker(Library(project))
+
+
+def _work(names: Sequence[str]) -> dict[str, Report]:
+    assert _walker is not None
+    return _walk(_walker, names)
+
+
+def _walk(walker: Walker, names: Sequence[str]) -> dict[str, Report]:
+    with _tuned_for_trees():
+        return {name: walker.report(name) for name in names}
+
+
+@contextmanager
+def _tuned_for_trees() -> Iterator[None]:
+    """Syntax trees are deep, and so numerous that the collector's usual pace would double the time."""
+    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    sys.setrecursionlimit(max(limit, 3000))
+    gc.set_threshold(200_000, 5, 5)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        gc.set_threshold(*thresholds)
