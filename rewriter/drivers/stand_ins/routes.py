@@ -1,0 +1,150 @@
+"""The ways that lead to a suspect: where a run could start, and which branches it must take.
+
+Calls are matched by name alone. That finds too many ways, never too few, and a rehearsal weeds them out.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import posixpath
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
+from rewriter.scan.suspect import Site
+
+_DEPTH = 5
+_MOST_SCRIPTS = 4
+_MOST_FUNCTIONS = 4
+_EXITS = (ast.Break, ast.Continue, ast.Return)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """A function, a method, or the top level of a file."""
+
+    file: str
+    name: str
+    node: ast.Module | _Function
+    mentions: dict[str, list[int]]
+    """The lines on which each name is called or passed on."""
+    nested: bool = False
+
+    def called_as(self) -> set[str]:
+        *owner, name = self.name.split(".")
+        return {*owner[-1:]} if name in ("forward", "__call__", "__init__") else {name}
+
+
+@dataclass(frozen=True)
+class Routes:
+    entries: tuple[tuple[str, str], ...]
+    """File and scope, those that show most of the program first."""
+    guards: tuple[tuple[str, int, bool, int], ...]
+    """File and line of an `if`, the outcome that leads on, and the number of calls still to go."""
+
+
+def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes:
+    """Entries lead to `start`; guards lead to it and to the `others`."""
+    callers = _callers(project, start)
+    guards = [
+        (scope.file, line, wanted, distance)
+        for reach in (callers, *(_callers(project, site) for site in others))
+        for scope, (distance, lines) in reach.items()
+        for goal in sorted(lines)
+        for line, wanted in _guards(scope.node.body, goal)
+    ]
+
+    def closeness(scope: Scope) -> tuple[int, int, str]:
+        shared = posixpath.commonpath([posixpath.dirname(scope.file), posixpath.dirname(start.file)])
+        return (-1 if scope.file == start.file else -len(shared) - 2 * _imports(project, scope, start), 0, scope.file)
+
+    scripts = sorted((scope for scope in callers if not scope.name), key=lambda s: (s.file != start.file, closeness(s)))
+    functions = [scope for scope in callers if scope.name and not scope.nested]
+    nearest = sorted(functions, key=lambda scope: (scope.file != start.file, callers[scope][0]))[:_MOST_FUNCTIONS]
+    outermost_first = sorted(nearest, key=lambda scope: -callers[scope][0])
+    entries = tuple((scope.file, scope.name) for scope in [*scripts[:_MOST_SCRIPTS], *outermost_first])
+    return Routes(entries, tuple(dict.fromkeys(guards)))
+
+
+def _imports(project: Project, script: Scope, site: Site) -> bool:
+    return posixpath.splitext(posixpath.basename(site.file))[0] in project.source(script.file).text
+
+
+def _callers(project: Project, site: Site) -> dict[Scope, tuple[int, set[int]]]:
+    """The scopes from which calls lead to the site, with their distance and the lines of those calls."""
+    around = [scope for scope in _scopes_of(project, site.file) if _holds(scope.node, site.line)]
+    if not around:
+        return {}
+    found = {around[-1]: (0, {site.line})}
+    frontier, seen = [around[-1]], set[str]()
+    for distance in range(1, _DEPTH + 1):
+        names = {name for scope in frontier if scope.name for name in scope.called_as()} - seen
+        seen |= names
+        frontier = []
+        for file in project.files if names else ():
+            for scope in _scopes_of(project, file, names):
+                if lines := {line for name in names for line in scope.mentions.get(name, ())}:
+                    if scope not in found:
+                        frontier.append(scope)
+                    found.setdefault(scope, (distance, set()))[1].update(lines)
+    return found
+
+
+def _holds(node: ast.AST, line: int) -> bool:
+    return not isinstance(node, ast.stmt) or node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def _scopes_of(project: Project, file: str, mentioning: set[str] | None = None) -> tuple[Scope, ...]:
+    try:
+        text = project.source(file).text
+    except (RewriterError, OSError):
+        return ()
+    return _parse(file, text) if mentioning is None or any(name in text for name in mentioning) else ()
+
+
+@functools.lru_cache(maxsize=512)
+def _parse(file: str, text: str) -> tuple[Scope, ...]:
+    """The file's scopes, each before those inside it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return ()
+    scopes = [Scope(file, "", tree, {})]
+    pending: list[tuple[ast.AST, Scope, str]] = [(tree, scopes[0], "")]
+    while pending:
+        node, scope, prefix = pending.pop()
+        if isinstance(node, _Function):
+            scope = Scope(file, prefix + node.name, node, {}, nested=bool(scope.name))
+            scopes.append(scope)
+        if isinstance(node, _Function | ast.ClassDef):
+            prefix += node.name + "."
+        elif isinstance(node, ast.Call):
+            for used in (node.func, *node.args, *(keyword.value for keyword in node.keywords)):
+                name = getattr(used, "id", None) or getattr(used, "attr", None)
+                if name and (used is node.func or "train" in name or "main" in name or "closure" in name):
+                    scope.mentions.setdefault(name, []).append(node.lineno)
+        pending.extend((child, scope, prefix) for child in ast.iter_child_nodes(node))
+    return tuple(scopes)
+
+
+def _guards(body: Sequence[ast.stmt], goal: int) -> Iterator[tuple[int, bool]]:
+    """The outcome that each `if` must have for the line to run: those around it, and early exits before it."""
+    for statement in body:
+        if _holds(statement, goal):
+            for field in ("body", "orelse", "finalbody"):
+                block = getattr(statement, field, ())
+                if any(_holds(inner, goal) for inner in block):
+                    if isinstance(statement, ast.If):
+                        yield statement.lineno, field == "body"
+                    yield from _guards(block, goal)
+            return
+        if isinstance(statement, ast.If):
+            if isinstance(statement.body[-1], _EXITS):
+                yield statement.lineno, False
+            elif statement.orelse and isinstance(statement.orelse[-1], _EXITS):
+                yield statement.lineno, True

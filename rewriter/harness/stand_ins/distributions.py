@@ -1,0 +1,37 @@
+"""`torch.distributions` for stand-ins. Samples come from torch's generator, so that a redrawn one shows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import operations, smooth
+from .value import Value, is_constant, values_in, wrap
+
+
+class Distribution:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        found = values_in([args, [kwargs[key] for key in sorted(kwargs)]])
+        self.stand_in_values = [value for value in found if not is_constant(value)] or [wrap(smooth.constant(0.6))]
+
+    def _function(self, name: str, *others: Any) -> Value:
+        result: Value = operations.apply(name, (*self.stand_in_values, *others), {})
+        return result
+
+    def rsample(self, *shape: Any, **options: Any) -> Value:
+        return self._function("rsample", wrap(smooth.noise()))
+
+    def sample(self, *shape: Any, **options: Any) -> Value:
+        detached: Value = operations.apply("detach", (Distribution.rsample(self),), {})
+        return detached
+
+    def log_prob(self, value: Any) -> Value:
+        return self._function("log_prob", value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "stand_in_values":
+            raise AttributeError(name)
+        if name in ("mean", "loc", "probs", "logits", "mode"):
+            return operations.apply(name + " of", (self.stand_in_values[0],), {})
+        if name in ("scale", "stddev", "variance"):
+            return operations.apply(name + " of", (self.stand_in_values[-1],), {})
+        return lambda *args: self._function(name, *args)

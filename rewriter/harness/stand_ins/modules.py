@@ -1,0 +1,297 @@
+"""`torch.nn` for stand-ins: real modules, whose layers have one weight and one bias each."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import operations, saving, smooth, world
+from .value import Value, derived, is_constant, is_parameter, is_tensor, parameter, tensor_of, values_in, wrap
+
+NO_WEIGHTS = re.compile(r"loss|crit|transform(?!er)|metric|augment|normali[sz]|tokeni[sz]|process|^log", re.IGNORECASE)
+"""Names of unknown callees that are taken to have no parameters."""
+
+_WEIGHTED = re.compile(r"Linear|Bilinear|Conv|Norm|Embedding|PReLU|Attention|Transformer|RNN|GRU|LSTM")
+_FUNCTION_NAMES = {name.replace("_", ""): name for name in saving.METHODS | saving.DROPOUTS}
+_FUNCTION_NAMES.update(bceloss="binary_cross_entropy", bcewithlogitsloss="binary_cross_entropy_with_logits")
+
+
+class Module(nn.Module):
+    """The base of the project's modules. A value is an ordinary attribute, and its tensor is registered too."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not isinstance(value, Value):
+            super().__setattr__(name, value)
+            if name in self._parameters or name in self._buffers:
+                vars(self).pop(name, None)
+            return
+        real = tensor_of(value) if is_tensor(value) else None
+        if isinstance(real, nn.Parameter):
+            self._parameters[name] = real
+        elif self._parameters.get(name) is not None:
+            raise TypeError(f"cannot assign a tensor as parameter '{name}'")
+        elif name in self._buffers:
+            self._buffers[name] = real
+        elif is_constant(value) and (
+            value.facts.network or (name in world.current().called_attributes and not NO_WEIGHTS.search(name))
+        ):
+            self._modules[name] = network_of(value)
+        vars(self)[name] = value
+
+    def add_module(self, name: str, module: Any) -> None:
+        if isinstance(module, Value):
+            module = network_of(module)
+        super().add_module(str(name).replace(".", "_"), module)
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        self._parameters[name] = None
+        if param is not None:
+            setattr(self, name, param)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        self._buffers[name] = None
+        if tensor is not None:
+            setattr(self, name, tensor)
+
+    def _unchanged(self, *args: Any, **kwargs: Any) -> Any:
+        return self
+
+    to = cuda = cpu = float = double = half = type = share_memory = flatten_parameters = _unchanged
+
+    def train(self, mode: Any = True) -> Any:
+        return super().train(bool(mode))
+
+    def requires_grad_(self, requires_grad: Any = True) -> Any:
+        return super().requires_grad_(bool(requires_grad))
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        given = state_dict if isinstance(state_dict, dict) else {}
+        with torch.no_grad():
+            for name, real in self.named_parameters():
+                if isinstance(given.get(name), Value):
+                    real.copy_(smooth.fitted(tensor_of(given[name]), real))
+
+
+def wrapped_member(module: nn.Module, name: str) -> Any:
+    """`module.parameters` and the like as the user's code sees them; the tracer still gets real tensors."""
+    real = getattr(nn.Module, name)
+
+    def listed(*args: Any, **kwargs: Any) -> Any:
+        found = real(module, *args, **kwargs)
+        if name == "state_dict":
+            return OrderedDict((key, wrap(tensor)) for key, tensor in found.items())
+        if name.startswith("named_"):
+            return iter([(key, _wrapper(tensor)) for key, tensor in found])
+        return iter([_wrapper(tensor) for tensor in found])
+
+    return listed
+
+
+def _wrapper(real: torch.Tensor) -> Value:
+    # One wrapper per tensor, since programs compare parameters by `id`.
+    wrappers = world.current().wrappers
+    if id(real) not in wrappers:
+        wrappers[id(real)] = wrap(real)
+    return wrappers[id(real)]  # type: ignore[no-any-return]
+
+
+class Weighted(Module):
+    """Saves what the real layer does: the input, and the weight unless only the weight needs a gradient."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        label = f"layer {world.current().count('layers')}"
+        self.weight = parameter(torch.tensor(smooth.coefficient(label, 0.6, 0.95), dtype=torch.float64))
+        self.bias = parameter(torch.tensor(smooth.coefficient(label + "b", -0.3, 0.3), dtype=torch.float64))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("in_features", "out_features", "in_channels", "out_channels", "hidden_size", "embedding_dim"):
+            return world.FEW
+        if name in ("kernel_size", "stride", "padding"):
+            return (world.FEW, world.FEW)
+        return super().__getattr__(name)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.layer(values_in([args, kwargs]))
+
+    def layer(self, sources: list[Value]) -> Value:
+        world.current().count("layer calls")
+        sources = [source for source in sources if not is_constant(source)] or sources[:1]
+        tensors = [tensor_of(source) for source in sources] or [smooth.constant(0.6)]
+        weight = tensor_of(self.weight)  # type: ignore[arg-type]
+        given = tensors[0] if len(tensors) == 1 else smooth.blend("inputs", tensors)
+        # The second term passes the input on even where the project has set the weight to zero.
+        result = torch.add(given * weight, given, alpha=0.2)
+        if isinstance(self.bias, Value):
+            result = result + tensor_of(self.bias)
+        if self.keeps_weight:
+            result = torch.add(result, weight.sin(), alpha=0.1)
+        return derived(smooth.settle(smooth.full(result)), sources, known_tensor=True)
+
+    keeps_weight = True
+
+
+class Recurrent(Weighted):
+    cell = False
+    paired = False
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        inner = self.layer(values_in([args, kwargs]))
+        output, hidden, memory = (operations.apply(name, (inner,), {}) for name in ("output", "hidden", "memory"))
+        state = (hidden, memory) if self.paired else hidden
+        return state if self.cell else (output, state)
+
+
+class Attention(Weighted):
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        inner = self.layer(values_in([args, kwargs]))
+        return operations.apply("attend", (inner,), {}), operations.apply("attention", (inner,), {})
+
+
+class Functional(Module):
+    """An activation, a loss or any other layer without parameters."""
+
+    function = ""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        flag_is_positional = self.function in saving.DROPOUTS or "lu" in self.function
+        self.inplace = kwargs.get("inplace") is True or (flag_is_positional and any(item is True for item in args))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.function == "identity":
+            return args[0]
+        sources = tuple(values_in([args, kwargs]))
+        return operations.apply(self.function, sources, {"inplace": self.inplace, "training": self.training})
+
+
+class Network(Weighted):
+    """An unknown callee with parameters. Like any network of two layers, its backward needs its weights."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.label = name
+
+    def forward(self, *args: Any, stand_in_function: str = "", **kwargs: Any) -> Any:
+        world.current().count(f"called {self.label}")
+        sources = values_in([args, [kwargs[key] for key in sorted(kwargs)]])
+        sources = [source for source in sources if not is_constant(source)] or sources[:1]
+        tensors = [tensor_of(source) for source in sources] or [smooth.constant(0.6)]
+        result = self.layer([derived(smooth.function(stand_in_function, tensors), sources, known_tensor=True)])
+        for child in self.children():
+            result = values_in(child(result))[0]
+        return operations.apply("network", (result,), {})
+
+
+def network_of(value: Value) -> Network:
+    """The parameters of an unknown. Those of `model.head` are among those of `model`."""
+    facts = value.facts
+    if facts.network is None:
+        networks = world.current().networks
+        facts.network = networks.get(facts.name) if world.current().plan.owners else None
+        facts.network = facts.network or Network(facts.name)
+        networks[facts.name] = facts.network
+        if facts.owner is not None and not facts.owner.facts.imported and not is_tensor(facts.owner):
+            network_of(facts.owner).add_module(f"part_{facts.member}", facts.network)
+        for name, member in facts.members.items():
+            if isinstance(member, nn.Module):
+                facts.network.add_module(f"part_{name}", member)
+    network: Network = facts.network
+    return network
+
+
+class Sequential(Module, nn.Sequential):
+    def __init__(self, *layers: Any) -> None:
+        super().__init__()
+        named = layers[0].items() if len(layers) == 1 and isinstance(layers[0], dict) else enumerate(layers)
+        for name, layer in named:
+            self.add_module(str(name), layer)
+
+
+class ModuleList(Module, nn.ModuleList):
+    def __init__(self, modules: Any = None) -> None:
+        super().__init__()
+        self.extend(modules or ())
+
+
+class ModuleDict(Module, nn.ModuleDict):
+    def __init__(self, modules: Any = None) -> None:
+        super().__init__()
+        for name, module in dict(modules or {}).items():
+            self.add_module(name, module)
+
+
+class ParameterList(Module):
+    def __init__(self, values: Any = None) -> None:
+        super().__init__()
+        self.values: list[Value] = []
+        self.extend(values or ())
+
+    def append(self, value: Value) -> None:
+        setattr(self, f"item{len(self.values)}", value if is_parameter(value) else make_parameter(value))
+        self.values.append(getattr(self, f"item{len(self.values)}"))
+
+    def extend(self, values: Any) -> None:
+        for value in values:
+            self.append(value)
+
+    def __getitem__(self, index: int) -> Value:
+        return self.values[index]
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self.values)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+class DataParallel(Module):
+    def __init__(self, module: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        if isinstance(module, Value):
+            network_of(module)
+        self.module = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
+def make_parameter(data: Any = None, requires_grad: Any = True) -> Value:
+    # Its own numbers would often be zeros, which hide a cut gradient.
+    label = f"parameter {world.current().count('layers')}"
+    return parameter(smooth.sample(label) / 4 + 0.7, bool(requires_grad))
+
+
+_CONTAINERS: dict[str, type] = {
+    "Module": Module,
+    "ScriptModule": Module,
+    "Sequential": Sequential,
+    "ModuleList": ModuleList,
+    "ModuleDict": ModuleDict,
+    "ParameterList": ParameterList,
+    "DataParallel": DataParallel,
+    "DistributedDataParallel": DataParallel,
+}
+
+
+@functools.cache
+def layer_class(name: str) -> type:
+    """What stands for the class `torch.nn.<name>`."""
+    if name in _CONTAINERS:
+        return _CONTAINERS[name]
+    if re.match(r"RNN|GRU|LSTM", name):
+        return type(name, (Recurrent,), {"cell": name.endswith("Cell"), "paired": name.startswith("LSTM")})
+    if name == "MultiheadAttention":
+        return type(name, (Attention,), {})
+    if _WEIGHTED.search(name) and not re.search("Instance|Response|Loss", name):
+        return type(name, (Weighted,), {"keeps_weight": name not in ("Linear", "LazyLinear", "Embedding")})
+    return type(name, (Functional,), {"function": _FUNCTION_NAMES.get(name.lower(), name.lower())})

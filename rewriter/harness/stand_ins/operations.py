@@ -1,0 +1,385 @@
+"""Torch's functions and tensor methods on stand-ins. Values differ from the real ones; what is saved does not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import saving, smooth, training
+from .value import (
+    Facts,
+    Value,
+    as_data,
+    derived,
+    is_constant,
+    is_tensor,
+    part,
+    size,
+    tensor_of,
+    values_in,
+    wrap,
+)
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+_NOT_OPERANDS = frozenset("dim axis keepdim device dtype out inplace size training non_blocking reduction".split())
+_LEAKY = 0.8
+
+
+class Indexed(NamedTuple):
+    values: Value
+    indices: Value
+
+
+def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = True) -> Any:
+    """`torch.name(*args)`, or `args[0].name(*args[1:])`."""
+    if not args and kwargs:
+        first = next((key for key in ("input", "data", "tensors") if key in kwargs), None)
+        if first is not None:
+            args, kwargs = (kwargs[first],), {key: item for key, item in kwargs.items() if key != first}
+    if isinstance(kwargs.get("out"), Value):
+        return _overwrite(kwargs["out"], tensor_of(apply(name, args, {**kwargs, "out": None})))
+    if name in _SPECIAL:
+        return _SPECIAL[name](args, kwargs)
+    if name.endswith("_") and name not in saving.SAME_TENSOR:
+        return _write(name[:-1], args, kwargs)
+    if kwargs.get("inplace") is True or (name == "relu" and args[-1] is True):
+        return _write(name, args, kwargs)
+    if (made := _create(name, args, kwargs)) is not None:
+        return made
+    if args and isinstance(args[0], Value) and (moved := _rearrange(name, args, kwargs)) is not None:
+        return moved
+    sources = _operands(args, kwargs)
+    if name in saving.STACKS or name in saving.JOINS:
+        return _join(name, args, kwargs)
+    along_a_dimension = "dim" in kwargs or "axis" in kwargs or (len(args) > 1 and not is_tensor(args[1]))
+    if name in saving.ALWAYS_WITH_INDICES or (name in saving.WITH_INDICES and along_a_dimension):
+        best = smooth.function(name, _tensors(sources))
+        return Indexed(derived(best, sources, known_tensor=True), wrap(best.detach() + 0.1, sources[0].facts.age))
+    return derived(_compute(name, args, kwargs), sources, known_tensor=known_tensor)
+
+
+def _operands(args: Arguments, kwargs: Keywords) -> list[Value]:
+    found = values_in([args, [kwargs[key] for key in sorted(kwargs) if key not in _NOT_OPERANDS]])
+    varying = [value for value in found if not is_constant(value)]
+    return varying or found[:1]
+
+
+def _tensors(sources: list[Value]) -> list[Tensor]:
+    return [tensor_of(source) for source in sources] or [smooth.constant(0.6)]
+
+
+def operand(thing: object) -> Tensor | float:
+    if isinstance(thing, (int, float)):
+        return smooth.tame(thing)
+    return tensor_of(thing if isinstance(thing, Value) else from_data(thing, detach=False))
+
+
+def _compute(name: str, args: Arguments, kwargs: Keywords) -> Tensor:
+    if name in saving.ARITHMETIC:
+        left, right = _arithmetic_operands(saving.ARITHMETIC[name], args, kwargs)
+        result: Tensor = getattr(torch, saving.ARITHMETIC[name])(left, right)
+        return result
+    sources = _operands(args, kwargs)
+    tensors = _tensors(sources)
+    # Numbers such as an exponent or a bound select the function, so that `x ** 2` is not `x ** 3`.
+    label = name + _numbers(name, args)
+    if name == "neg":
+        return -tensors[0]
+    if name in saving.REDUCTIONS:
+        return _reduce(name, sources, whole=len(args) == 1 and "dim" not in kwargs and "axis" not in kwargs)
+    if name in saving.PRODUCTS and len(tensors) > 1:
+        return smooth.settle(smooth.blend(name, [tensors[0] * tensors[1], *tensors[2:]]))
+    if name in saving.SAVE_OUTPUT_IN_PLACE:
+        return torch.nn.functional.leaky_relu(tensors[0], _LEAKY)
+    if name in saving.SAVE_OUTPUT:
+        return _saving_output(name, _before_saving_output(label, tensors))
+    if name in saving.SAVE_INPUT or name in saving.SAVE_BOTH:
+        result = smooth.function(label, [smooth.bend(tensor) for tensor in tensors])
+        return result.tanh() if name in saving.SAVE_BOTH else result
+    if name in saving.SAVE_NOTHING:
+        return smooth.blend(name, tensors[:1])
+    if name in saving.SAVE_INDEX:
+        return smooth.blend(name, [*tensors, *_index_products(tensors)])
+    if name in saving.DROPOUTS:
+        return tensors[0] * (1 + smooth.noise() / 2) if kwargs.get("training") is not False else tensors[0] * 1
+    if name in saving.NO_GRADIENT:
+        return smooth.function(label, [tensor.detach() for tensor in tensors]).sigmoid()
+    return smooth.function(label, tensors)
+
+
+def _arithmetic_operands(name: str, args: Arguments, kwargs: Keywords) -> tuple[Tensor, Tensor | float]:
+    if len(args) == 3:  # The old spelling, `x.add_(alpha, other)`.
+        args, kwargs = (args[0], args[2]), {"alpha": args[1]}
+    left, right = operand(args[0]), operand(args[1] if len(args) > 1 else kwargs["other"])
+    if name == "mul":
+        # A weight that is zero by default must not hide its term from the verifier.
+        left, right = (0.1 if isinstance(factor, float) and factor == 0 else factor for factor in (left, right))
+    if name == "div":
+        right = smooth.divisor(right) if isinstance(right, Tensor) else right or 0.1
+    if "alpha" in kwargs:
+        right = right * operand(kwargs["alpha"]) * 0.01
+    return (left if isinstance(left, Tensor) else smooth.constant(left)), right
+
+
+def _index_products(tensors: list[Tensor]) -> list[Tensor]:
+    tracked = [tensor for tensor in tensors if tensor.requires_grad][:1]
+    indices = [tensor for tensor in tensors[:2] if not tensor.requires_grad][:1]
+    return [tensor * index for tensor in tracked for index in indices]
+
+
+def _before_saving_output(label: str, tensors: list[Tensor]) -> Tensor:
+    if label == "relu":
+        return tensors[0].clone()
+    blended = smooth.blend(label, tensors)
+    peak = float(blended.detach().abs().max())
+    return smooth.scaled(blended, 1 / peak) if peak > 4 else blended  # Keeps tanh from saturating.
+
+
+def _saving_output(name: str, fresh: Tensor) -> Tensor:
+    """Writes to `fresh`, with an operation that saves its result."""
+    return torch.nn.functional.leaky_relu_(fresh, _LEAKY) if name == "relu" else fresh.tanh_()
+
+
+def _reduce(name: str, sources: list[Value], *, whole: bool) -> Tensor:
+    stacked = sources[0].facts.stacked if sources else ()
+    if whole and stacked:
+        # Exact, so that one backward of stacked losses equals a backward of each.
+        total = sum((tensor_of(item) for item in stacked), smooth.constant(0.0))
+        return total if name == "sum" else smooth.scaled(total, 1 / len(stacked))
+    tensors = _tensors(sources)
+    return smooth.reduce(name, tensors[0]) if whole else smooth.blend(name, tensors[:1])
+
+
+def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
+    """An in-place operation: a real write, of the value that its out-of-place form gives."""
+    target: Value = args[0]
+    real = tensor_of(target)
+    target.facts.stacked = ()
+    target.facts.age = max(source.facts.age for source in [target, *values_in(args)])
+    if name in saving.ARITHMETIC:
+        name = saving.ARITHMETIC[name]
+        _, right = _arithmetic_operands(name, args, kwargs)
+        getattr(real, name + "_")(smooth.fitted(right, real) if isinstance(right, Tensor) else right)
+    elif name == "copy":
+        source = operand(args[1])
+        _overwrite(target, source if isinstance(source, Tensor) else smooth.constant(source))
+    elif name in saving.FILLED:
+        real.fill_(saving.FILLED[name])
+    elif name in saving.RANDOM:
+        _overwrite(target, smooth.noise() + 0.5)
+    elif name in saving.SAVE_OUTPUT_IN_PLACE:
+        torch.nn.functional.leaky_relu_(real, _LEAKY)
+    elif name in saving.SAVE_OUTPUT:
+        _overwrite(target, _before_saving_output(name + _numbers(name, args), [real]))
+        _saving_output(name, real)
+    else:
+        before = wrap(real.clone(), target.facts.age)
+        _overwrite(target, tensor_of(apply(name, (before, *args[1:]), {**kwargs, "inplace": False})))
+    return target
+
+
+def _numbers(name: str, args: Arguments) -> str:
+    return "" if name == "relu" else "".join(f",{item}" for item in args[1:] if isinstance(item, (int, float)))
+
+
+def _overwrite(target: Value, source: Tensor) -> Value:
+    tensor_of(target).copy_(smooth.fitted(source, tensor_of(target)))
+    return target
+
+
+def _create(name: str, args: Arguments, kwargs: Keywords) -> Value | None:
+    stem = name.removesuffix("_like").removeprefix("new_")
+    if stem in saving.FILLED:
+        made = wrap(smooth.constant(saving.FILLED[stem]))
+    elif name in saving.PATTERNS:
+        made = wrap(smooth.sample(name))
+    elif stem in saving.RANDOM:
+        shaping = [value for value in values_in([args, kwargs]) if is_tensor(value) and stem == name]
+        made = derived(smooth.blend(name, [smooth.noise(), *_tensors(shaping)]).detach(), shaping, known_tensor=True)
+    elif name in ("tensor", "new_tensor"):
+        made = from_data(args[name == "new_tensor"], detach=True)
+    elif name == "new":
+        made = wrap(smooth.constant(0.0))
+    else:
+        return None
+    if kwargs.get("requires_grad") is True:
+        tensor_of(made).requires_grad_()
+    return made
+
+
+def from_data(data: object, *, detach: bool) -> Value:
+    """A tensor that holds what a value, a number or a nested list does."""
+    sources = values_in(data)
+    if sources:
+        tensors = _tensors(sources)
+        tensor = smooth.full(tensors[0]).clone() if len(tensors) == 1 else smooth.interleave(tensors)
+    else:
+        while isinstance(data, (list, tuple)) and data:
+            data = data[0]
+        tensor = smooth.constant(smooth.tame(data) if isinstance(data, (int, float)) else 0.6)
+    made = derived(tensor.detach() if detach else tensor, sources, known_tensor=True)
+    if len(sources) > 1:
+        made.facts.stacked = tuple(wrap(tensor_of(item).detach()) if detach else item for item in sources)
+    return made
+
+
+def as_tensor(args: Arguments, kwargs: Keywords) -> Value:
+    """`torch.FloatTensor(x)` and the like, which keep a tensor's graph and copy anything else."""
+    return args[0] if len(args) == 1 and is_tensor(args[0]) else from_data(args[:1], detach=True)
+
+
+def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
+    value: Value = args[0]
+    facts = value.facts
+    if name in saving.SIZES:
+        return size(len(value))
+    if name in saving.SAME_TENSOR:
+        return wrap(tensor_of(value).contiguous(), facts.age) if name == "contiguous" and is_tensor(value) else value
+    if name in saving.LEAVE_TORCH:
+        left = as_data(tensor_of(value), [value]) if not is_constant(value) else value
+        left.facts.truth = facts.truth
+        return left
+    if name in saving.CAST_TO_INTEGERS:
+        return derived(tensor_of(value).detach().clone(), [value], known_tensor=True)
+    if name in saving.COPIES:
+        return derived(tensor_of(value).clone(), [value]) if not is_constant(value) or name == "clone" else value
+    if name in saving.RESHAPES:
+        real = tensor_of(value)
+        # `reshape` copies what has been transposed.
+        copies = name in ("reshape", "flatten") and not real.is_contiguous()
+        reshaped = derived(real.clone() if copies or not is_tensor(value) else real.view_as(real), [value])
+        reshaped.facts.stacked = facts.stacked
+        return reshaped
+    if name in saving.REORDERS:
+        return part(value, name + _numbers(name, args))
+    if name in saving.SPLITS:
+        pieces = wrap(smooth.one_of_several_views(tensor_of(value)), facts.age) if is_tensor(value) else value
+        count = args[1] if len(args) > 1 else kwargs.get("chunks")
+        if name == "chunk" and isinstance(count, int) and count <= smooth.SIZE:
+            return tuple(part(pieces, position) for position in range(count))
+        return pieces
+    return None
+
+
+def _join(name: str, args: Arguments, kwargs: Keywords) -> Value:
+    sources = values_in(args[0])
+    dimension = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis", 0))
+    if name in saving.STACKS or (isinstance(dimension, int) and dimension == 0 and name != "hstack"):
+        joined = from_data(sources, detach=False)
+        joined.facts.stacked = tuple(sources) if isinstance(args[0], (list, tuple)) else ()
+        return joined
+    return derived(smooth.blend("cat", _tensors(sources)), sources, known_tensor=True)
+
+
+def _key(index: object) -> str | int | None:
+    """A name for the part that an index selects; None for the whole."""
+    if isinstance(index, int):
+        return index
+    if isinstance(index, tuple):
+        keys = [_key(item) for item in index]
+        return None if all(key is None for key in keys) else repr(keys)
+    if isinstance(index, slice):
+        bounds = (index.start, index.stop, index.step)
+        return None if all(bound is None for bound in bounds) else repr([_key(bound) for bound in bounds])
+    if isinstance(index, Value):
+        if is_constant(index):
+            return index.facts.name
+        return math.floor(float(tensor_of(index).detach().sum()) * 7 + 0.37)
+    return None if index is None or index is Ellipsis else str(index)
+
+
+def get_item(value: Value, index: object) -> Value:
+    key = _key(index)
+    real = tensor_of(value)
+    picked = real.view_as(real) if key is None else smooth.view(real, key)
+    selectors = [item for item in values_in(index) if not is_constant(item)]
+    if selectors or isinstance(index, list) or not is_tensor(value):
+        picked = picked.clone()
+        for selector in filter(is_tensor, selectors):
+            picked = torch.add(picked, picked * tensor_of(selector).detach(), alpha=0)  # Saves the index.
+    return derived(picked, [value, *selectors])
+
+
+def set_item(value: Value, index: object, item: object) -> None:
+    source = operand(item)
+    if not isinstance(source, Tensor):
+        source = smooth.constant(source)
+    if not is_tensor(value):  # An array: it takes no graph, and whatever was made from it keeps its numbers.
+        mixed = smooth.blend("store", [tensor_of(value), source.detach()])
+        stored = Facts("data", value.facts.name, max(each.facts.age for each in [value, *values_in(item)]))
+        stored.members = value.facts.members
+        vars(value).update(facts=stored, __wrapped_tensor__=mixed)
+        return
+    key, real = _key(index), tensor_of(value)
+    value.facts.stacked = ()
+    if key is not None:
+        real = smooth.view(real, key)
+        source = torch.add(smooth.scaled(real, 0.6), source, alpha=0.7)
+    real.copy_(smooth.fitted(source, real))
+
+
+def _detach(args: Arguments, kwargs: Keywords) -> Value:
+    detached = derived(tensor_of(args[0]).detach(), [args[0]], known_tensor=True)
+    detached.facts.stacked = tuple(wrap(tensor_of(item).detach()) for item in args[0].facts.stacked)
+    return detached
+
+
+def _detach_in_place(args: Arguments, kwargs: Keywords) -> Any:
+    real = tensor_of(args[0])
+    args[0].facts.stacked = ()
+    if real._base is None:
+        real.detach_()
+    else:  # Torch refuses this on a view, but a stand-in may be a view where the real tensor is none.
+        vars(args[0])["__wrapped_tensor__"] = real.detach()
+    return args[0]
+
+
+def require_grad(value: Value, wanted: object) -> Value:
+    real = tensor_of(value)
+    if real.is_leaf:
+        real.requires_grad_(bool(wanted))
+    value.facts.kind = "tensor"
+    return value
+
+
+def _variable(args: Arguments, kwargs: Keywords) -> Value:
+    value = _detach((args[0] if isinstance(args[0], Value) else from_data(args[0], detach=True),), {})
+    return require_grad(value, args[1] if len(args) > 1 else kwargs.get("requires_grad", False))
+
+
+def _fixed_truth(truth: bool) -> Callable[[Arguments, Keywords], Value]:
+    return lambda args, kwargs: Value(Facts("data", "mask", truth=lambda: truth), smooth.constant(0.3 + 0.4 * truth))
+
+
+def _any_or_all(args: Arguments, kwargs: Keywords) -> Value:
+    source = values_in(args)[0]
+    result = as_data(tensor_of(source), [source])
+    result.facts.truth = source.facts.truth
+    return result
+
+
+_SPECIAL: dict[str, Callable[[Arguments, Keywords], Any]] = {
+    "detach": _detach,
+    "detach_": _detach_in_place,
+    "requires_grad_": lambda args, kwargs: require_grad(args[0], (*args[1:], *kwargs.values(), True)[0]),
+    "Variable": _variable,
+    "as_tensor": as_tensor,
+    "from_numpy": as_tensor,
+    "backward": lambda args, kwargs: training.backward(*args, **kwargs),
+    "grad": lambda args, kwargs: training.grad(*args, **kwargs),
+    "clip_grad_norm": lambda args, kwargs: training.clip(*args, **kwargs),
+    "clip_grad_norm_": lambda args, kwargs: training.clip(*args, **kwargs),
+    "clip_grad_value_": lambda args, kwargs: training.clip(*args, **kwargs),
+    "isnan": _fixed_truth(False),
+    "isinf": _fixed_truth(False),
+    "isfinite": _fixed_truth(True),
+    "any": _any_or_all,
+    "all": _any_or_all,
+    "retain_grad": lambda args, kwargs: tensor_of(args[0]).retain_grad(),
+    "register_hook": lambda args, kwargs: None,
+}

@@ -1,0 +1,84 @@
+"""Runs a plan. This is the program that the tracer and the verifier see."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import warnings
+from typing import Any
+
+import torch
+
+from . import modules, operations, operators, runtime, training, world
+from .loader import Loader, Sources
+from .plan import Plan
+from .value import Value, draw, is_tensor, setting, tensor_of, values_in, wrap
+from .world import MANY, World
+
+CALLS = "calls of the entry"
+
+operators.attach()
+
+
+def main(payload: dict[str, Any]) -> None:
+    plan = Plan(**payload)
+    execute(World(plan), Sources(plan.functions, {}))
+
+
+def execute(run: World, sources: Sources) -> None:
+    world.enter(run)
+    loader = Loader(sources, run.plan.file)
+    # The user's code may have switched gradients off for good.
+    with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():  # type: ignore[no-untyped-call]
+        warnings.simplefilter("ignore")
+        if run.plan.scope:
+            _call_repeatedly(run, _resolve(loader.run("entry"), run.plan.scope))
+        else:
+            loader.run("__main__")
+
+
+def _resolve(module: Any, scope: str) -> Any:
+    """The function, or the method of an instance built from unknowns."""
+    found = module
+    for name in scope.split("."):
+        if inspect.isclass(found):
+            found.__abstractmethods__ = frozenset()
+            found = found(**{key: setting(key) for key in runtime.required_parameters(found)[0]})
+            if name == "forward":
+                return found
+        found = getattr(found, name)
+    return found
+
+
+def _call_repeatedly(run: World, entry: Any) -> None:
+    names = runtime.required_parameters(entry)[0]
+    unknowns = {name: setting(name) for name in names}
+    encoder = modules.Network("caller") if not run.plan.trains else None
+    optimizer = None
+    for turn in runtime.loop(CALLS, range(MANY), None):
+        if encoder is None:
+            entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()})
+            continue
+        inputs = {name: encoder(draw(name)) if _is_input(name) else unknowns[name] for name in names}
+        outputs = entry(**inputs)
+        optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
+        # The inputs count too, since a caller may read what was written to them.
+        _update(optimizer, [*values_in(outputs), *inputs.values()])
+
+
+def _is_input(name: str) -> bool:
+    return not name.startswith(("n_", "num_", "is_", "use_")) and name not in ("args", "config", "cfg", "opt", "device")
+
+
+def _argument(name: str, unknown: Value, turn: int) -> Any:
+    if name in ("epoch", "step", "batch_idx", "iteration", "updates", "it", "i"):
+        return turn
+    is_data = name in ("batch", "data", "x", "y", "inputs", "targets", "labels", "images", "real", "state", "obs")
+    return draw(name) if is_data else unknown
+
+
+def _update(optimizer: training.Optimizer, outputs: list[Value]) -> None:
+    tracked = tuple(value for value in outputs if is_tensor(value) and tensor_of(value).requires_grad)
+    optimizer.zero_grad()
+    training.backward(operations.apply("loss", tracked, {}))
+    optimizer.step()

@@ -1,0 +1,257 @@
+"""The hooks that transformed code calls: they steer branches and loops, and let unknowns take any shape."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from torch import nn
+
+from . import modules, smooth, standard, world
+from .value import Value, derived, is_constant, is_parameter, is_tensor, part, setting, tensor_of, values_in
+from .world import FEW, MANY
+
+Failure = Exception
+
+_CUTS_THE_GRAPH = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(|\.tolist\(|\.size\(|\.shape\b|\blen\(|repackage")
+_DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*")
+_THRESHOLD = re.compile(r"[<>]|\blen\(")
+_LONGEST_LOOP = 16
+
+
+def reach(file: str, line: int) -> None:
+    world.current().count(f"reached {file}:{line}")
+
+
+def entered(function: str) -> None:
+    world.current().count(f"entered {function}")
+
+
+def excuse(statement: str) -> None:
+    error = sys.exc_info()[1]
+    assert isinstance(error, Exception)
+    run = world.current()
+    # An error that is let through passes the hooks of every caller, none of which may then swallow it.
+    if error is run.raised or not run.on_failure(statement, error):
+        run.raised = error
+        raise
+
+
+def pass_finished() -> None:
+    """Begins each of the user's handlers, which must hide neither the end of the run nor its fault."""
+    error = sys.exc_info()[1]
+    if isinstance(error, world.Finished) or (error is not None and world.is_autograd_fault(error)):
+        raise
+
+
+def substitute(statement: str) -> Value:
+    frame = sys._getframe(1)
+    names = {**frame.f_globals, **frame.f_locals}
+    read = []
+    for dotted in _DOTTED_NAME.findall(statement.partition(" = ")[2] or statement):
+        first, *attributes = dotted.split(".")
+        found = names.get(first)
+        for attribute in attributes:
+            if not isinstance(found, Value):
+                found = getattr(found, "__dict__", {}).get(attribute)
+        read += [value for value in values_in(found) if not is_constant(value)]
+    if not read:
+        return setting(statement.partition(" = ")[0])
+    tensors = [tensor_of(value) for value in read]
+    if _CUTS_THE_GRAPH.search(statement):
+        tensors = [tensor.detach() for tensor in tensors]
+    elif any(tensor.requires_grad for tensor in tensors):
+        world.current().assume(f"`{statement[:60]}` is a smooth function of what it reads")
+    return derived(smooth.function(statement, tensors), read)
+
+
+def begin_test() -> None:
+    world.current().guesses.clear()
+
+
+def branch(test: str, value: Any, leaves: bool) -> bool:
+    """`leaves`: the body ends the loop or the function, which a made-up comparison should not bring about."""
+    run = world.current()
+    outcome = bool(value)
+    if test in run.plan.forced:
+        text, turn = test.split(":", 2)[2], run.count(test)
+        if "%" in text or (_THRESHOLD.search(text) and run.plan.periodic):
+            met = turn % FEW == 0
+        else:
+            met = turn >= FEW or leaves or not _THRESHOLD.search(text)
+        outcome = run.plan.forced[test] if met else outcome
+    elif leaves and any(kind == "order" for kind, _ in run.guesses):
+        outcome = False
+    run.on_branch(test, outcome, run.guesses)
+    return outcome
+
+
+def goes_on(begun: None, value: Any) -> bool:
+    return bool(value) or any(kind == "order" for kind, _ in world.current().guesses)
+
+
+def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
+    run = world.current()
+    outermost = key == run.plan.outer and key not in run.loops
+    endless = isinstance(iterable, (itertools.count, itertools.cycle))
+    limit = MANY if outermost else FEW if endless else _LONGEST_LOOP
+    items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
+    depth = len(run.loops)
+    try:
+        while limit > 0:
+            run.loops[depth:] = [key]
+            run.stretched = outermost
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+            finally:
+                run.stretched = False
+            limit -= not _is_structure(item)
+            run.on_iteration(key)
+            yield unpack(item, pattern)
+    finally:
+        if run.loops[depth : depth + 1] == [key]:
+            del run.loops[depth:]
+
+
+def _is_structure(item: Any) -> bool:
+    """A loop over layers or parameters is never cut short."""
+    parts = item if isinstance(item, tuple) else (item,)
+    return any(isinstance(each, nn.Module) or is_parameter(each) for each in parts)
+
+
+def turns(key: str) -> Iterator[Any]:
+    """A `while` loop is a `for` loop over this, so that it ends."""
+    return loop(key, range(MANY if key == world.current().plan.outer else standard.WHOLE), None)
+
+
+def unpack(value: Any, pattern: Any) -> Any:
+    if pattern is None or pattern == "*":
+        return value
+    if isinstance(value, Value):
+        split = value.facts.split or (lambda position: None)
+        parts = [split(position) for position in range(len(pattern))]
+        items = [part(value, position) if found is None else found for position, found in enumerate(parts)]
+    elif "*" in pattern:
+        return value
+    else:
+        items = list(value)
+        if len(items) == FEW != len(pattern) and _of_unknown_length(value, items):
+            items = [items[position % FEW] for position in range(len(pattern))]
+    if len(items) != len(pattern):
+        raise ValueError(f"cannot unpack {len(items)} values into {len(pattern)}")
+    return [unpack(item, inner) for item, inner in zip(items, pattern)]  # noqa: B905 (Python 3.9)
+
+
+def _of_unknown_length(value: Any, items: list[Any]) -> bool:
+    """As after `zip(*batch)` or `map(f, batch)`. A tuple that the source spells out has the length that it has."""
+    return not isinstance(value, tuple) and bool(values_in(items))
+
+
+def unpack_each(iterable: Any, pattern: Any) -> Iterator[Any]:
+    return (unpack(item, pattern) for item in iterable)
+
+
+def item(container: Any, index: Any) -> Any:
+    if isinstance(container, (dict, nn.ModuleDict)) and len(container) and not hasattr(container, "__missing__"):
+        first = next(iter(container.keys()))
+        if isinstance(index, Value) and not any(key is index for key in container.keys()):  # noqa: SIM118
+            return container[first]
+        if isinstance(first, Value) and isinstance(index, str) and index not in container:
+            return part(container[first], index)  # type: ignore[index]
+    elif isinstance(container, (list, tuple, deque, nn.ModuleList, nn.Sequential)) and len(container):
+        if isinstance(index, Value):
+            return container[min(max(index.__index__(), -1), len(container) - 1)]
+        if isinstance(index, int) and index >= len(container) and not isinstance(container, tuple):
+            return container[-1]  # The loop that filled it was cut short.
+    return container[index]
+
+
+class _Updating:
+    """Makes `x[i] += y` mean `x[i] = x[i] + y`: a stand-in's item is a view of all of it, not of a part."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.value[index].clone()
+
+    def __setitem__(self, index: Any, item: Any) -> None:
+        self.value[index] = item
+
+
+def updating(container: Any) -> Any:
+    return _Updating(container) if is_tensor(container) else container
+
+
+def listing(owner: Any, name: str) -> Any:
+    found = getattr(owner, name)
+    if getattr(found, "__func__", None) is getattr(nn.Module, name):
+        return modules.wrapped_member(found.__self__, name)
+    return found
+
+
+def substituted(callee: Any) -> Any:
+    return standard.SUBSTITUTES.get(callee, callee) if isinstance(callee, type) else callee
+
+
+class _Rest:
+    """`*unknown` or `**unknown` in a call: as many arguments as the callee still needs."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+def spread(value: Any) -> Any:
+    return [_Rest(value)] if isinstance(value, Value) else value
+
+
+def spread_keywords(value: Any) -> Any:
+    if isinstance(value, Value):
+        return {f"rest of {id(value)}": _Rest(value)}
+    return {key: item for key, item in value.items() if isinstance(key, str)} if isinstance(value, dict) else value
+
+
+def filling(callee: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        rests = [thing for thing in [*args, *kwargs.values()] if isinstance(thing, _Rest)]
+        if not rests:
+            return callee(*args, **kwargs)
+        if isinstance(callee, Value):
+            opened = [thing.value if isinstance(thing, _Rest) else thing for thing in args]
+            opened += [thing.value for thing in kwargs.values() if isinstance(thing, _Rest)]
+            return callee(*opened, **{key: item for key, item in kwargs.items() if not isinstance(item, _Rest)})  # type: ignore[operator]
+        named = {key: thing for key, thing in kwargs.items() if not isinstance(thing, _Rest)}
+        required, open_ended = required_parameters(callee)
+        missing = [name for name in required if name not in named][sum(not isinstance(a, _Rest) for a in args) :]
+        if len(named) < len(kwargs):
+            plain = [thing for thing in args if not isinstance(thing, _Rest)]
+            known = rests[-1].value.facts.members
+            named.update({name: known.get(name, part(rests[-1].value, name)) for name in missing})
+            return callee(*plain, **named)
+        count = len(missing) or FEW * open_ended
+        given = [
+            each
+            for thing in args
+            for each in (unpack(thing.value, (None,) * count) if isinstance(thing, _Rest) else [thing])
+        ]
+        return callee(*given, **named)
+
+    return call
+
+
+def required_parameters(callee: Any) -> tuple[list[str], bool]:
+    """The names that a call must give, and whether it may give any number more."""
+    try:
+        parameters = inspect.signature(callee.forward if isinstance(callee, nn.Module) else callee).parameters.values()
+    except (TypeError, ValueError):
+        return [], True
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    required = [each.name for each in parameters if each.default is each.empty and each.kind not in variadic]
+    return required, any(each.kind is each.VAR_POSITIONAL for each in parameters)

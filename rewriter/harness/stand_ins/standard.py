@@ -1,0 +1,215 @@
+"""Python's builtins and standard library for stand-ins: what only computes is real, what acts is unknown."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import importlib
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from . import operations, world
+from .value import Value, is_constant, number_of, setting, size, values_in
+from .world import FEW, MANY
+
+WHOLE = 6
+"""Ranges up to this length are not shortened."""
+
+_REAL = frozenset(
+    """__future__ abc bisect collections collections.abc contextlib copy dataclasses enum functools heapq itertools
+    numbers operator re string types typing""".split()
+)
+
+
+class ShortRange(Sequence[int]):
+    """The first few numbers of a long range; more of them for the outermost training loop."""
+
+    def __init__(self, whole: range) -> None:
+        self.whole = whole
+        self.few = whole[:FEW] if whole.step > 0 else whole[-FEW:]
+
+    def __len__(self) -> int:
+        return len(self.few)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.few[index]
+
+    def __iter__(self) -> Iterator[int]:
+        yield from self.few
+        for number in self.whole[FEW:MANY] if self.whole.step > 0 else ():
+            if not world.current().stretched:
+                return
+            yield number
+
+
+def short_range(*bounds: Any) -> Sequence[int]:
+    if any(isinstance(bound, Value) for bound in bounds):
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        step = 1 if isinstance(step, Value) else step
+        if step < 0:
+            return ShortRange(range(FEW - 1, -1, -1))
+        start = start if isinstance(start, int) else 0
+        if isinstance(stop, Value) and stop.facts.kind == "size" and number_of(stop) != FEW:
+            return range(start, int(stop), step)
+        return ShortRange(range(start, start + MANY * step, step))
+    whole = range(*bounds)
+    if len(whole) <= WHOLE:
+        return whole
+    return ShortRange(whole)
+
+
+def _conversion(real: Callable[..., Any]) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], Value):
+            return args[0] if is_constant(args[0]) else operations.apply("item", args[:1], {})
+        return real(*args, **kwargs)
+
+    return convert
+
+
+def _deque(iterable: Any = (), maxlen: Any = None) -> collections.deque[Any]:
+    return collections.deque(iterable, MANY if isinstance(maxlen, Value) else maxlen)
+
+
+def _len(thing: Any) -> Any:
+    if isinstance(thing, Value):
+        return size(len(thing))
+    if isinstance(thing, (list, tuple, dict)):
+        return len(thing)
+    try:
+        return type(thing).__len__(thing)  # The project's own `__len__` may give an unknown.
+    except AttributeError:
+        return size()
+
+
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    int: _conversion(int),
+    float: _conversion(float),
+    range: short_range,
+    collections.deque: _deque,
+}
+"""Types, whose names must stay bound to them. Only calls of them are redirected."""
+
+
+def _isinstance(thing: Any, kinds: Any) -> bool:
+    if isinstance(kinds, tuple):
+        return any(_isinstance(thing, kind) for kind in kinds)
+    if isinstance(kinds, Value):
+        return isinstance(thing, Value) and thing.facts.kind == "data" and kinds.facts.name == "numpy.ndarray"
+    return isinstance(thing, kinds)
+
+
+def _extreme(real: Callable[..., Any]) -> Callable[..., Any]:
+    def pick(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], Value):
+            return args[0]
+        return real(*args, **kwargs)
+
+    return pick
+
+
+def _getattr(thing: Any, name: Any, *default: Any) -> Any:
+    if isinstance(name, Value):
+        return setting(f"getattr({name!r})")
+    return getattr(thing, name, *default)
+
+
+def _vars(thing: Any) -> Any:
+    return thing if isinstance(thing, Value) else vars(thing)
+
+
+def make_builtins() -> dict[str, Any]:
+    replaced = {name: setting(name, imported=True) for name in ("open", "input", "exit", "quit", "eval", "exec")}
+    return {
+        **vars(builtins),
+        **replaced,
+        "print": lambda *args, **kwargs: None,
+        "breakpoint": lambda: None,
+        "len": _len,
+        "iter": lambda thing, *end: thing if is_constant(thing) and thing.facts.items is None else iter(thing, *end),
+        "isinstance": _isinstance,
+        "getattr": _getattr,
+        "vars": _vars,
+        "min": _extreme(min),
+        "max": _extreme(max),
+    }
+
+
+class _Parser:
+    """`argparse.ArgumentParser`, run with no arguments."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.options: dict[str, Any] = {}
+
+    def add_argument(self, *flags: str, **how: Any) -> None:
+        name = how.get("dest") or next((flag for flag in flags if flag.startswith("--")), flags[0])
+        name = name.lstrip("-").replace("-", "_")
+        default = how.get("default", {"store_true": False, "store_false": True}.get(how.get("action", "")))
+        if isinstance(default, str) and how.get("type") in (int, float):
+            default = how["type"](default)
+        required = how.get("required") is True or not flags[0].startswith("-")
+        if not required and world.current().plan.defaults:
+            self.options.setdefault(name, default)
+
+    def set_defaults(self, **defaults: Any) -> None:
+        self.options.update(defaults)
+
+    def parse_args(self, *args: Any, **kwargs: Any) -> Value:
+        parsed = setting("args")
+        parsed.facts.members.update(self.options)
+        if self.options:
+            world.current().assume("command-line options have their defaults")
+        return parsed
+
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> tuple[Value, list[str]]:
+        return self.parse_args(), []
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: self  # Groups and subcommands add to the same options.
+
+
+class _Random(random.Random):
+    """Draws from a buffer that shortened loops have left nearly empty."""
+
+    def __init__(self, seed: Any = None) -> None:
+        super().__init__(0)
+
+    def seed(self, *args: Any, **kwargs: Any) -> None:
+        super().seed(0)
+
+    def sample(self, population: Any, k: Any, **options: Any) -> Any:
+        return super().sample(list(population), min(int(k), len(population), FEW))
+
+    def randint(self, a: Any, b: Any) -> int:
+        return super().randint(int(a), max(int(a), min(int(b), int(a) + FEW - 1)))
+
+
+def _mathematical(name: str) -> Any:
+    real = getattr(math, name)
+
+    def compute(*args: Any) -> Any:
+        if values_in(args):
+            return setting(f"math.{name}", imported=True)(*args)  # type: ignore[operator]
+        return real(*args)
+
+    return compute if callable(real) else real
+
+
+def module(name: str) -> Any:
+    """What stands for a module of the standard library, or None if it is unknown."""
+    if name in _REAL:
+        return importlib.import_module(name)
+    if name == "math":
+        return SimpleNamespace(**{key: _mathematical(key) for key in dir(math) if not key.startswith("_")})
+    if name == "random":
+        generator = _Random()
+        methods = {key: getattr(generator, key) for key in random.__all__ if hasattr(generator, key)}
+        return SimpleNamespace(**methods, Random=_Random, SystemRandom=_Random)
+    if name in ("argparse", "configargparse"):
+        stub = setting(name, imported=True)
+        stub.facts.members.update(ArgumentParser=_Parser, ArgParser=_Parser, Namespace=SimpleNamespace)
+        return stub
+    return None

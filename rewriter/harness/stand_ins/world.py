@@ -1,0 +1,97 @@
+"""The state of one run: its plan, its counters, and what it has had to assume."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import torch
+
+from .plan import Plan
+
+FEW = 3
+"""The length of an unknown sequence, the value of an unknown integer, and the period of an unknown flag."""
+
+MANY = 64
+"""The most iterations of the outermost training loop."""
+
+_AUTOGRAD_FAULTS = ("inplace operation", "in-place operation", "a second time", "modified inplace")
+
+
+class Finished(BaseException):
+    """The run has done enough. Not an `Exception`, so that the user's handlers let it pass."""
+
+
+def is_autograd_fault(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _AUTOGRAD_FAULTS)
+
+
+class World:
+    """A plain run. The planner's `Rehearsal` overrides the `on_` methods to watch one."""
+
+    lenient = False
+    """Go on past autograd faults, as the repaired program will."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.counts: Counter[str] = Counter()
+        self.choices = dict(plan.choices)
+        self.guesses: list[tuple[str, str]] = []
+        """The kind and key of each truth that was made up, latest last."""
+        self.loops: list[str] = []
+        self.stretched = False
+        """The outermost training loop is fetching its next item."""
+        self.raised: Exception | None = None
+        self.called_attributes: set[str] = set()
+        self.parameters: list[torch.nn.Parameter] = []
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self.networks: dict[str, Any] = {}
+        self.wrappers: dict[int, Any] = {}
+        self.unowned: list[str] = []
+        """Optimizers whose parameters the source does not show."""
+        self.callees: list[str] = []
+        """Unknown callees that could be networks."""
+        self.assumptions: list[str] = []
+
+    def count(self, name: str) -> int:
+        self.counts[name] += 1
+        return self.counts[name]
+
+    def assume(self, assumption: str) -> None:
+        if assumption not in self.assumptions:
+            self.assumptions.append(assumption)
+
+    def choose(self, question: str, default: bool) -> bool:
+        self.guesses.append(("choice", question))
+        return self.choices.setdefault(question, default)
+
+    def on_iteration(self, loop: str) -> None:
+        turn = self.count(loop)
+        if self.plan.stop is not None and (loop, turn) == tuple(self.plan.stop):
+            raise Finished
+
+    def on_failure(self, statement: str, error: Exception) -> bool:
+        """Whether to go on after a statement has raised."""
+        return not is_autograd_fault(error) and statement in (self.plan.tolerated or ())
+
+    def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
+        pass
+
+    def on_backward(self) -> None:
+        self.count("updates")
+
+    def on_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.count("updates")
+
+
+_current = World(Plan(""))
+
+
+def current() -> World:
+    return _current
+
+
+def enter(world: World) -> None:
+    global _current
+    _current = world
+    torch.manual_seed(0)
