@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import io
+import os
 import signal
 import sys
 from typing import NoReturn
 
-from rewriter.cli.commands import build_app
+from rewriter.cli.commands import run_command
 from rewriter.cli.terminal import complain
 from rewriter.errors import RewriterError
 
@@ -19,7 +20,12 @@ def main() -> NoReturn:
     # As an exception, a termination unwinds: runs are stopped, and a half-written repair is rolled back.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        build_app(sys.argv[1:])(prog_name="rewriter")
+        run_command(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # as in `rewriter check | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except RewriterError as error:
         complain(str(error))
     except Exception:

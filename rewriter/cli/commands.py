@@ -7,10 +7,10 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import rewriter
 from rewriter.cli import flags, output
@@ -130,7 +130,7 @@ def verify(
     as_json = output_format is VerdictFormat.JSON
     sys.stdout.write(json_format.render(verdict) if as_json else text.verdict(verdict, page_for(sys.stdout)))
     output.write_report(report, verdict, f"rewriter verify: {before} and {after}")
-    raise Exit(0 if verdict.accepted else 1)
+    sys.exit(0 if verdict.accepted else 1)
 
 
 def explain(
@@ -182,20 +182,43 @@ def batch(
     outcomes = migrate(sources, plan, jobs=jobs, scheduler=scheduler, restart=restart, progress=say)
     as_json = output_format is VerdictFormat.JSON
     sys.stdout.write(summary.as_json(outcomes) if as_json else summary.as_text(outcomes, plan.output))
-    raise Exit(summary.exit_code(outcomes))
+    sys.exit(summary.exit_code(outcomes))
 
 
 _COMMANDS: tuple[Callable[..., None], ...] = (fix, check, diagnose, verify, explain, batch)
 
 
-def build_app(arguments: Sequence[str]) -> typer.Typer:
+def run_command(arguments: Sequence[str]) -> None:
+    """Always ends in an exception: `SystemExit`, if all goes well."""
+    if plain := _plain_check(arguments):
+        check(**plain)
     app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_rewriter)
-    # Typer builds a validator for every flag of every command that it is given, at every start.
-    named = [command for command in _COMMANDS if command.__name__ in arguments[:1]]
-    for command in named or _COMMANDS:
+    for command in _COMMANDS:
         app.command(context_settings={"allow_interspersed_args": command is not diagnose})(command)
-    return app
+    app(arguments, prog_name="rewriter")
+
+
+def _plain_check(arguments: Sequence[str]) -> dict[str, Any] | None:
+    """The arguments of a `check` as hooks and editors call it, which then need not pass through Typer.
+
+    Typer's validation imports pydantic, and that takes longer than checking a file.
+    """
+    words = iter(arguments)
+    if next(words, None) != "check":
+        return None
+    values: dict[str, Any] = {"paths": []}
+    for word in words:
+        flag, _, value = word.partition("=")
+        if word == "--no-cache":
+            values["no_cache"] = True
+        elif flag == "--output-format" and (value := value or next(words, "")) in list(Format):
+            values["output_format"] = Format(value)
+        elif word.startswith("-"):
+            return None
+        else:
+            values["paths"].append(word)
+    return values
 
 
 def _show_version(asked: bool) -> None:
@@ -203,7 +226,7 @@ def _show_version(asked: bool) -> None:
         from importlib.metadata import version
 
         print(f"rewriter {version('rewriter')}")
-        raise Exit
+        sys.exit(0)
 
 
 def _rewriter(
@@ -244,4 +267,4 @@ def _running(
 def _finish(result: rewriter.Result, request: output.Request, report: str | None) -> None:
     output.show(result, request)
     output.write_report(report, result, f"rewriter {request.command}: {Path.cwd().name}")
-    raise Exit(output.exit_code(result, request))
+    sys.exit(output.exit_code(result, request))

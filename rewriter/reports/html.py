@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from rewriter.reports import diffs, plot, wording
 from rewriter.results import Result, Verdict
@@ -26,4 +28,10 @@ def page(template: str, **values: Any) -> bytes:
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, diffs=diffs, plot=plot, version=version("rewriter"))
+    environment.filters["prose"] = _prose
     return wording.printable(environment.get_template(template).render(values)).encode()
+
+
+def _prose(text: str) -> Markup:
+    """An escaped sentence, with what it has in backticks set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(wording.sentence(text)))))
