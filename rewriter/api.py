@@ -81,10 +81,11 @@ def fix(
     **options: Unpack[Options],
 ) -> Result:
     """Run the code in `paths`, repair its faults, and write the repairs that verify. With `diff`, write nothing."""
+    project, configured = _open(paths, options)
+
     from rewriter.files import edits
     from rewriter.repair import repair
 
-    project, configured = _open(paths, options)
     scanned = _scan(project, configured.settings)
     suspects = wanted(project, scanned.suspects, configured.settings)
     repairs = repair(project, suspects, configured.settings, progress=progress, review=review)
