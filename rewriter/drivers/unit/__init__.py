@@ -1,0 +1,5 @@
+"""The `unit` driver: the real class or function around a suspect, built and called with synthesized arguments."""
+
+from rewriter.drivers.unit.planner import drivers
+
+__all__ = ["drivers"]

@@ -1,0 +1,269 @@
+"""What the project's call sites show about a function's arguments and results."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from rewriter.drivers.unit.calls import ENTRY_METHODS, Call, Calls, trains
+from rewriter.drivers.unit.index import Definition, last_name, names_in
+
+_METADATA = frozenset({"device", "dim", "dtype", "is_cuda", "ndim", "numel", "shape", "size"})
+_OUTSIDE_GRAPH = _METADATA | {"argmax", "argmin", "bool", "data", "detach", "item", "len", "long", "numpy", "tolist"}
+_FRESH = re.compile(r"_like$|^new_|^tensor$|Tensor$")
+_VIEWS = frozenset(
+    {"contiguous", "detach", "expand", "flatten", "float", "permute", "reshape", "squeeze", "t", "to", "transpose"}
+    | {"type_as", "unsqueeze", "view"}
+)
+_NETWORK = re.compile(r"model|net|encoder|decoder|generator|discriminator|critic|actor|policy|backbone|^[GD]$", re.I)
+_PREDICTION = re.compile(r"^(y_)?(pred|logit|output|log_?prob|y_hat|recon|embed|feat)|_(preds?|logits?|hat)$")
+_STATE = re.compile(r"state|hidden|cache|mem|past|prev|carry|^h[xc]?$|^cx?$")
+_DEPTH = 4
+
+
+class Arguments:
+    def __init__(self, calls: Calls) -> None:
+        self.calls = calls
+        self.index = calls.index
+
+    def _training_calls(self, function: Definition) -> list[Call]:
+        return [call for call in self.calls.of(function) if not self.calls.without_grad(call)]
+
+    def computed(self, function: Definition, parameter: str, depth: int = _DEPTH) -> bool:
+        """Whether some caller passes the result of trainable layers, rather than data."""
+        calls = self._training_calls(function)
+        first = function.parameters[0] == parameter
+        if not calls:
+            return bool(_PREDICTION.search(parameter)) and (first or not self._is_network(function))
+        for call in calls:
+            argument = call.argument(function, parameter)
+            if (call.chained and first) or (argument and depth and self._in_graph(argument, call, depth - 1, set())):
+                return True
+        return False
+
+    @staticmethod
+    def _is_network(function: Definition) -> bool:
+        return function.owner is not None and "loss" not in function.owner.name.lower()
+
+    def _in_graph(self, node: ast.AST, call: Call, depth: int, seen: set[ast.AST]) -> bool:
+        name = last_name(node)
+        if node in seen or (not isinstance(node, ast.Name) and (name in _OUTSIDE_GRAPH or _FRESH.search(name))):
+            return False
+        seen.add(node)
+        if isinstance(node, ast.Compare):
+            return False
+        if isinstance(node, ast.Name):
+            values, from_caller = self._bindings(node, call)
+            if any(self._in_graph(value, call, depth, seen) for value in values):
+                return True
+            return from_caller and call.scope is not None and self.computed(call.scope, name, depth)
+        if isinstance(node, ast.Attribute) and (name in ("weight", "bias") or self._is_parameter(name, call.file)):
+            return True
+        if isinstance(node, ast.Call) and self._runs_layers(node, call):
+            blocks = (part for part in self.index.ancestors(node) if isinstance(part, ast.With))
+            return not any("no_grad" in names_in(item) for block in blocks for item in block.items)
+        parts = [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node)
+        return any(self._in_graph(part, call, depth, seen) for part in parts)
+
+    def _is_parameter(self, name: str, file: str) -> bool:
+        stores = (self.index.parent(m.node) for m in self.index.mentions[name] if m.file == file)
+        return any(isinstance(store, ast.Assign) and last_name(store.value) == "Parameter" for store in stores)
+
+    def _runs_layers(self, node: ast.Call, call: Call) -> bool:
+        callee: ast.expr = node.func
+        while isinstance(callee, ast.Subscript):
+            callee = callee.value
+        name = last_name(callee)
+        owner = call.scope and call.scope.owner
+        if owner and self.index.method(owner, "forward") and not re.search("norm|transform|aug|pool|pad|drop", name):
+            if isinstance(callee, ast.Attribute) and last_name(callee.value) == "self":
+                method = self.index.method(owner, name)
+                inner = ast.walk(method.node) if method else ()
+                return method is None or any(self._calls_attribute(part, owner) for part in inner)
+            if isinstance(callee, ast.Name) and self._bindings(callee, call)[0]:
+                return True
+        receiver = last_name(callee.value) if isinstance(callee, ast.Attribute) else ""
+        return bool(node.args) and name not in _VIEWS and bool(_NETWORK.search(name) or _NETWORK.search(receiver))
+
+    def _calls_attribute(self, node: ast.AST, owner: Definition) -> bool:
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name("self"), attr=name)):
+                return self.index.method(owner, name) is None
+        return False
+
+    def _uses(self, name: str, call: Call) -> list[ast.Name]:
+        mentions = (m for m in self.index.mentions[name] if m.scope is call.scope and m.file == call.file)
+        return [mention.node for mention in mentions if isinstance(mention.node, ast.Name)]
+
+    def _loop(self, node: ast.AST) -> ast.For | ast.While | None:
+        return next((part for part in self.index.ancestors(node) if isinstance(part, ast.For | ast.While)), None)
+
+    def _bindings(self, use: ast.Name, call: Call) -> tuple[list[ast.expr], bool]:
+        """The expressions that the name may hold at `use`, and whether it may still hold the caller's argument."""
+        here = self.index.statement(use)
+        lineage = set(self.index.ancestors(use))
+        values: list[ast.expr] = []
+        for other in reversed(self._uses(use.id, call)):
+            statement = self.index.statement(other)
+            appended = getattr(self.index.parent(other), "attr", "") in ("append", "extend")
+            value = getattr(statement, "iter", None) or getattr(statement, "value", None)
+            if value is None or not (isinstance(other.ctx, ast.Store) or appended):
+                continue
+            if statement.lineno < here.lineno:
+                values.append(value)
+                replaces = not appended and not isinstance(statement, ast.AugAssign)
+                if replaces and (self.index.parent(statement) in lineage or statement in lineage):
+                    return values, False
+            elif self._loop(statement) in lineage:
+                values.append(value)
+        return values, call.scope is not None and use.id in call.scope.parameters
+
+    def readers(self, function: Definition, parameter: str) -> list[tuple[str, int]] | None:
+        """The call sites after which the argument may be read again; None when no call site is known."""
+        calls = self.calls.of(function)
+        if not calls:
+            return [] if parameter in self.threaded(function) else None
+        return [(call.file, call.node.lineno) for call in calls if self._reads(call, function, parameter, _DEPTH)]
+
+    def _reads(self, call: Call, function: Definition, parameter: str, depth: int) -> bool:
+        argument = call.argument(function, parameter)
+        return argument is not None and not call.chained and self._read_after(argument, call, depth)
+
+    def _read_after(self, node: ast.expr, call: Call, depth: int) -> bool:
+        node = _viewed(node)
+        if isinstance(node, ast.Attribute):
+            return not isinstance(base := _viewed(node.value), ast.Name) or self._field_read(node, base, call)
+        if not isinstance(node, ast.Name):
+            return False
+        if not depth or self._read_later(node, call) or self._aliased(node, call):
+            return True
+        values, from_caller = self._bindings(node, call)
+        if any(self._read_after(value, call, depth - 1) for value in values if _viewed(value) is not node):
+            return True
+        if not from_caller or call.scope is None or node.id in self.threaded(call.scope):
+            return False
+        outer = self.calls.of(call.scope)
+        if not outer:
+            return call.scope.name not in ENTRY_METHODS  # A whole model's input is a batch, used once.
+        return any(self._reads(other, call.scope, node.id, depth - 1) for other in outer)
+
+    def _field_read(self, field: ast.Attribute, base: ast.Name, call: Call) -> bool:
+        """A field of a batch that a loop has just drawn dies with the iteration; any other lives on."""
+        loop = self._loop(call.node)
+        drawn = isinstance(loop, ast.For) and base.id in names_in(loop.target)
+        later = (m for m in self.index.mentions[field.attr] if m.scope is call.scope and m.file == call.file)
+        return not drawn or any(mention.node.lineno > call.node.lineno for mention in later)
+
+    def _read_later(self, name: ast.Name, call: Call) -> bool:
+        here = self.index.statement(call.node)
+        inside = set(ast.walk(call.node))
+        lineage = set(self.index.ancestors(call.node))
+        uses = [use for use in self._uses(name.id, call) if use not in inside]
+        uses.sort(key=lambda use: (self.index.statement(use).lineno, isinstance(use.ctx, ast.Store)))
+        after = [use for use in uses if self.index.statement(use).lineno >= here.lineno]
+        loop = self._loop(call.node)
+        again = [use for use in uses if loop and loop.lineno <= use.lineno < here.lineno]
+        for use in after + again:
+            statement = self.index.statement(use)
+            if isinstance(use.ctx, ast.Store) and not isinstance(statement, ast.AugAssign):
+                if self.index.parent(statement) in lineage or statement in lineage:
+                    return False
+            elif getattr(self.index.parent(use), "attr", "") not in _METADATA:
+                return True
+        return loop is not None  # The next iteration passes the same tensor.
+
+    def _aliased(self, name: ast.Name, call: Call) -> bool:
+        """Whether an earlier statement kept the tensor: `skip = x`, `self.last = x`, `features.append(x)`."""
+        for use in reversed([use for use in self._uses(name.id, call) if use.lineno < call.node.lineno]):
+            statement = self.index.statement(use)
+            match statement:
+                case ast.Assign(targets=[ast.Name() as alias], value=value) if _viewed(value) is use:
+                    if self._read_later(alias, call) and alias.id not in names_in(call.node):
+                        return True
+                case ast.Assign(value=value) if use in (_viewed(value), *getattr(value, "elts", ())):
+                    return True
+                case ast.Expr(ast.Call(func=ast.Attribute(attr="append"), args=[value])) if _viewed(value) is use:
+                    return True
+                case ast.Assign(targets=targets) if use in targets:
+                    return len(targets) > 1
+        return False
+
+    @staticmethod
+    def threaded(function: Definition) -> dict[str, int | str | None]:
+        """Parameters that are state to hand from call to call, each with its place in the result."""
+        found: dict[str, int | str | None] = {}
+        for node in ast.walk(function.node):
+            if not isinstance(node, ast.Return) or node.value is None:
+                continue
+            parts: dict[int | str | None, ast.expr] = {None: node.value}
+            if isinstance(node.value, ast.Tuple):
+                parts = dict(enumerate(node.value.elts))
+            for place, part in parts.items():
+                for element in getattr(part, "elts", [part]):
+                    name = getattr(element, "id", "")
+                    if name in function.parameters and _STATE.search(name):
+                        found[name] = place
+        return found
+
+    def repeated(self, function: Definition) -> bool:
+        """Whether one backward may cover several calls on the same object."""
+        calls = [call for call in self._training_calls(function) if not call.chained]
+        for call in calls:
+            loop = self._loop(call.node)
+            varies = isinstance(loop, ast.For) and names_in(loop.target) & names_in(call.node.func)
+            if loop and not varies and not trains(loop) and call.scope and call.scope.name in ENTRY_METHODS:
+                return True
+            block = self.index.parent(self.index.statement(call.node))
+            for other in calls:
+                lines = range(call.node.lineno, other.node.lineno)
+                if (
+                    other is not call
+                    and lines
+                    and ast.dump(other.node.func) == ast.dump(call.node.func)
+                    and self._same_suite(block, call, other)
+                    and not any(step.lineno in lines and trains(step) for step in getattr(block, "body", []))
+                ):
+                    return True
+        return bool(self.threaded(function))
+
+    def _same_suite(self, block: ast.AST | None, *calls: Call) -> bool:
+        return all(self.index.statement(call.node) in getattr(block, "body", []) for call in calls)
+
+    def same(self, function: Definition) -> dict[str, str]:
+        """Parameters to which a caller passes the very tensor that it passes to an earlier one."""
+        for call in self._training_calls(function):
+            passed = {name: getattr(call.argument(function, name), "id", None) for name in function.parameters}
+            first = {variable: name for name, variable in reversed(passed.items())}
+            if same := {name: first[v] for name, v in passed.items() if v and first[v] != name}:
+                return same
+        return {}
+
+    def untrained_results(self, function: Definition) -> list[int]:
+        """Positions in the returned tuple that every caller drops or takes out of the graph."""
+        positions: set[int] | None = None
+        for call in self._training_calls(function):
+            statement = self.index.parent(call.node)
+            targets = getattr(statement.targets[0], "elts", []) if isinstance(statement, ast.Assign) else []
+            idle = {i for i, target in enumerate(targets) if isinstance(target, ast.Name) and self._idle(target, call)}
+            positions = idle if positions is None else positions & idle
+        return sorted(positions or ())
+
+    def _idle(self, target: ast.Name, call: Call) -> bool:
+        loads = [use for use in self._uses(target.id, call) if isinstance(use.ctx, ast.Load)]
+        for use in loads:
+            lineage = [part for part in self.index.ancestors(use) if isinstance(part, ast.Attribute | ast.Call)]
+            if not {last_name(part) for part in lineage} & (_OUTSIDE_GRAPH | {"print"}):
+                return False
+        return True
+
+
+def _viewed(node: ast.expr) -> ast.expr:
+    """The tensor whose memory the expression may share."""
+    while True:
+        match node:
+            case ast.Subscript(value=inner):
+                node = inner
+            case ast.Call(func=ast.Attribute(value=inner, attr=name)) if name in _VIEWS:
+                node = inner
+            case _:
+                return node

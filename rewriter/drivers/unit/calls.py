@@ -1,0 +1,221 @@
+"""Where a function, a method or a module's `forward` is called."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+
+from rewriter.drivers.unit.index import (
+    Definition,
+    Function,
+    Index,
+    Mention,
+    entries,
+    last_name,
+    names_in,
+    registered_name,
+    unique,
+)
+
+ENTRY_METHODS = ("forward", "__call__")
+_GRAD_OFF = frozenset({"no_grad", "inference_mode"})
+_INFERENCE = re.compile(r"(^|_)(eval|evaluate|test|valid|validate|validation|infer|inference|predict|detect|generate|demo|plot|visuali[sz]e|post_?process|nms|beam)(_|$)")
+_INFERENCE_FLAGS = ("rev", "reverse", "inverse", "is_test", "inference")
+# Methods that every library has, so that the receiver must be known.
+_COMMON_METHODS = frozenset({"add", "apply", "decode", "encode", "get", "reset", "sample", "step", "train", "update"})
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    file: str
+    node: ast.Call
+    scope: Definition | None
+    chained: bool = False
+    """The callee follows another layer in a `Sequential`, so the arguments written here are not its own."""
+
+    def argument(self, function: Definition, parameter: str) -> ast.expr | None:
+        position = function.parameters.index(parameter)
+        if position < len(self.node.args) and not any(isinstance(a, ast.Starred) for a in self.node.args[:position]):
+            return self.node.args[position]
+        return next((keyword.value for keyword in self.node.keywords if keyword.arg == parameter), None)
+
+
+def trains(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Call) and last_name(part).endswith("backward") for part in ast.walk(node))
+
+
+class Calls:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self._known: dict[Definition, list[Call]] = {}
+
+    def of(self, function: Definition) -> list[Call]:
+        if function not in self._known:
+            self._known[function] = self._find(function)
+        return self._known[function]
+
+    def _find(self, function: Definition) -> list[Call]:
+        if function.owner is None or function.name == "__init__":
+            return self._called(self.index.references(function.owner or function))
+        family = [function.owner, *self.index.subclasses(function.owner), *self.index.bases(function.owner)]
+        holders = self._holders(function.owner)
+        calls = []
+        for call in self._called(self.index.mentions.get(function.name, [])):
+            if not isinstance(call.node.func, ast.Attribute) or call.scope is function:
+                continue
+            receiver = last_name(call.node.func.value)
+            if receiver in ("self", "super", "cls"):
+                matches = call.scope is not None and call.scope.owner in family
+            elif function.name in _COMMON_METHODS or function.name in ENTRY_METHODS:
+                matches = any(receiver == name and self._sees(call, mention) for name, mention, _ in holders)
+            else:
+                matches = receiver not in ("torch", "F", "np")
+            calls += [call] * matches
+        if function.name in ENTRY_METHODS:
+            for name, mention, chained in holders:
+                found = self._called(self.index.mentions.get(name, []))
+                calls += [Call(c.file, c.node, c.scope, chained) for c in found if self._sees(c, mention)]
+        return list({call.node: call for call in calls}.values())
+
+    @staticmethod
+    def _sees(call: Call, made: Mention) -> bool:
+        """An instance made in a class is called there; one made elsewhere may travel under its name."""
+        owner = made.scope and made.scope.owner
+        caller = call.scope and call.scope.owner
+        return caller is owner or (owner is None and not (caller and "forward" in caller.methods))
+
+    def _called(self, mentions: list[Mention]) -> list[Call]:
+        calls = []
+        for mention in mentions:
+            node: ast.AST = mention.node
+            while isinstance(parent := self.index.parent(node), ast.Subscript) and parent.value is node:
+                node = parent
+            if isinstance(parent, ast.Call) and parent.func is node:
+                calls.append(Call(mention.file, parent, mention.scope))
+        return calls
+
+    def factories(self, owner: Definition) -> list[Definition]:
+        """Top-level functions that mention the class and return something: `resnet18`, `build_model`."""
+        scopes = unique(mention.scope for mention in self.index.references(owner))
+        return [
+            scope
+            for scope in scopes
+            if scope.owner is None
+            and not scope.is_class
+            and not trains(scope.node)
+            and any(isinstance(node, ast.Return) and node.value for node in ast.walk(scope.node))
+            and not self._only_annotates(scope, owner.name)
+        ]
+
+    @staticmethod
+    def _only_annotates(function: Definition, name: str) -> bool:
+        return not any(name in names_in(statement) for statement in function.node.body)
+
+    def constructions(self, owner: Definition) -> list[Mention]:
+        """Where instances come from, seen through subclasses, factories and registries."""
+        makers = [owner, *self.index.subclasses(owner), *self.factories(owner)]
+        mentions = [mention for maker in makers for mention in self.index.references(maker)]
+        found = [made for mention in mentions for made in self._through_registry(mention) or [mention]]
+        return [mention for mention in found if not isinstance(self.index.parent(mention.node), ast.ClassDef)]
+
+    def _through_registry(self, mention: Mention) -> list[Mention]:
+        """For `dict(type="Net", head=dict(type="Head"))`, where `Net` uses its parameter `head`."""
+        if not isinstance(mention.node, ast.Constant):
+            return []
+        lineage = [node for node in self.index.ancestors(mention.node) if registered_name(node)]
+        name = registered_name(lineage[1]) if len(lineage) > 1 else None
+        outer = self.index.resolve(str(name.value), mention.file) if name else None
+        if outer is None:
+            return []
+        keys = [key for key, value in entries(lineage[1]).items() if value is lineage[0]]
+        uses = [use for key in keys for use in self.index.mentions.get(key, [])]
+        return [use for use in uses if use.scope and outer in (use.scope, use.scope.owner)]
+
+    def _holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
+        """The names that hold an instance, each with its construction and whether it lies within a `Sequential`."""
+        holders: dict[tuple[str, object], tuple[str, Mention, bool]] = {}
+        for mention in self.constructions(owner):
+            pending = [(mention, False)]
+            while pending:
+                use, chained = pending.pop()
+                statement = self.index.statement(use.node)
+                chained = chained or self._follows_a_layer(use.node, statement)
+                home = mention.scope and (mention.scope.owner or mention.scope)
+                for name in self._receivers(use, statement):
+                    if (name, home) not in holders:
+                        holders[name, home] = (name, mention, chained)
+                        pending += [(m, chained) for m in self.index.mentions[name] if self._passes_on(m, mention)]
+        return list(holders.values())
+
+    def _passes_on(self, use: Mention, made: Mention) -> bool:
+        same_home = (use.scope and (use.scope.owner or use.scope)) is (made.scope and (made.scope.owner or made.scope))
+        if use.file != made.file or not same_home or isinstance(getattr(use.node, "ctx", None), ast.Store):
+            return False
+        if isinstance(parent := self.index.parent(use.node), ast.Attribute):
+            return parent.attr in ("to", "cuda", "values", "items", "children")
+        is_method = use.scope and use.scope.owner and last_name(use.node) in use.scope.owner.methods
+        return bool(is_method) or not self._called([use])
+
+    @staticmethod
+    def _receivers(use: Mention, statement: ast.stmt) -> list[str]:
+        match statement:
+            case ast.Assign(targets=targets):
+                return [last_name(target) for target in targets if last_name(target)]
+            case ast.AugAssign(target=target) | ast.AnnAssign(target=target) | ast.For(target=target):
+                return [last_name(part) for part in getattr(target, "elts", [target]) if last_name(part)]
+            case ast.Expr(ast.Call(func=ast.Attribute(value=held, attr="append" | "extend" | "add_module"))):
+                return [last_name(held)]
+            case ast.Return() if use.scope and use.scope.owner and use.scope.name not in ENTRY_METHODS:
+                return [use.scope.name]
+        return []
+
+    def _follows_a_layer(self, node: ast.AST, statement: ast.stmt) -> bool:
+        lineage = [node, *self.index.ancestors(node)]
+        for inner, outer in zip(lineage, lineage[1 : lineage.index(statement)], strict=False):
+            if isinstance(outer, ast.Call) and last_name(outer) == "Sequential" and inner in outer.args:
+                return inner is not outer.args[0] or isinstance(inner, ast.Starred)
+        return False
+
+    def without_grad(self, call: Call, depth: int = 4) -> bool:
+        if self.in_inference_branch(call.node):
+            return True
+        return call.scope is not None and depth > 0 and self.only_for_inference(call.scope, depth - 1)
+
+    def in_inference_branch(self, node: ast.AST) -> bool:
+        """Under `no_grad`, `if not self.training` or `if reverse`."""
+        for outer in self.index.ancestors(node):
+            if isinstance(outer, ast.With) and _GRAD_OFF & {last_name(item.context_expr) for item in outer.items}:
+                return True
+            if isinstance(outer, ast.If) and node is not outer.test:
+                test, holds = outer.test, node in outer.body
+                if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+                    test, holds = test.operand, not holds
+                if last_name(test) in (_INFERENCE_FLAGS if holds else ("training", "is_train", "is_training")):
+                    return True
+            node = outer
+        return False
+
+    def only_for_inference(self, function: Definition, depth: int = 4) -> bool:
+        node = function.node
+        if not isinstance(node, Function) or trains(node):
+            return False
+        if _GRAD_OFF & {last_name(decorator) for decorator in node.decorator_list}:
+            return True
+        calls = self.of(function)
+        if function.name in ENTRY_METHODS and function.owner:
+            # The training call of a whole model is easily missed, so only a class's own use of a part counts.
+            parts = all(made.scope and made.scope.owner for made in self.constructions(function.owner))
+            return parts and bool(calls) and all(self.without_grad(call, 0) for call in calls)
+        if _INFERENCE.search(function.name):
+            calls = [call for call in calls if call.scope and self._in_training(call)]
+            return all(self.without_grad(call, depth) for call in calls)
+        return bool(calls) and all(self.without_grad(call, depth) for call in calls)
+
+    def _in_training(self, call: Call) -> bool:
+        """Whether a result like that of `predict` may feed a loss: it is used in a `forward`, or before a backward."""
+        assert call.scope is not None
+        if call.scope.name in (*ENTRY_METHODS, "training_step") or "loss" in call.scope.name:
+            return True
+        block = self.index.parent(self.index.statement(call.node))
+        return any(step.lineno > call.node.lineno and trains(step) for step in getattr(block, "body", []))

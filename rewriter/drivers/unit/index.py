@@ -1,0 +1,198 @@
+"""The project's definitions and every mention of a name, matched by spelling.
+
+Matching is loose on purpose: it only proposes what to build, and a run shows whether that reaches the suspect.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
+
+TEXT_LIMIT = 3_000_000
+"""Characters to index. In a larger project, the files nearest to the suspect come first."""
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A top-level class or function, or a method. Anything nested deeper belongs to the definition around it."""
+
+    file: str
+    node: ast.ClassDef | Function
+    owner: Definition | None = None
+    methods: dict[str, Definition] = field(default_factory=dict, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.owner.name}.{self.name}" if self.owner else self.name
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.node, ast.ClassDef)
+
+    @property
+    def parameters(self) -> list[str]:
+        """As a caller sees them, without `self`."""
+        if isinstance(self.node, ast.ClassDef):
+            return []
+        arguments = self.node.args
+        names = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
+        bound = self.owner is not None and "staticmethod" not in map(last_name, self.node.decorator_list)
+        return names[1:] if bound else names
+
+
+@dataclass(frozen=True, eq=False)
+class Mention:
+    file: str
+    node: ast.expr
+    scope: Definition | None
+
+
+def last_name(node: ast.AST) -> str:
+    """`b` for `b`, `a.b`, `a.b[0]` and `a.b()`."""
+    while isinstance(node, ast.Subscript | ast.Call | ast.Starred):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def names_in(node: ast.AST) -> set[str]:
+    return {last_name(part) for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute)}
+
+
+def entries(node: ast.AST) -> dict[str, ast.expr]:
+    """The items of `{"a": 1}` or `dict(a=1)`."""
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        return {k.value: v for k, v in pairs if isinstance(k, ast.Constant) and isinstance(k.value, str)}
+    if isinstance(node, ast.Call) and last_name(node) == "dict":
+        return {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg}
+    return {}
+
+
+def registered_name(node: ast.AST) -> ast.Constant | None:
+    """The `"Block"` of `dict(type="Block", width=4)`: a call that a registry makes."""
+    items = entries(node)
+    name = items.get("type") or items.get("name")
+    return name if isinstance(name, ast.Constant) and isinstance(name.value, str) else None
+
+
+def closeness(file: str, other: str) -> int:
+    return len(os.path.commonprefix([file.split("/"), other.split("/")]))
+
+
+class Index:
+    def __init__(self, project: Project, near: str) -> None:
+        self.trees: dict[str, ast.Module] = {}
+        self.definitions: dict[str, list[Definition]] = defaultdict(list)
+        self.mentions: dict[str, list[Mention]] = defaultdict(list)
+        self.complete = True
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._imported: dict[str, set[str]] = defaultdict(set)
+        self._by_file: dict[str, list[Definition]] = defaultdict(list)
+        room = TEXT_LIMIT
+        for file in sorted(project.files, key=lambda name: -closeness(name, near)):
+            if room < 0:
+                self.complete = False
+                break
+            try:
+                text = project.source(file).text
+                self.trees[file] = ast.parse(text)
+            except (RewriterError, SyntaxError, ValueError, RecursionError):
+                continue  # The scan has already reported it.
+            room -= len(text)
+            self._read(file)
+
+    def _read(self, file: str) -> None:
+        pending: list[tuple[ast.AST, Definition | None]] = [(self.trees[file], None)]
+        while pending:
+            node, scope = pending.pop()
+            if isinstance(node, ast.Name | ast.Attribute):
+                self.mentions[last_name(node)].append(Mention(file, node, scope))
+            elif isinstance(node, ast.ClassDef | Function) and (scope is None or scope.is_class):
+                scope = self._define(Definition(file, node, scope))
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                for dotted in (getattr(node, "module", None) or "", *(alias.name for alias in node.names)):
+                    self._imported[file].update(dotted.split("."))
+            elif isinstance(node, ast.Dict | ast.Call) and (name := registered_name(node)):
+                self.mentions[str(name.value)].append(Mention(file, name, scope))
+            for child in reversed(list(ast.iter_child_nodes(node))):
+                self._parents[child] = node
+                pending.append((child, scope))
+
+    def _define(self, definition: Definition) -> Definition:
+        self._by_file[definition.file].append(definition)
+        if definition.owner:
+            definition.owner.methods[definition.name] = definition
+        else:
+            self.definitions[definition.name].append(definition)
+        return definition
+
+    def around(self, file: str, line: int) -> Definition | None:
+        inside = [d for d in self._by_file[file] if d.node.lineno <= line <= (d.node.end_lineno or 0)]
+        return inside[-1] if inside else None
+
+    def parent(self, node: ast.AST) -> ast.AST | None:
+        return self._parents.get(node)
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while parent := self._parents.get(node):
+            yield parent
+            node = parent
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        return next(part for part in (node, *self.ancestors(node)) if isinstance(part, ast.stmt))
+
+    def resolve(self, name: str, file: str) -> Definition | None:
+        """The definition that `name` most likely means in `file`."""
+
+        def likelihood(definition: Definition) -> tuple[bool, bool, int]:
+            imported = PurePosixPath(definition.file).stem in self._imported[file]
+            return definition.file == file, imported, closeness(definition.file, file)
+
+        return max(self.definitions.get(name, ()), key=likelihood, default=None)
+
+    def references(self, definition: Definition) -> list[Mention]:
+        """The mentions of a top-level definition from outside it, nearest first."""
+        found = [
+            mention
+            for mention in self.mentions.get(definition.name, ())
+            if definition not in (mention.scope, mention.scope and mention.scope.owner)
+            and self._may_be_top_level(mention)
+            and self.resolve(definition.name, mention.file) is definition
+        ]
+        return sorted(found, key=lambda mention: -closeness(mention.file, definition.file))
+
+    def _may_be_top_level(self, mention: Mention) -> bool:
+        if not isinstance(mention.node, ast.Attribute):
+            return True
+        return last_name(mention.node.value) not in ("self", "nn", "torch", "F", "np")
+
+    def bases(self, owner: Definition) -> list[Definition]:
+        assert isinstance(owner.node, ast.ClassDef)
+        found = (self.resolve(last_name(base), owner.file) for base in owner.node.bases)
+        return [base for base in found if base and base.is_class and base is not owner]
+
+    def subclasses(self, owner: Definition) -> list[Definition]:
+        scopes = unique(mention.scope for mention in self.references(owner))
+        return [scope for scope in scopes if scope.is_class and owner in self.bases(scope)]
+
+    def method(self, owner: Definition, name: str, depth: int = 5) -> Definition | None:
+        if name in owner.methods or not depth:
+            return owner.methods.get(name)
+        return next(filter(None, (self.method(base, name, depth - 1) for base in self.bases(owner))), None)
+
+
+def unique(definitions: Iterable[Definition | None]) -> list[Definition]:
+    return [definition for definition in dict.fromkeys(definitions) if definition is not None]

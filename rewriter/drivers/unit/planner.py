@@ -1,0 +1,100 @@
+"""Briefs the probe on a suspect, and turns the plan that it finds into a driver."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rewriter.drivers.driver import Blocked, Driver
+from rewriter.drivers.unit import wording
+from rewriter.drivers.unit.calls import Calls, trains
+from rewriter.drivers.unit.hints import Hints
+from rewriter.drivers.unit.index import Index
+from rewriter.drivers.unit.subjects import Subjects, sites
+from rewriter.files.project import Project
+from rewriter.sandbox.program import Program
+from rewriter.scan.suspect import Suspect
+
+if TYPE_CHECKING:
+    from rewriter.sandbox.sandbox import Sandbox
+
+_IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
+SECONDS = {True: 12.0, False: 3.0}
+"""CPU time for the search, by whether the scan is confident."""
+
+_planners: weakref.WeakKeyDictionary[Sandbox, Planner] = weakref.WeakKeyDictionary()
+
+
+def drivers(project: Project, suspect: Suspect, sandbox: Sandbox) -> Iterator[Driver | Blocked]:
+    """Nothing for a fault that lies in a training loop: the loop here is the driver's own."""
+    # Whether a real loop resets a module's state is the scan's knowledge, so a doubtful case is not driven.
+    if suspect.fault not in _IN_ONE_FORWARD and not (suspect.fault == "derived-once" and suspect.confident):
+        return
+    planner = _planners.get(sandbox)
+    if planner is None or planner.project is not project or suspect.site.file not in planner.index.trees:
+        planner = _planners[sandbox] = Planner(project, suspect.site.file)
+    yield from planner.drivers(suspect, sandbox)
+
+
+class Planner:
+    """What is known of one project, and the plans found so far, which often serve several suspects."""
+
+    def __init__(self, project: Project, near: str) -> None:
+        self.project = project
+        self.index = Index(project, near)
+        self.calls = Calls(self.index)
+        self.subjects = Subjects(self.calls)
+        self.hints = Hints(self.index, project.root).table()
+        self._found: list[tuple[object, dict[str, Any], Driver]] = []
+        self._blocked: dict[object, Blocked] = {}
+
+    def drivers(self, suspect: Suspect, sandbox: Sandbox) -> Iterator[Driver | Blocked]:
+        site = suspect.site if suspect.fault == "derived-once" else suspect.changed or suspect.site
+        innermost = self.index.around(site.file, site.line)
+        if innermost is None or trains(innermost.node):
+            return
+        if self.calls.only_for_inference(innermost):
+            yield Blocked(f"{innermost.qualified} seems to run only for inference, so it was not run under autograd")
+            return
+        lines = self.subjects.lines(site)
+        kind = suspect.fault == "leaf-write", suspect.fault == "derived-once"
+        for key, found, driver in self._found:
+            same_code = key == (innermost, kind)
+            if same_code and any(list(line) in found["faults" if suspect.confident else "lines"] for line in lines):
+                yield driver
+                return
+        if (innermost, kind) in self._blocked:
+            yield self._blocked[innermost, kind]
+            return
+        brief = self._brief(suspect, innermost, lines)
+        if not brief["levels"]:
+            return
+        run = sandbox.run(Program("call", "unit.probe:main", payload=brief), timeout=brief["seconds"] * 4 + 20)
+        if run.failure:
+            self._blocked[innermost, kind] = Blocked(f"building {innermost.qualified} failed: {run.failure.message}")
+            yield self._blocked[innermost, kind]
+            return
+        for found in run.value["plans"]:
+            program = Program("call", "unit.replay:main", payload=found["plan"])
+            driver = Driver("unit", wording.label(found["plan"]), program, wording.assumptions(found, run.value["notes"]))
+            self._found.append(((innermost, kind), found, driver))
+            yield driver
+        if not run.value["plans"]:
+            blocked = Blocked(wording.obstacle(run.value["attempts"]))
+            if all(attempt["failure"] for attempt in run.value["attempts"]):
+                self._blocked[innermost, kind] = blocked
+            yield blocked
+
+    def _brief(self, suspect: Suspect, innermost: Any, lines: list[tuple[str, int]]) -> dict[str, Any]:
+        levels = enumerate(self.subjects.levels(innermost, suspect))
+        return {
+            "fault": suspect.fault,
+            "confident": suspect.confident,
+            "seconds": SECONDS[suspect.confident],
+            "levels": [[{**self.subjects.describe(s), "level": depth} for s in level] for depth, level in levels],
+            "lines": lines,
+            "blamed": lines + self.subjects.lines(suspect.site),
+            "conditions": sorted(set().union(*map(self.subjects.conditions, sites(suspect)))),
+            "hints": self.hints,
+        }

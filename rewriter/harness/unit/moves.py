@@ -1,0 +1,247 @@
+"""From a failed trial to the choices worth trying next."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from .guesses import FILLS, SMALL, Guesses, literal
+from .plan import MISSING, Choices, Slot, Value, code, tensor
+from .trial import Failure, Trial
+
+Change = dict[str, Value]
+
+# Each finds the size that arrived and the size that was wanted, in the order of the two group numbers.
+_MISMATCHES = (
+    (r"to have (\d+) channels, but got (\d+)", 2, 1),
+    (r"\(\d+x(\d+) and (\d+)x\d+\)", 1, 2),
+    (r"tensor a \((\d+)\) must match the size of tensor b \((\d+)\)", 1, 2),
+    (r"should contain (\d+) elements not (\d+)", 1, 2),
+    (r"expanded size of the tensor \((\d+)\) must match the existing size \((\d+)\)", 2, 1),
+    (r"normalized_shape=\[(\d+)\].* (\d+)\]$", 2, 1),
+    (r"tensor to be: \[\d+, (\d+)\] but got: \[\d+, (\d+)\]", 1, 2),
+    (r"[Ee]xpected (?:size )?(\d+),? (?:but )?got (?:size )?(\d+)", 2, 1),
+    (r"got (\d+),? expected (\d+)", 1, 2),
+)
+_RANK = re.compile(r"\dD |\d-D|[Dd]imension|\bdims?\b|too many indices|values to unpack|tuple index|must be a matrix")
+_DTYPE = re.compile(r"[Ll]ong|[Bb]ool|dtype|scalar type|indices|integer|out of (range in self|bounds)|finite|between 0")
+_TOO_SMALL = re.compile(r"too small|[Kk]ernel size|more than 1|[Pp]adding size|greater than 0|non-zero|k out of range")
+_WRONG_KIND = re.compile(r"'(\w+)' object|'(\w+)' and '(\w+)'|not '?(\w+)'?$|of type '(\w+)'|got \(?(\w+)")
+
+
+def mismatch(message: str) -> tuple[int, int] | None:
+    if "values to unpack" in message:
+        return None
+    if found := re.search(r"shape '\[([-\d, ]+)\]' is invalid for input of size (\d+)", message):
+        return int(found[2]), abs(math.prod(int(size) for size in found[1].split(",")))
+    for pattern, got, wanted in _MISMATCHES:
+        if found := re.search(pattern, message):
+            return int(found[got]), int(found[wanted])
+    return None
+
+
+def interleaved(streams: Iterable[Iterable[Change]], longest: int = 40) -> Iterator[Change]:
+    """Early items of early streams first."""
+    lists = [list(itertools.islice(stream, longest)) for stream in streams]
+    order = sorted(((i + 1) * (j + 1), i, j) for i, items in enumerate(lists) for j in range(len(items)))
+    return (lists[i][j] for _, i, j in order)
+
+
+class Moves:
+    def __init__(self, trial: Trial, guesses: Guesses) -> None:
+        assert trial.failure is not None
+        self.trial = trial
+        self.failure: Failure = trial.failure
+        self.choices: Choices = trial.plan.choices
+        self.guesses = guesses
+        self.size = int(self.choices["size"].text)
+        self.blamed = sorted(reversed(list(trial.slots)), key=self._blame, reverse=True)
+        self.tensors = [path for path in self.blamed if self.choices[path].kind == "tensor"]
+
+    def _blame(self, path: str) -> tuple[int, int]:
+        failure, slot = self.failure, self.trial.slots[path]
+        weight = next((3 - i for i, names in enumerate(failure.names) if slot.name in names), 0)
+        weight += 3 * (path in failure.inputs) + 2 * bool(re.search(rf"\b{re.escape(slot.name)}\w*\b", failure.message[12:]) and len(slot.name) > 2)
+        kinds = {word for found in _WRONG_KIND.findall(failure.message) for word in found if word}
+        held = self.trial.types.get(path, type(slot.default).__name__)
+        weight += 3 * (held in kinds)
+        return weight, self.trial.first_use.get(path, 0)
+
+    def __iter__(self) -> Iterator[Change]:
+        message = self.failure.message
+        if self.failure.undefined:
+            _, name, _ = self.failure.undefined.split(":")
+            slot = Slot(self.failure.undefined, name, "", self.failure.place.rpartition(":")[0])
+            yield from ({slot.path: value} for value in self.guesses.candidates(slot, self.size)[:4])
+            return
+        streams: list[Iterable[Change]] = []
+        if sizes := mismatch(message):
+            streams += [self._resized(*sizes), self._resized(*reversed(sizes))]
+        elif _TOO_SMALL.search(message):
+            streams.append(self._enlarged())
+        elif _DTYPE.search(message):
+            streams.append(interleaved(map(self._refilled, self.tensors)))
+        if not sizes and _RANK.search(message):
+            streams.append(self._reranked())
+        streams.append(interleaved(map(self._alternatives, self.blamed[:10])))
+        if not sizes:
+            numbers = dict.fromkeys([*map(int, re.findall(r"\b\d+\b", message)), *self.failure.numbers])
+            pairs = list(itertools.permutations([number for number in numbers if number][:6], 2))
+            streams.append(interleaved(self._replaced(*pair) for pair in pairs))
+            streams.append(self._to_three_channels())
+        streams += [self._reranked(), self._enlarged()]
+        if "self" in self.blamed[10:]:
+            streams.append(self._alternatives("self"))
+        yield from interleaved(streams)
+
+    def _groups(self) -> Iterator[list[str]]:
+        """The tensors to change together: all those of one shape, then each alone."""
+        involved = [path for path in self.tensors if path in self.failure.inputs]
+        for path in (involved or self.tensors)[:4]:
+            alike = [other for other in self.tensors if self.choices[other].shape == self.choices[path].shape]
+            yield from [alike, [path]] if len(alike) > 1 else [alike]
+
+    def _reshaped(self, paths: list[str], shape: Iterable[int]) -> Change:
+        shape = tuple(shape)
+        return {path: self.choices[path]._replace(shape=shape) for path in paths} if min(shape, default=1) > 0 else {}
+
+    def _resized(self, got: int, wanted: int) -> Iterator[Change]:
+        return interleaved([self._replaced(got, wanted), self._scaled(got, wanted)] if got and wanted else [])
+
+    def _replaced(self, got: int, wanted: int) -> Iterator[Change]:
+        """Put the wanted size wherever the one that arrived was chosen."""
+        if wanted < 1:
+            return iter(())
+        axes = (
+            self._reshaped(paths, (wanted if i in chosen else size for i, size in enumerate(shape)))
+            for paths in self._groups()
+            for shape in [self.choices[paths[0]].shape]
+            for chosen in _axes(shape)
+            if all(shape[i] == got for i in chosen)
+        )
+        results = (
+            {path: Value("result", form, "", (wanted,))}
+            for path in self.blamed
+            if self.choices[path].kind == "result"
+            for form in (("channels", "pooled") if "channels" in self.failure.message else ("last", "pooled", "channels"))
+        )
+        numbers = [change for path in self.blamed for change in self._renumbered(path, got, wanted)]
+        together = {path: value for change in numbers for path, value in change.items()}
+        return interleaved([axes, results, [*numbers[:1], together, *numbers[1:]]])
+
+    def _renumbered(self, path: str, got: int, wanted: int) -> Iterator[Change]:
+        value = self.choices[path]
+        known = self.trial.slots[path].default if value.kind == "default" else literal(value)
+        if known is not MISSING and isinstance(known, (int, list, tuple, dict)):
+            text = repr(known)
+            places = list(re.finditer(rf"(?<![\w.]){got}(?![\w.])", text))
+            for place in places if len(places) > 1 else ():
+                yield {path: Value("code", f"{text[: place.start()]}{wanted}{text[place.end() :]}")}
+            if places:
+                yield {path: Value("code", re.sub(places[0].re, str(wanted), text))}
+
+    def _scaled(self, got: int, wanted: int) -> Iterator[Change]:
+        """For a size that is a product or a sum of chosen ones, as after a flatten or a concatenation."""
+
+        def solutions(size: int, power: int) -> list[int]:
+            scaled = round(size * (wanted / got) ** (1 / power))
+            nudged = size + (1 if wanted > got else -1)
+            return [scaled if scaled != size else nudged, *([size + wanted - got] if power == 1 else [])]
+
+        def axes(paths: list[str]) -> Iterator[Change]:
+            shape = self.choices[paths[0]].shape
+            for chosen in sorted(_axes(shape), key=lambda axes: (len(axes), shape[axes[0]]), reverse=True):
+                for new in solutions(shape[chosen[0]], len(chosen)):
+                    yield self._reshaped(paths, (new if i in chosen else size for i, size in enumerate(shape)))
+
+        def numbers() -> Iterator[Change]:
+            for path in self.blamed:
+                value = self.choices[path]
+                if value.kind == "result" and value.text != "same":
+                    yield from ({path: value._replace(shape=(new,))} for new in solutions(value.shape[0], 1) if new > 0)
+                elif type(known := literal(value)) is int and known > 2:
+                    yield from ({path: code(new)} for new in solutions(known, 1) if new > 0)
+
+        return itertools.chain(itertools.islice(interleaved(map(axes, self._groups())), 6), numbers())
+
+    def _to_three_channels(self) -> Iterator[Change]:
+        for paths in self._groups():
+            shape = self.choices[paths[0]].shape
+            if len(shape) > 2:
+                yield self._reshaped(paths, (shape[0], 3, *shape[2:]))
+                yield self._reshaped(paths, (*shape[:-1], 3))
+
+    def _enlarged(self) -> Iterator[Change]:
+        long = [path for path in self.tensors if len(self.choices[path].shape) > 2]
+        for side in (16, 32, 64, 128, 224, 256):
+            change: Change = {}
+            for path in long:
+                shape = self.choices[path].shape
+                if shape[-1] < side:
+                    change.update(self._reshaped([path], (*shape[:2], *[side] * (len(shape) - 2))))
+            yield change
+            for path in long:
+                shape = self.choices[path].shape
+                if len(shape) == 3 and shape[1] < side:
+                    yield self._reshaped([path], (shape[0], side, shape[2]))
+
+    def _reranked(self) -> Iterator[Change]:
+        return interleaved((self._reshaped(paths, shape) for shape in self._shapes(paths)) for paths in self._groups())
+
+    def _shapes(self, paths: list[str]) -> Iterator[tuple[int, ...]]:
+        shape = self.choices[paths[0]].shape or (SMALL,)
+        batch, last = shape[0], shape[-1]
+        stated = re.findall(r"expected (\d)[,)]|(\d)-?D\b", self.failure.message)
+        ranks = [int(a or b) for a, b in reversed(stated)] + [len(shape) - 1, len(shape) + 1, 4, 3, 2, 1, 5]
+        for rank in dict.fromkeys(ranks):
+            if rank > len(shape):
+                yield (*shape, *[SMALL] * (rank - len(shape))) if rank > 3 else (batch, SMALL, last)[-rank:]
+            elif 0 < rank < len(shape):
+                yield (batch, *shape[len(shape) - rank + 1 :])
+        for other in (self.choices[path].shape for path in self.tensors if path not in paths):
+            yield from (other, other[:-1], other[:1] + other[2:], (*other[:1], 1, *other[2:]), (*other[:-1], 1))
+        yield from ((batch, 1, *shape[1:]), (1, *shape[1:]), (SMALL, SMALL), (last,), (batch, 1), (2, SMALL), (1,))
+
+    def _refilled(self, path: str) -> Iterator[Change]:
+        value = self.choices[path]
+        message = self.failure.message
+        first = "bool" if "ool" in message and "ong" not in message else "unit" if "finite" in message else "index"
+        for fill in dict.fromkeys([first, *FILLS]):
+            if fill == "index" and value.text == "normal":
+                # Indices have no feature dimension.
+                yield from ({path: tensor(value.shape[:rank], fill)} for rank in (2, 1))
+            yield {path: tensor(value.shape, fill)}
+
+    def _alternatives(self, path: str) -> Iterator[Change]:
+        value, message = self.choices[path], self.failure.message
+        candidates = self.guesses.candidates(self.trial.slots[path], self.size)
+        wanted: tuple[str, ...] = ()
+        if attribute := re.search(r"has no attribute '(\w+)'", message):
+            wanted = ("tensor",) if hasattr(torch.Tensor, attribute[1]) else ("options", "layer")
+        elif re.search(r"subscriptable|iterable|has no len|to unpack|a sequence|index out of range", message):
+            wanted = ("list", "[", "(")
+        elif re.search(r"not callable|not a Module", message):
+            wanted = ("layer",)
+        elif re.search(r"Tensor|NoneType", message) and value.kind != "tensor":
+            wanted = ("tensor",)
+        elif "invalid data type 'str'" in message or "too many dimensions 'str'" in message:
+            wanted = ("options",)
+        ranked = sorted(candidates, key=lambda other: other.kind not in wanted and other.text[:1] not in wanted)
+        changes = ({path: other} for other in ranked if other.kind != "tensor" or value.kind != "tensor")
+        if value.kind != "tensor":
+            return changes
+        shapes = (self._reshaped([path], shape) for shape in self._shapes([path]))
+        fills = self._refilled(path)
+        return interleaved([changes, shapes, fills] if wanted else [shapes, fills, changes])
+
+
+def _axes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The dimensions that may change together, likeliest first."""
+    rank = len(shape)
+    if rank > 3:
+        return [(1,), tuple(range(2, rank)), *((axis,) for axis in range(rank - 1, 1, -1)), (0,)]
+    return [(axis,) for axis in reversed(range(rank))] + ([(1, 2)] if rank == 3 and shape[1] == shape[2] else [])

@@ -1,0 +1,154 @@
+"""Finds plans for a suspect: for the code around it, then for its callers, as far out as they can be built."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from .exercise import prepare
+from .guesses import Guesses
+from .plan import Plan, Value
+from .replay import STEPPED_ELEMENTS
+from .search import Goal, Search
+from .trial import Bench, Trial
+from .values import needs_gradient
+
+Subject = dict[str, Any]
+MOST_UPDATES, FEWEST_UPDATES = 20, 3
+REPLAY_SECONDS = 0.6
+AFFORDABLE = REPLAY_SECONDS / FEWEST_UPDATES
+
+
+@dataclass(frozen=True)
+class Attempt:
+    subject: Subject
+    trial: Trial
+
+
+def main(brief: dict[str, Any]) -> dict[str, Any]:
+    warnings.simplefilter("ignore")
+    notes: list[str] = []
+    probe = Probe(brief, notes)
+    attempts = probe.outward()
+    chosen = probe.choose(attempts)
+    return {
+        "plans": [probe.finish(attempt) for attempt in chosen],
+        "notes": notes,
+        "attempts": [probe.outcome(attempt) for attempt in attempts],
+    }
+
+
+class Probe:
+    def __init__(self, brief: dict[str, Any], notes: list[str]) -> None:
+        self.brief = brief
+        self.loader = prepare(notes)
+        self.subjects = [subject for level in brief["levels"] for subject in level]
+        self.bench = Bench(self.loader, [(subject["file"], subject["function"]) for subject in self.subjects])
+        self.goal = Goal({*map(tuple, brief["lines"])}, {*map(tuple, brief["blamed"])}, set(brief["conditions"]))
+        self.deadline = time.process_time() + brief["seconds"]
+
+    def outward(self) -> list[Attempt]:
+        attempts: list[Attempt] = []
+        for level in self.brief["levels"]:
+            found = [attempt.trial for attempt in attempts if self._reproduces(attempt.trial)]
+            # A write that stays inside the subject cannot matter to its callers, which are then worth little time.
+            settled = bool(found) and not self._escapes(found[-1])
+            partial = not settled and (bool(found) or self.brief["confident"])
+            reached = False
+            for subject in level:
+                left = self.deadline - time.process_time()
+                if left <= 0:
+                    return attempts
+                seconds = min(left, self.brief["seconds"] / (16 if settled else 3.5))
+                trial = self._attempt(subject, seconds, 15 if settled else 120, partial=partial)
+                attempts.append(Attempt(subject, trial))
+                reached = self._reproduces(trial)
+                if reached:
+                    break
+            if settled and (not reached or attempts[-1].trial.cost > AFFORDABLE / 4):
+                break
+        return attempts
+
+    def _reproduces(self, trial: Trial) -> bool:
+        return trial.failure is None and self.goal.reproduced(trial)
+
+    def _escapes(self, trial: Trial) -> bool:
+        return any((file, name) == (trial.plan.file, trial.plan.function) for file, name, _ in trial.written_arguments)
+
+    def _attempt(self, subject: Subject, seconds: float, patience: int, *, partial: bool) -> Trial:
+        self.loader.module(subject["file"])
+        over_updates = self.brief["fault"] in ("carried", "derived-once")
+        plan = Plan(
+            file=subject["file"],
+            function=subject["function"],
+            choices={"self": Value("new", name, file) for file, name in subject["makers"][:1]},
+            computed=subject["computed"],
+            threaded=subject["threaded"],
+            untrained=subject["untrained"],
+            updates=2 if over_updates else 1,
+            keep_state=over_updates,
+            train_parameters=self.brief["fault"] == "leaf-write",
+        )
+        search = Search(self.bench, Guesses(self.loader, self.brief["hints"], subject), self.goal, seconds, patience)
+        best = search.find(plan, repeated=subject["repeated"])
+        if best.failure or best.cost > AFFORDABLE:
+            for trial in sorted(search.partial, key=lambda t: (t.cost > AFFORDABLE, -len(t.lines), t.cost))[:2]:
+                assert trial.failure is not None
+                if partial and self._reproduces(cut := search.run(replace(trial.plan, stop=trial.failure.stop))):
+                    return cut
+        return best
+
+    def choose(self, attempts: list[Attempt]) -> list[Attempt]:
+        """The outermost that shows the fault; or, for a silent one, the outermost that runs the suspect."""
+        ran = [a for a in attempts if a.trial.failure is None and self.goal.reached(a.trial)]
+        failing = [attempt for attempt in ran if self.goal.reproduced(attempt.trial)]
+        if not failing:
+            return sorted(reversed(ran), key=lambda attempt: attempt.trial.cost > AFFORDABLE / 4)[:1]
+        chosen = failing[-1]
+        for inner in reversed(failing[:-1]):
+            if chosen.trial.cost > AFFORDABLE and not self._escapes(inner.trial):
+                chosen = inner
+        # Real callers overrule what was assumed about them.
+        callers = [a for a in attempts if a.subject["level"] == chosen.subject["level"] + 1]
+        if callers and all(caller in ran for caller in callers):
+            return callers[:1]
+        return [chosen]
+
+    def finish(self, attempt: Attempt) -> dict[str, Any]:
+        trial = attempt.trial
+        readers = {(s["file"], s["function"], name): s["readers"][name] for s in self.subjects for name in s["readers"]}
+
+        def unseen_reader(argument: tuple[str, str, str]) -> bool:
+            sites = readers.get(argument, [])
+            if sites is None:
+                return argument[:2] == (trial.plan.file, trial.plan.function)
+            return any(tuple(site) not in trial.lines for site in sites)
+
+        overwrites = self.brief["fault"] != "leaf-write" and not trial.plan.keep_state
+        plan = replace(
+            trial.plan,
+            updates=max(FEWEST_UPDATES, min(MOST_UPDATES, int(REPLAY_SECONDS / (trial.cost + 1e-9)))),
+            read_arguments=sorted(filter(unseen_reader, trial.written_arguments)) if overwrites else [],
+            read_state=trial.written_state if overwrites else [],
+        )
+        return {
+            "plan": asdict(plan),
+            "with_gradient": [
+                path for path, value in plan.choices.items() if needs_gradient(path, value, plan.computed)
+            ],
+            "lines": sorted(trial.lines_with_grad),
+            "faults": sorted(trial.faults),
+            "partly_compared": trial.size > STEPPED_ELEMENTS,
+        }
+
+    def outcome(self, attempt: Attempt) -> dict[str, Any]:
+        trial = attempt.trial
+        return {
+            "function": attempt.subject["function"],
+            "failure": trial.failure and trial.failure.message,
+            "place": trial.failure and trial.failure.place,
+            "reached": bool(self.goal.lines & trial.lines),
+            "reproduced": self._reproduces(trial),
+        }
