@@ -85,12 +85,16 @@ class Calls(Objects):
     def _construct(self, cls: Class, arguments: Arguments) -> Value:
         if any(".optim." in base for base in cls.foreign):
             return networks.parameters_in(self, arguments.get(0, "params") or NONE)
+        if inherits(cls, "Function"):
+            return unknown()
         instance = Instance(cls, {})
         constructor = self.class_member(cls, "__init__")
         if isinstance(constructor, Function):
             if not self._follows(constructor, arguments.after(instance)):
                 return unknown()
+            self.building += cls.network
             self._enter(constructor, arguments.after(instance))
+            self.building -= cls.network
         elif cls.network:
             self.initialise_base(instance, arguments)
         else:

@@ -100,7 +100,7 @@ def _separate_output(run: Machine, outputs: Symbol) -> Symbol:
     assert outputs.node is not None
     shared = outputs.node
     node = run.tape.node(shared.operation)
-    node.place, node.time, node.holds, node.sure = shared.place, shared.time, True, shared.sure
+    node.place, node.time, node.holds, node.sure = shared.place, shared.time, shared.holds, shared.sure
     node.inputs, node.leaves, node.saves = shared.inputs, shared.leaves, shared.saves
     return Symbol(Storage(), outputs.grad, node)
 

@@ -164,9 +164,9 @@ class Expressions(Calls):
             repeated.exact = False
             return repeated
         symbols = [side for side in sides if isinstance(side, Symbol)]
-        if any(symbol.storage.tensor or symbol.needs_grad() for symbol in symbols):
-            if not isinstance(kind, ast.Mod | ast.FloorDiv):
-                return tensors.arithmetic(self, kind, left, right)
+        integral = isinstance(kind, ast.Mod | ast.FloorDiv)
+        if any(symbol.storage.tensor or (symbol.needs_grad() and not integral) for symbol in symbols):
+            return tensors.arithmetic(self, kind, left, right)
         fold = _FOLDED.get(type(kind))
         if fold and isinstance(right, Const) and isinstance(right.value, int):
             # In a loop this may be a counter, which the few turns that are followed would pin near its start.
@@ -175,7 +175,7 @@ class Expressions(Calls):
             if isinstance(left, Plain) and left.turn is not None:
                 moved = partial(Plain, fold(left.turn, right.value), None, left.last and fold is operator.add)
                 return self.remember((type(kind), left, right.value), moved)
-        plain = not symbols or isinstance(kind, ast.Mod | ast.FloorDiv)
+        plain = not symbols or integral
         key = type(kind), containers.key_of(left), containers.key_of(right)
         return self.remember(key) if plain else self.remember(key, unknown)
 

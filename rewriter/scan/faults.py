@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from rewriter.scan.machine import dotted
 from rewriter.scan.suspect import Fault, Site, Suspect
-from rewriter.scan.tape import ELEMENT, OPTIONAL, OPTIONALLY_DETACHED, Backward, Conflict, Loop, Refusal, Tape
+from rewriter.scan.tape import ELEMENT, UNLESS_RENEWED, UNLESS_RESET, Backward, Conflict, Loop, Refusal, Tape
 from rewriter.scan.values import YES, Binding, Def, Instance, Node, Place, Storage
 
 _OPERATORS = {"mul": "a product", "div": "a division", "pow": "a power", "matmul": "a matrix product"}
@@ -82,7 +82,7 @@ def _written(at: ast.AST) -> str:
 def _refused(refusal: Refusal) -> Suspect:
     change, target = refusal.change, refusal.target
     name, story = _written(change.place.at), (None, change.place, None)
-    sure = change.sure and target.needs_grad() == YES
+    sure = change.sure and refusal.grad == YES
     where = change.built or change.place
     if refusal.kind == "view":
         message = f"{name} is one of several views returned by `{target.sibling_of}`, which may not be changed in place"
@@ -209,14 +209,21 @@ def _within_turn(stale: _Stale, stepped: set[Storage | None]) -> Suspect:
     if conflict.storage is None:
         message = f"{_loss(backward)} runs through a graph that {_quote(conflict.change.place.at)} has already freed"
         return stale.report("stepped", "recompute-forward", message, backward.place)
-    weights = f"the weights of `{conflict.storage.name}`" if conflict.storage.name else "weights"
-    message = f"{_quote(conflict.change.place.at)} changes {weights} that {_loss(backward)} still needs"
+    forward = _quote(_beside(conflict.node.place, backward.place).at)
+    message = f"{_quote(conflict.change.place.at)} changes weights that {forward} saved, before {_loss(backward)}"
+    # If nothing below the stepped network is still to be trained, no gradient needs to enter it.
+    waiting = {storage for storage in backward.leaves if storage not in stepped and not _changed_by(storage, conflict)}
     below, pending = {conflict.node}, [conflict.node]
     while pending:
-        pending += [node for node in pending.pop().inputs if node not in below and not below.add(node)]  # type: ignore[func-returns-value]
-    passes_through = any(not storage.changes for node in below for storage in node.leaves)
-    needless = not passes_through and any(not storage.changes for storage in backward.leaves - stepped)
+        found = [node for node in pending.pop().inputs if node not in below]
+        below.update(found)
+        pending += found
+    needless = bool(waiting) and all(waiting.isdisjoint(node.leaves) for node in below)
     return stale.report("stepped", "restrict-backward" if needless else "recompute-forward", message, None)
+
+
+def _changed_by(storage: Storage, conflict: Conflict) -> bool:
+    return conflict.change in storage.changes
 
 
 def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
@@ -230,13 +237,15 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
     binding = bindings[0] if bindings else None
     name = _quote(binding.target) if binding else "a tensor"
     where = binding.place if binding else None
-    sure = _surely_kept(backward, loop, new, binding)
+    sure = _surely_kept(backward, loop, route, binding)
     if any(map(_subtracts_fresh, new[:6], [old[-1], *new])) and (not carried or old[-1].listed):
         message = f"{name} is an old value that keeps the graph of its rollout, so later updates reach stale weights"
         return stale.report("rollout", "detach-rollout", message, where, sure)
     made_once = binding is not None and (binding.place.frame.scope.endswith(".__init__") or "cache" in binding.name)
     if carried and not made_once:
         message = f"{name} carries the graph of one update into the next"
+        # Training code that was not seen may well detach a network's state from outside.
+        sure &= backward.place is not None
         return stale.report("carried", "detach-state", message, where, sure)
     if any(link.listed for link in old) and not made_once:
         if node not in backward.earlier:
@@ -262,7 +271,7 @@ def _subtracts_fresh(node: Node, old: Node) -> bool:
 def _surely_kept(backward: Backward, loop: Loop, route: list[Node], binding: Binding | None) -> bool:
     """False if a branch, or code that was not followed, may cut the graph between updates."""
     links = {link.operation for link in route}
-    if OPTIONALLY_DETACHED in links or (OPTIONAL in links and backward.guard != loop.guard):
+    if UNLESS_RENEWED in links or (UNLESS_RESET in links and backward.guard != loop.guard):
         return False
     if not loop.assumed:
         return True

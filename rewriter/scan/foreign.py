@@ -100,7 +100,7 @@ def _torch(run: Machine, dotted: str, name: str, arguments: Arguments) -> Value:
         return NONE
     if name == "is_grad_enabled":
         return Const(tape.recording)
-    if name in ("is_scripting", "is_tracing", "is_in_onnx_export", "is_compiling"):
+    if name in ("is_scripting", "is_tracing", "_is_tracing", "is_in_onnx_export", "is_compiling"):
         return FALSE
     if name == "is_tensor":
         return conditions.is_instance(run, first, Foreign("torch.Tensor"))

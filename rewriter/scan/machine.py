@@ -28,6 +28,8 @@ class Machine(ABC):
         self.top = Frame(module, "", {})
         self.tape = Tape(self.paths, self.top, START)
         self.fuel = fuel
+        self.building = 0
+        """How many constructors of networks are running."""
         self.positions = itertools.count()
         self._remembered: dict[Hashable, Value] = {}
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 import posixpath
-import re
 import sys
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.files.source import read
+from rewriter.files.syntax import parse
 
 # A tree takes some 30 times the memory of its text.
 MOST_CHARACTERS_KEPT = 4_000_000
@@ -20,14 +20,12 @@ MOST_CHARACTERS_KEPT = 4_000_000
 # Their meaning comes from the tables, even when their own source is what is checked.
 ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
 
-_PYTHON_2 = re.compile(r"^\s*(print\s+[^\s(=]|except\s+[\w.]+\s*,\s*\w+\s*:|exec\s+[\"'])", re.MULTILINE)
-
 
 class Module:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
-        self.tree = _parse(text)
+        self.tree = parse(name, text)
         self.mentions_torch = "torch" in text or "import *" in text
         self.has_generators = "yield" in text
 
@@ -78,25 +76,6 @@ def flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
             yield statement
 
 
-def _parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except SyntaxError as error:
-        where = f" on line {error.lineno}" if error.lineno else ""
-        if "too many" in error.msg:
-            raise RewriterError(f"nested too deeply to parse{where}: {error.msg}") from error
-        if _PYTHON_2.search(text):
-            raise RewriterError(f"Python 2 source: syntax error{where}: {error.msg}") from error
-        version = f"{sys.version_info.major}.{sys.version_info.minor}"
-        raise RewriterError(f"syntax error{where}, or syntax newer than Python {version}: {error.msg}") from error
-    except (RecursionError, MemoryError) as error:
-        raise RewriterError("nested too deeply to parse") from error
-    except ValueError as error:
-        raise RewriterError(f"not Python source: {error}") from error
-
-
 class Library:
     """Parses files on demand, keeps the latest, and notes which were read so that the cache knows."""
 
@@ -121,10 +100,8 @@ class Library:
 
     def text(self, name: str) -> str:
         self.read.add(name)
-        try:
-            return self._project.source(name).text
-        except OSError as error:
-            raise RewriterError(f"cannot be read: {error.strerror}") from error
+        # Not `project.source`, which would keep every file of a large tree in memory.
+        return self._modules[name].text if name in self._modules else read(self._project.root / name).text
 
     def module(self, name: str) -> Module:
         """Raises `RewriterError`, naming the cause, if the file cannot be used."""

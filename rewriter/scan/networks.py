@@ -16,6 +16,7 @@ from rewriter.scan.values import (
     NONE,
     YES,
     Arguments,
+    Change,
     Choice,
     Const,
     Guard,
@@ -93,7 +94,7 @@ def call_layer(run: Machine, layer: Layer, arguments: Arguments) -> Value:
     incoming = max(map(tape.needs_grad, operands))
     result = tape.apply(kind.operation, NOTHING, [*operands, layer.weight])
     if (node := result.node) is not None:
-        node.holds = True
+        node.holds = result.grad
         trained = layer.weight.needs_grad() == YES or (kind.weight == "saved" and incoming == YES)
         for operand in operands if kind.saves.others else operands[:1] if kind.saves.first else ():
             tape.save(node, operand, trained)
@@ -148,8 +149,11 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
     named = bool(_NETWORK_NAME.search(name)) or (
         as_method and isinstance(parent, Symbol) and bool(_NETWORK_NAME.search(parent.name))
     )
-    fed = any(True for operand in operands for _ in run.tape.symbols(operand))
-    if fed and (callee.weights is not None or ((named or in_network) and not _WEIGHTLESS_NAME.search(name))):
+    # While a network is being built, `norm_layer(width)` makes a layer; it does not run one.
+    fed = any(symbol.storage.tensor or not run.building for part in operands for _, symbol in run.tape.symbols(part))
+    if not fed:
+        return unknown()
+    if callee.weights is not None or ((named or in_network) and not _WEIGHTLESS_NAME.search(name)):
         return call_opaque(run, parent if as_method and name == "forward" and parent else callee, operands, name)
     result = run.tape.apply("a call", NOTHING, operands, tensor=False)
     if result.node is not None and as_method and not in_network and callee.node is None:
@@ -173,7 +177,7 @@ def call_opaque(run: Machine, network: Symbol | Instance, operands: list[Value],
     if not level:
         return unknown()
     node = tape.node(f"`{name}`", operands)
-    node.holds = True
+    node.holds = level
     node.leaves += [storage for storage in owned if storage.grad]
     node.saves += [Save(storage, len(storage.changes), 0, level == YES) for storage in owned]
     for operand in operands[:1]:
@@ -234,6 +238,10 @@ def network_method(run: Machine, network: Value, name: str, arguments: Arguments
     if name == "zero_grad":
         _zero_grad(list(leaves(network)), arguments)
         return NONE
+    if name == "load_state_dict":
+        change = Change(run.tape.place(), run.paths.guard, run.tape.tick())
+        for storage in leaves(network):
+            storage.changes.append(change)
     if name in ("state_dict", "load_state_dict", "modules", "named_modules", "buffers", "named_children"):
         return unknown()
     return None

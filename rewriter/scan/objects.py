@@ -27,6 +27,7 @@ from rewriter.scan.values import (
     Layer,
     Optimizer,
     Partial,
+    Place,
     Plain,
     Storage,
     Super,
@@ -144,15 +145,15 @@ class Objects(Names):
                 option.attributes = option.attributes if option.attributes is not None else {}
                 self.paths.store(option.attributes, name, value)
 
-    def note_binding(self, target: ast.expr, value: Value, name: str, *, attribute: bool) -> None:
+    def note_binding(
+        self, target: ast.expr, value: Value, name: str, *, attribute: bool, place: Place | None = None
+    ) -> None:
         """Remember what a graph or a network was stored as, so that a finding can name it."""
         tape = self.tape
-        if isinstance(value, Instance | Layer) or (isinstance(value, Items) and value.sequential):
-            if not (tape.frame.receiver is not None and _is_network(tape.frame.receiver)):
-                for storage in networks.leaves(value):
-                    storage.name = name
-            elif isinstance(value, Layer) and value.weight is not None:
-                value.weight.storage.name = name
+        made_here = isinstance(tape.at, ast.Assign) and isinstance(tape.at.value, ast.Call)
+        if made_here and (isinstance(value, Layer) or _is_network(value)) and self.building <= 1:
+            for storage in networks.leaves(value):
+                storage.name = f"{name}.{storage.name}"
         for _, symbol in tape.symbols(value, depth=2):
             if symbol is value and not symbol.storage.tensor and symbol.node is None:
                 symbol.name = symbol.name or name
@@ -163,7 +164,7 @@ class Objects(Names):
                     continue
                 old = node.binding
                 if old is None or (not old.attribute and (attribute or tape.frame.depth < old.place.frame.depth)):
-                    node.binding = Binding(tape.place(), target, attribute, name)
+                    node.binding = Binding(place or tape.place(), target, attribute, name)
 
     def call_method(self, receiver: Value, name: str, arguments: Arguments) -> Value:
         if isinstance(receiver, Choice):
@@ -224,6 +225,8 @@ class Objects(Names):
             return given[0]
         if name in ("prepare", "setup") and given and not all(isinstance(part, Const | Plain) for part in given):
             return given[0] if len(given) == 1 else Items(list(given))
+        if name in ("find", "startswith", "endswith", "lower", "upper", "count"):
+            return self.remember((receiver, name, *map(containers.key_of, given)))
         if name == "zero_grad":
             return NONE
         if name in ("get", "pop") and given and isinstance(given[0], Const):
@@ -264,7 +267,10 @@ class Objects(Names):
             value = arguments.get(1, "tensor") or arguments.named.get("module") or NONE
             key = str(given[0].value) if isinstance(given[0], Const) else f"<{self.tape.tick()}>"
             self.set_attribute(instance, key, value)
-            self.note_binding(ast.Name(f"self.{key}"), value, key, attribute=True)
+            # In a helper that stores under any name, the line that matters is the caller's.
+            at, caller = self.tape.at, self.tape.frame.caller
+            passed_on = isinstance(at, ast.Call) and isinstance(at.args[0], ast.Name)
+            self.note_binding(ast.Name(f"self.{key}"), value, key, attribute=True, place=caller if passed_on else None)
             return NONE
         if name == "manual_backward" and given:
             return networks.backward(self, given[0], Arguments([], arguments.named, arguments.exact))
@@ -301,4 +307,4 @@ def _bias_of(layer: Layer) -> Symbol:
 
 
 def _is_network(value: Value) -> bool:
-    return isinstance(value, Instance) and value.cls.network and not inherits(value.cls, "LightningModule")
+    return value.sequential if isinstance(value, Items) else isinstance(value, Instance) and value.cls.network

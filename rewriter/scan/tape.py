@@ -27,8 +27,9 @@ from rewriter.scan.values import (
 )
 
 # Pseudo-operations, which only shape the graph.
-OPTIONAL = "one branch"
-OPTIONALLY_DETACHED = "the branch that does not detach"
+BRANCH = "one branch"
+UNLESS_RESET = "the branch that does not reset"
+UNLESS_RENEWED = "the branch that does not detach or recompute"
 ELEMENT = "an element of something unknown"
 
 MOST_CHANGES_SEARCHED = 16
@@ -83,6 +84,7 @@ class Refusal:
     kind: Literal["leaf", "view", "argument"]
     change: Change
     target: Symbol
+    grad: int = MAYBE
 
 
 @dataclass
@@ -133,16 +135,27 @@ class Tape:
                 _connect(node, operand)
                 continue
             found = list(self.symbols(operand))
-            cut = any(symbol.detached for _, symbol in found)
             for condition, symbol in found:
                 if not condition:
                     _connect(node, symbol)
                 elif symbol.needs_grad():
-                    node.inputs.append(self.node(OPTIONALLY_DETACHED if cut else OPTIONAL, (symbol,), condition))
+                    node.inputs.append(self.node(self._link(symbol, operand), (symbol,), condition))
         return node
 
+    def _link(self, symbol: Symbol, among: Value) -> str:
+        """How the other things that a variable may be differ from `symbol`."""
+        if not isinstance(among, Choice) or symbol.node is None:
+            return BRANCH
+        others = [other for _, other in among.options if other is not symbol]
+        newest = max((other.node.time for other in others if isinstance(other, Symbol) and other.node), default=0)
+        if any(isinstance(other, Symbol) and other.detached for other in others) or any(
+            symbol.node.time < loop.turn_start < newest for loop in self.loops
+        ):
+            return UNLESS_RENEWED
+        return BRANCH if all(isinstance(other, Symbol) and other.node for other in others) else UNLESS_RESET
+
     def save(self, node: Node, value: Value, sure: bool = True) -> None:
-        node.holds = True
+        node.holds = max(node.holds, YES if sure else MAYBE)
         for guard, symbol in self.symbols(value):
             if not symbol.untracked:
                 storage = symbol.storage
@@ -159,7 +172,7 @@ class Tape:
             return result
         node = result.node = self.node(operation, operands)
         if saves is not NOTHING:
-            node.holds = saves.internal
+            node.holds = result.grad if saves.internal else NO
             for position, operand in enumerate(operands):
                 if saves.crosswise:
                     if needed := max(levels[:position] + levels[position + 1 :], default=NO):
@@ -190,9 +203,9 @@ class Tape:
             if not self.recording or symbol.untracked:
                 continue
             if storage.leaf and storage.grad and not symbol.detached:
-                self.refusals.append(Refusal("leaf", change, symbol))
+                self.refusals.append(Refusal("leaf", change, symbol, storage.grad))
             elif symbol.sibling_of and symbol.needs_grad():
-                self.refusals.append(Refusal("view", change, symbol))
+                self.refusals.append(Refusal("view", change, symbol, symbol.needs_grad()))
             elif incoming:
                 self.attach(symbol, self.node("write", sources, guard), incoming)
 
@@ -278,7 +291,7 @@ class Tape:
                 if self.paths.possible(guard | save.guard | change.guard):
                     yield Conflict(node, change, storage, save.sure and change.sure)
         if node.freed is not None and self.paths.possible(guard | node.freed.guard):
-            yield Conflict(node, node.freed, None, any(save.sure for save in node.saves) or not node.saves)
+            yield Conflict(node, node.freed, None, node.holds == YES)
 
 
 def _connect(node: Node, symbol: Symbol) -> None:
@@ -312,6 +325,6 @@ def _leading_to(inputs: frozenset[Storage], consumers: dict[Node, Node | None]) 
 
 def _depth_order(node: Node) -> float:
     # A branch's link is made just after the node that consumes it.
-    if node.operation in (OPTIONAL, OPTIONALLY_DETACHED):
+    if node.operation in (BRANCH, UNLESS_RESET, UNLESS_RENEWED):
         return max((earlier.time for earlier in node.inputs), default=0) + 0.5
     return node.time

@@ -112,8 +112,8 @@ class Node:
     inputs: list[Node]
     leaves: list[Storage]
     saves: list[Save]
-    holds: bool = False
-    """Keeps tensors that a backward frees."""
+    holds: int = NO
+    """Whether it keeps tensors that a backward frees."""
     sure: bool = True
     freed: Change | None = None
     visited: int = 0

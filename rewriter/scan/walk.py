@@ -139,8 +139,9 @@ class _Walk:
             result = self._call(function, instance, arguments)
             if self.root.kind == "training":
                 return NONE
-            if _threads_state(run, given, result):
-                result = Items([result, self._call(function, instance, arguments)])
+            if state := _threaded_state(run, arguments, result):
+                again = Arguments([], arguments.named | state, exact=False)
+                result = Items([result, self._call(function, instance, again)])
             elif self.root.kind == "forward":
                 self._note_written_input(given[:1])
             tape.backward(Items(_outputs(result)), retain=False, assumed=True)
@@ -204,10 +205,11 @@ def _keeps_graph(run: Interpreter, instance: Instance, depth: int = 3) -> bool:
     return False
 
 
-def _threads_state(run: Interpreter, given: list[Symbol], result: Value) -> bool:
-    """Whether a state argument is written and handed back, as by a recurrent step that will be called again."""
-    if not isinstance(result, Items):
-        result = next((option for _, option in options(result) if isinstance(option, Items)), NONE)
-    returned = {symbol.storage for _, symbol in run.tape.symbols(result)}
-    states = [symbol for symbol in given[1:] if _STATE_NAME.search(symbol.name)]
-    return any(symbol.storage in returned and symbol.storage.node is not None for symbol in states)
+def _threaded_state(run: Interpreter, arguments: Arguments, result: Value) -> dict[str, Value]:
+    """The state that a recurrent step wrote in place and handed back, as the argument of its next call."""
+    names = [name for name in list(arguments.named)[1:] if _STATE_NAME.search(name)]
+    pairs = [option for _, option in options(result) if isinstance(option, Items) and len(option.values) == 2]
+    for state in (pair.values[1] for pair in pairs if len(names) == 1):
+        if any(symbol.storage.node is not None for _, symbol in run.tape.symbols(state)):
+            return {names[0]: state}
+    return {}
