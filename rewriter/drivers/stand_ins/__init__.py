@@ -18,7 +18,8 @@ _ALWAYS_ASSUMED = "data, layers and outside packages are small smooth stand-ins,
 
 
 def drivers(project: Project, suspect: Suspect, sandbox: Sandbox) -> Iterator[Driver | Blocked]:
-    run = sandbox.run(Program("call", "stand_ins.planner:main", payload=planning_request(project, suspect)))
+    planner = Program("call", "stand_ins.planner:main", payload=planning_request(project, suspect))
+    run = sandbox.run(planner, project=project)
     if run.failure is not None:
         yield Blocked(f"stand-ins could not be set up: {run.failure.message}")
     elif "blocked" in run.value:

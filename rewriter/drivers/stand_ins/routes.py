@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import functools
 import posixpath
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from rewriter.scan.suspect import Site
 _DEPTH = 5
 _MOST_SCRIPTS = 4
 _MOST_FUNCTIONS = 4
+_IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
 _EXITS = (ast.Break, ast.Continue, ast.Return)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -58,11 +60,20 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
         for line, wanted in _guards(scope.node.body, goal)
     ]
 
-    def closeness(scope: Scope) -> tuple[int, int, str]:
-        shared = posixpath.commonpath([posixpath.dirname(scope.file), posixpath.dirname(start.file)])
-        return (-1 if scope.file == start.file else -len(shared) - 2 * _imports(project, scope, start), 0, scope.file)
+    def promise(script: Scope) -> tuple[bool, bool, bool, int, int, str]:
+        shared = posixpath.commonpath([posixpath.dirname(script.file), posixpath.dirname(start.file)])
+        trains = bool(re.search("train|main|run", posixpath.basename(script.file)))
+        return (
+            script.file != start.file,
+            script.file not in importers,
+            not trains,
+            -len(shared),
+            callers[script][0],
+            script.file,
+        )
 
-    scripts = sorted((scope for scope in callers if not scope.name), key=lambda s: (s.file != start.file, closeness(s)))
+    importers = _importers(project, start.file, {scope.file for scope in callers})
+    scripts = sorted((scope for scope in callers if not scope.name), key=promise)
     functions = [scope for scope in callers if scope.name and not scope.nested]
     nearest = sorted(functions, key=lambda scope: (scope.file != start.file, callers[scope][0]))[:_MOST_FUNCTIONS]
     outermost_first = sorted(nearest, key=lambda scope: -callers[scope][0])
@@ -70,8 +81,15 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
     return Routes(entries, tuple(dict.fromkeys(guards)))
 
 
-def _imports(project: Project, script: Scope, site: Site) -> bool:
-    return posixpath.splitext(posixpath.basename(site.file))[0] in project.source(script.file).text
+def _importers(project: Project, target: str, files: set[str]) -> set[str]:
+    """Those of the files whose imports name the target or its package, directly or through one another."""
+    imported = {file: set(re.findall(r"\w+", " ".join(_IMPORT.findall(project.source(file).text)))) for file in files}
+    found, grown = {target}, True
+    while grown:
+        names = {name for file in found for name in posixpath.splitext(file)[0].split("/")[-2:]}
+        grown = bool(new := {file for file in files - found if imported[file] & names})
+        found |= new
+    return found
 
 
 def _callers(project: Project, site: Site) -> dict[Scope, tuple[int, set[int]]]:

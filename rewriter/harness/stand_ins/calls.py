@@ -33,15 +33,15 @@ JOINED_OR_NOT = "the results of an unknown call may or may not share a graph"
 LISTINGS = ("parameters", "named_parameters", "state_dict", "buffers", "named_buffers")
 
 _WITHOUT_GRAPHS = ("numpy", "math", "scipy", "sklearn", "skimage", "cv2", "PIL", "pandas", "gym", "time", "os")
-_SOURCES_OF_DATA = frozenset("step reset sample next __next__ read recv get_batch next_batch sample_batch".split())
-_PROGRESS_BARS = frozenset("tqdm tqdm_notebook track progress_bar progressbar log_every".split())
-_GIVE_BACK_THE_FIRST = frozenset(
+_SOURCES_OF_DATA = saving.names("step reset sample next __next__ recv get_batch next_batch sample_batch")
+_PROGRESS_BARS = saving.names("tqdm tqdm_notebook track progress_bar progressbar log_every")
+_GIVE_BACK_THE_FIRST = saving.names(
     """spectral_norm weight_norm compile script trace convert_sync_batchnorm convert_model unwrap_model
-    pack_padded_sequence scale scale_loss DDP DistributedDataParallel DataParallel setup_module""".split()
+    pack_padded_sequence scale scale_loss DDP DistributedDataParallel DataParallel setup_module"""
 )
-_GIVE_BACK_THE_OWNER = frozenset("train eval to cuda cpu float double half apply share_memory".split())
-_KEEP_THE_NUMBERS = frozenset(
-    "array asarray stack vstack concatenate squeeze expand_dims reshape copy float32 float64 int64".split()
+_GIVE_BACK_THE_OWNER = saving.names("train eval to cuda cpu float double half apply share_memory")
+_KEEP_THE_NUMBERS = saving.names(
+    """array asarray stack vstack concatenate squeeze expand_dims reshape copy float32 float64 int64"""
 )
 
 
@@ -51,7 +51,8 @@ def call(callee: Value, args: Arguments, kwargs: Keywords) -> Any:
     owner = facts.owner if not facts.imported else None
     if owner is not None and is_tensor(owner):
         return operations.apply(name, (owner, *args), kwargs)
-    if len(args) == 1 and not kwargs and (inspect.isfunction(args[0]) or inspect.isclass(args[0])) and name != "apply":
+    defines = len(args) == 1 and not kwargs and (inspect.isfunction(args[0]) or inspect.isclass(args[0]))
+    if defines and name not in saving.METHODS and name != "apply":
         return args[0]  # A decorator.
     if name not in _PROGRESS_BARS:
         args, kwargs = tuple(map(_listed, args)), {key: _listed(item) for key, item in kwargs.items()}
@@ -197,9 +198,11 @@ def _as_unknown(callee: Value, owner: Value | None, name: str, args: Arguments, 
         return _with_parts(lambda part: network(*(sources or given), stand_in_function=label + part))
     if owner is not None and name in _SOURCES_OF_DATA:
         return draw(facts.name)
+    if sources and operations.is_loss(name.partition("(")[0]):
+        return _with_parts(lambda part: derived(smooth.average(_function(label + part, sources)), sources))
     if sources:
         return _with_parts(lambda part: derived(_function(label + part, sources), sources))
-    if run.loops and not facts.imported and not name[:1].isupper():
+    if run.loops and not facts.imported and not name[:1].isupper() and not hasattr(str, name):
         return draw(facts.name)
     # Two networks built by the same call are two networks.
     turn = run.count(f"call {label}")

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from . import operations, smooth
-from .value import Value, is_constant, values_in, wrap
+from .value import HoldsValues, Value, is_constant, values_in, wrap
 
 
-class Distribution:
+class Distribution(HoldsValues):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         found = values_in([args, [kwargs[key] for key in sorted(kwargs)]])
-        self.stand_in_values = [value for value in found if not is_constant(value)] or [wrap(smooth.constant(0.6))]
+        self.__values__ = [value for value in found if not is_constant(value)] or [wrap(smooth.constant(0.6))]
 
     def _function(self, name: str, *others: Any) -> Value:
-        result: Value = operations.apply(name, (*self.stand_in_values, *others), {})
+        result: Value = operations.apply(name, (*self.__values__, *others), {})
         return result
 
     def rsample(self, *shape: Any, **options: Any) -> Value:
@@ -28,10 +28,10 @@ class Distribution:
         return self._function("log_prob", value)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "stand_in_values":
+        if name.startswith("_"):
             raise AttributeError(name)
         if name in ("mean", "loc", "probs", "logits", "mode"):
-            return operations.apply(name + " of", (self.stand_in_values[0],), {})
+            return operations.apply(name + " of", (self.__values__[0],), {})
         if name in ("scale", "stddev", "variance"):
-            return operations.apply(name + " of", (self.stand_in_values[-1],), {})
+            return operations.apply(name + " of", (self.__values__[-1],), {})
         return lambda *args: self._function(name, *args)

@@ -53,6 +53,7 @@ _NAMES: dict[str, Any] = {
     "torch.distributed.get_world_size": lambda *group: 1,
     "torch.multiprocessing.spawn": lambda fn, args=(), *others, **options: fn(0, *args),
     "tqdm.trange": lambda *bounds, **options: Value(Facts("setting", "trange", items=standard.short_range(*bounds))),
+    **standard.WORKERS,
     "numpy.inf": float("inf"),
     "numpy.pi": torch.pi,
 }
@@ -86,7 +87,7 @@ class _UnknownBase:
         pass
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "stand_in_values":
+        if name.startswith("__"):
             raise AttributeError(name)
         try:
             return super().__getattr__(name)  # type: ignore[misc]
@@ -99,9 +100,9 @@ class _UnknownBase:
 class _UnknownModule(_UnknownBase, modules.Module):
     def optimizers(self, *args: Any, **kwargs: Any) -> Any:
         """Lightning hands out what `configure_optimizers` returned."""
-        if "stand_in_optimizers" not in vars(self):
-            vars(self)["stand_in_optimizers"] = _optimizers_in(self.configure_optimizers())
-        found = vars(self)["stand_in_optimizers"]
+        if "__optimizers__" not in vars(self):
+            vars(self)["__optimizers__"] = _optimizers_in(self.configure_optimizers())
+        found = vars(self)["__optimizers__"]
         return found[0] if len(found) == 1 else found
 
 

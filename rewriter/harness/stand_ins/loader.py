@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import importlib
+import importlib.util
 import re
 import tokenize
 import warnings
@@ -16,7 +16,7 @@ from . import runtime, standard, world
 from .transform import RUNTIME, Transformer
 from .value import setting
 
-_NEVER_THE_PROJECTS = frozenset("torch numpy os sys time logging json".split())
+_NEVER_THE_PROJECTS = frozenset(["torch", "numpy", "os", "sys", "time", "logging", "json"])
 
 
 class Sources:
@@ -71,14 +71,22 @@ class Loader:
         if path not in self.modules:
             module = self.modules[path] = _ProjectModule(name)
             file = path / "__init__.py" if path.is_dir() else path
-            vars(module).update(__file__=str(file), __builtins__=self.builtins, __loader__=self)
+            package = name if path.is_dir() else name.rpartition(".")[0]
+            vars(module).update(
+                __package__=package,
+                __path__=[str(file.parent)],
+                __file__=str(file),
+                __builtins__=self.builtins,
+                __loader__=self,
+            )
             if file.is_file():
                 try:
                     code, called = self.sources.compile(file)
                 except (SyntaxError, UnicodeError):
                     if path == self.entry:
                         raise
-                    return module  # Python 2, say: each of its names is unknown.
+                    world.current().assume(f"{file.name} cannot be compiled, so what it defines is unknown")
+                    return module
                 world.current().called_attributes |= called
                 exec(code, vars(module))
         return self.modules[path]
@@ -109,6 +117,12 @@ class Loader:
             return _all_names(module, name)
         return module if fromlist or level else top
 
+    def _import_module(self, name: Any, package: Any = None) -> Any:
+        if not isinstance(name, str):
+            return setting(f"module {name!r}", imported=True)
+        absolute = importlib.util.resolve_name(name, package) if name.startswith(".") else name
+        return self._import(absolute, fromlist=("__name__",))
+
     def _submodule(self, package: Any, name: str) -> Any:
         if not isinstance(package, _ProjectModule):
             return getattr(package, name)
@@ -136,6 +150,8 @@ class Loader:
         if name not in self.outside:
             known = standard.module(name)
             self.outside[name] = setting(name, imported=True) if known is None else known
+            if name == "importlib":
+                self.outside[name].import_module = self._import_module
         return self.outside[name]
 
 

@@ -23,49 +23,42 @@ _FUNCTION_NAMES.update(bceloss="binary_cross_entropy", bcewithlogitsloss="binary
 
 
 class Module(nn.Module):
-    """The base of the project's modules. A value is an ordinary attribute, and its tensor is registered too."""
+    """The base of the project's modules. It registers real tensors, and hands them out wrapped."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        return _wrapper(found) if isinstance(found, torch.Tensor) else found
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if not isinstance(value, Value):
+        if isinstance(value, Value) and (is_parameter(value) or name in self._parameters or name in self._buffers):
+            world.current().wrappers[id(tensor_of(value))] = value
+            super().__setattr__(name, tensor_of(value))
+        elif isinstance(value, Value):
+            self._modules.pop(name, None)
+            is_called = name in world.current().called_attributes and not NO_WEIGHTS.search(name)
+            if is_constant(value) and (is_called or value.facts.network is not None):
+                self._modules[name] = network_of(value)
+            vars(self)[name] = value
+        else:
             super().__setattr__(name, value)
-            if name in self._parameters or name in self._buffers:
-                vars(self).pop(name, None)
-            return
-        real = tensor_of(value) if is_tensor(value) else None
-        if isinstance(real, nn.Parameter):
-            self._parameters[name] = real
-        elif self._parameters.get(name) is not None:
-            raise TypeError(f"cannot assign a tensor as parameter '{name}'")
-        elif name in self._buffers:
-            self._buffers[name] = real
-        elif is_constant(value) and (
-            value.facts.network or (name in world.current().called_attributes and not NO_WEIGHTS.search(name))
-        ):
-            self._modules[name] = network_of(value)
-        vars(self)[name] = value
 
     def add_module(self, name: str, module: Any) -> None:
-        if isinstance(module, Value):
-            module = network_of(module)
-        super().add_module(str(name).replace(".", "_"), module)
+        self._modules[str(name)] = network_of(module) if isinstance(module, Value) else module
 
     def register_parameter(self, name: str, param: Any) -> None:
-        self._parameters[name] = None
-        if param is not None:
-            setattr(self, name, param)
+        real: Any = tensor_of(param) if isinstance(param, Value) else param
+        super().register_parameter(name, real)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        self._buffers[name] = None
-        if tensor is not None:
-            setattr(self, name, tensor)
+        self._buffers[name] = tensor_of(tensor) if isinstance(tensor, Value) else tensor
 
     def _unchanged(self, *args: Any, **kwargs: Any) -> Any:
         return self
 
-    to = cuda = cpu = float = double = half = type = share_memory = flatten_parameters = _unchanged
+    to = cuda = cpu = float = double = half = type = share_memory = flatten_parameters = reset_parameters = _unchanged
 
     def train(self, mode: Any = True) -> Any:
         return super().train(bool(mode))
@@ -110,11 +103,11 @@ class Weighted(Module):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
         label = f"layer {world.current().count('layers')}"
-        self.weight = parameter(torch.tensor(smooth.coefficient(label, 0.6, 0.95), dtype=torch.float64))
-        self.bias = parameter(torch.tensor(smooth.coefficient(label + "b", -0.3, 0.3), dtype=torch.float64))
+        self.weight = parameter(smooth.number(smooth.coefficient(label, 0.6, 0.95)))
+        self.bias = parameter(smooth.number(smooth.coefficient(label + "b", -0.3, 0.3)))
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("in_features", "out_features", "in_channels", "out_channels", "hidden_size", "embedding_dim"):
+        if name.endswith(("_features", "_channels", "_dim", "_layers", "_embeddings", "hidden_size", "groups")):
             return world.FEW
         if name in ("kernel_size", "stride", "padding"):
             return (world.FEW, world.FEW)
@@ -127,7 +120,7 @@ class Weighted(Module):
         world.current().count("layer calls")
         sources = [source for source in sources if not is_constant(source)] or sources[:1]
         tensors = [tensor_of(source) for source in sources] or [smooth.constant(0.6)]
-        weight = tensor_of(self.weight)  # type: ignore[arg-type]
+        weight = tensor_of(self.weight)
         given = tensors[0] if len(tensors) == 1 else smooth.blend("inputs", tensors)
         # The second term passes the input on even where the project has set the weight to zero.
         result = torch.add(given * weight, given, alpha=0.2)
@@ -166,12 +159,14 @@ class Functional(Module):
         super().__init__()
         flag_is_positional = self.function in saving.DROPOUTS or "lu" in self.function
         self.inplace = kwargs.get("inplace") is True or (flag_is_positional and any(item is True for item in args))
+        self.reduction = kwargs.get("reduction")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.function == "identity":
             return args[0]
         sources = tuple(values_in([args, kwargs]))
-        return operations.apply(self.function, sources, {"inplace": self.inplace, "training": self.training})
+        options = {"inplace": self.inplace, "training": self.training, "reduction": self.reduction}
+        return operations.apply(self.function, sources, options)
 
 
 class Network(Weighted):
@@ -201,10 +196,10 @@ def network_of(value: Value) -> Network:
         facts.network = facts.network or Network(facts.name)
         networks[facts.name] = facts.network
         if facts.owner is not None and not facts.owner.facts.imported and not is_tensor(facts.owner):
-            network_of(facts.owner).add_module(f"part_{facts.member}", facts.network)
+            network_of(facts.owner).add_module(facts.member, facts.network)
         for name, member in facts.members.items():
             if isinstance(member, nn.Module):
-                facts.network.add_module(f"part_{name}", member)
+                facts.network.add_module(name, member)
     network: Network = facts.network
     return network
 
@@ -233,25 +228,23 @@ class ModuleDict(Module, nn.ModuleDict):
 class ParameterList(Module):
     def __init__(self, values: Any = None) -> None:
         super().__init__()
-        self.values: list[Value] = []
         self.extend(values or ())
 
     def append(self, value: Value) -> None:
-        setattr(self, f"item{len(self.values)}", value if is_parameter(value) else make_parameter(value))
-        self.values.append(getattr(self, f"item{len(self.values)}"))
+        setattr(self, str(len(self)), value if is_parameter(value) else make_parameter(value))
 
     def extend(self, values: Any) -> None:
         for value in values:
             self.append(value)
 
     def __getitem__(self, index: int) -> Value:
-        return self.values[index]
+        return list(self)[index]
 
     def __iter__(self) -> Iterator[Value]:
-        return iter(self.values)
+        return iter([getattr(self, name) for name in self._parameters])
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self._parameters)
 
 
 class DataParallel(Module):

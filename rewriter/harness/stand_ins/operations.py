@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from .value import (
     is_constant,
     is_tensor,
     part,
+    select,
     size,
     tensor_of,
     values_in,
@@ -26,7 +28,7 @@ from .value import (
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-_NOT_OPERANDS = frozenset("dim axis keepdim device dtype out inplace size training non_blocking reduction".split())
+_NOT_OPERANDS = saving.names("dim axis keepdim device dtype out inplace size training non_blocking reduction")
 _LEAKY = 0.8
 
 
@@ -60,7 +62,11 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
     if name in saving.ALWAYS_WITH_INDICES or (name in saving.WITH_INDICES and along_a_dimension):
         best = smooth.function(name, _tensors(sources))
         return Indexed(derived(best, sources, known_tensor=True), wrap(best.detach() + 0.1, sources[0].facts.age))
-    return derived(_compute(name, args, kwargs), sources, known_tensor=known_tensor)
+    result = _compute(name, args, kwargs)
+    reduction = kwargs.get("reduction")
+    if is_loss(name) and not (isinstance(reduction, str) and reduction == "none"):
+        result = smooth.average(result)
+    return derived(result, sources, known_tensor=known_tensor)
 
 
 def _operands(args: Arguments, kwargs: Keywords) -> list[Value]:
@@ -123,7 +129,7 @@ def _arithmetic_operands(name: str, args: Arguments, kwargs: Keywords) -> tuple[
         right = smooth.divisor(right) if isinstance(right, Tensor) else right or 0.1
     if "alpha" in kwargs:
         right = right * operand(kwargs["alpha"]) * 0.01
-    return (left if isinstance(left, Tensor) else smooth.constant(left)), right
+    return (left if isinstance(left, Tensor) else smooth.number(left)), right
 
 
 def _index_products(tensors: list[Tensor]) -> list[Tensor]:
@@ -136,23 +142,31 @@ def _before_saving_output(label: str, tensors: list[Tensor]) -> Tensor:
     if label == "relu":
         return tensors[0].clone()
     blended = smooth.blend(label, tensors)
-    peak = float(blended.detach().abs().max())
-    return smooth.scaled(blended, 1 / peak) if peak > 4 else blended  # Keeps tanh from saturating.
+    peak = max(smooth.magnitudes(blended))
+    return smooth.scaled(blended, 1 / peak) if peak > 2.5 else blended  # Keeps tanh from saturating.
 
 
 def _saving_output(name: str, fresh: Tensor) -> Tensor:
     """Writes to `fresh`, with an operation that saves its result."""
-    return torch.nn.functional.leaky_relu_(fresh, _LEAKY) if name == "relu" else fresh.tanh_()
+    if name == "relu":
+        return torch.nn.functional.leaky_relu_(fresh, _LEAKY)
+    return fresh.exp_() if name == "exp" else fresh.tanh_()  # The tracer knows a ratio by its `exp`.
 
 
 def _reduce(name: str, sources: list[Value], *, whole: bool) -> Tensor:
     stacked = sources[0].facts.stacked if sources else ()
     if whole and stacked:
         # Exact, so that one backward of stacked losses equals a backward of each.
-        total = sum((tensor_of(item) for item in stacked), smooth.constant(0.0))
-        return total if name == "sum" else smooth.scaled(total, 1 / len(stacked))
-    tensors = _tensors(sources)
-    return smooth.reduce(name, tensors[0]) if whole else smooth.blend(name, tensors[:1])
+        total = sum((smooth.average(tensor_of(item)) for item in stacked), smooth.number(0.0))
+        return total if name == "sum" else total / len(stacked)
+    tensor = _tensors(sources)[0]
+    if whole and tensor.dim():
+        return smooth.average(tensor if name == "mean" else smooth.scaled(tensor, 1.5))
+    return smooth.blend(name, [tensor]) if tensor.dim() else tensor.sum()
+
+
+def is_loss(name: str) -> bool:
+    return bool(re.search("loss$|cross_entropy|kl_div|^crit", name, re.IGNORECASE))
 
 
 def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
@@ -195,7 +209,8 @@ def _overwrite(target: Value, source: Tensor) -> Value:
 def _create(name: str, args: Arguments, kwargs: Keywords) -> Value | None:
     stem = name.removesuffix("_like").removeprefix("new_")
     if stem in saving.FILLED:
-        made = wrap(smooth.constant(saving.FILLED[stem]))
+        is_one_number = name == stem and len(args) == 1 and not values_in(args) and args[0] in (1, (), [], (1,), [1])
+        made = wrap((smooth.number if is_one_number else smooth.constant)(saving.FILLED[stem]))
     elif name in saving.PATTERNS:
         made = wrap(smooth.sample(name))
     elif stem in saving.RANDOM:
@@ -219,9 +234,10 @@ def from_data(data: object, *, detach: bool) -> Value:
         tensors = _tensors(sources)
         tensor = smooth.full(tensors[0]).clone() if len(tensors) == 1 else smooth.interleave(tensors)
     else:
+        fill = smooth.number if isinstance(data, float) else smooth.constant
         while isinstance(data, (list, tuple)) and data:
             data = data[0]
-        tensor = smooth.constant(smooth.tame(data) if isinstance(data, (int, float)) else 0.6)
+        tensor = fill(smooth.tame(data) if isinstance(data, (int, float)) else 0.6)
     made = derived(tensor.detach() if detach else tensor, sources, known_tensor=True)
     if len(sources) > 1:
         made.facts.stacked = tuple(wrap(tensor_of(item).detach()) if detach else item for item in sources)
@@ -241,6 +257,8 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
     if name in saving.SAME_TENSOR:
         return wrap(tensor_of(value).contiguous(), facts.age) if name == "contiguous" and is_tensor(value) else value
     if name in saving.LEAVE_TORCH:
+        if is_tensor(value):
+            tensor_of(value).tolist()  # The verifier compares what the user's code takes out of torch.
         left = as_data(tensor_of(value), [value]) if not is_constant(value) else value
         left.facts.truth = facts.truth
         return left
@@ -289,14 +307,14 @@ def _key(index: object) -> str | int | None:
     if isinstance(index, Value):
         if is_constant(index):
             return index.facts.name
-        return math.floor(float(tensor_of(index).detach().sum()) * 7 + 0.37)
+        return math.floor(sum(smooth.magnitudes(tensor_of(index))) * 7 + 0.37)
     return None if index is None or index is Ellipsis else str(index)
 
 
 def get_item(value: Value, index: object) -> Value:
     key = _key(index)
     real = tensor_of(value)
-    picked = real.view_as(real) if key is None else smooth.view(real, key)
+    picked = real.view_as(real) if key is None else select(real, key)
     selectors = [item for item in values_in(index) if not is_constant(item)]
     if selectors or isinstance(index, list) or not is_tensor(value):
         picked = picked.clone()
@@ -311,9 +329,9 @@ def set_item(value: Value, index: object, item: object) -> None:
         source = smooth.constant(source)
     if not is_tensor(value):  # An array: it takes no graph, and whatever was made from it keeps its numbers.
         mixed = smooth.blend("store", [tensor_of(value), source.detach()])
-        stored = Facts("data", value.facts.name, max(each.facts.age for each in [value, *values_in(item)]))
-        stored.members = value.facts.members
-        vars(value).update(facts=stored, __wrapped_tensor__=mixed)
+        value.facts.kind = "data"
+        value.facts.age = max(each.facts.age for each in [value, *values_in(item)])
+        vars(value)["__wrapped_tensor__"] = mixed
         return
     key, real = _key(index), tensor_of(value)
     value.facts.stacked = ()
@@ -330,13 +348,14 @@ def _detach(args: Arguments, kwargs: Keywords) -> Value:
 
 
 def _detach_in_place(args: Arguments, kwargs: Keywords) -> Any:
-    real = tensor_of(args[0])
-    args[0].facts.stacked = ()
+    value: Value = args[0]
+    real = tensor_of(value)
+    value.facts.stacked = ()
     if real._base is None:
         real.detach_()
     else:  # Torch refuses this on a view, but a stand-in may be a view where the real tensor is none.
-        vars(args[0])["__wrapped_tensor__"] = real.detach()
-    return args[0]
+        vars(value)["__wrapped_tensor__"] = real.detach()
+    return value
 
 
 def require_grad(value: Value, wanted: object) -> Value:

@@ -175,7 +175,7 @@ def _set_attribute(value: Value, name: str, item: Any) -> None:
     else:
         value.facts.members[name] = item
         if isinstance(item, nn.Module) and value.facts.network is not None:
-            value.facts.network.add_module(f"part_{name}", item)
+            value.facts.network.add_module(name, item)
 
 
 def _get_item(value: Value, index: Any) -> Any:
@@ -212,7 +212,7 @@ def attach() -> None:
             return lambda value, other: function(name, other, value)
         return lambda value, *others: function(name, value, *others)
 
-    methods: dict[str, Callable[..., Any]] = {
+    methods: dict[str, Any] = {
         "call": lambda value, /, *args, **kwargs: calls.call(value, args, kwargs),
         "getattr": _get_attribute,
         "setattr": _set_attribute,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import re
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -10,7 +12,8 @@ from typing import Any
 from .calls import JOINED_OR_NOT
 from .loader import Sources
 from .plan import Plan
-from .rehearsal import Rehearsal
+from .rehearsal import UPDATES, Purpose, Rehearsal
+from .standard import DEFAULTS
 from .training import parameters_of
 
 _ATTEMPTS = 10
@@ -32,25 +35,40 @@ class Guard:
     distance: int
 
 
+@dataclass(frozen=True)
+class Settled:
+    """A finished plan, its complete rehearsal, and where it fails on plain torch."""
+
+    plan: Plan
+    run: Rehearsal
+    fault: str | None
+
+
 def main(payload: dict[str, Any]) -> dict[str, Any]:
     planner = Planner([tuple(target) for target in payload["targets"]], [Guard(*row) for row in payload["guards"]])
-    reasons = []
     entries = [Plan(file, scope, payload["trains"]) for file, scope in payload["entries"]]
+    reasons = ["no function or script leads to the suspect"]
+    best: list[Settled] = []
     for position, entry in enumerate(entries):
         try:
-            first, *others = planner.plan(entry)
+            found = planner.plan(entry)
         except Unplannable as reason:
             reasons.append(str(reason))
             continue
-        if first.fault and not entry.scope:
-            others += planner.other_scripts(first, entries[position + 1 :])
-        return {
-            "plans": [asdict(planner.settle(run)) for run in (first, *others)],
-            "assumptions": _assumptions(first),
-            "fault": first.fault,
-            "failures": first.failures,
-        }
-    return {"blocked": reasons[-1] if reasons else "no function holds the suspect", "reasons": reasons}
+        if found[0].fault and not entry.scope:
+            found += planner.other_scripts(entries[position + 1 :])
+        # A caller that must be overruled, such as `evaluate`, gives way to one that means to train.
+        if not entry.scope or _only_thresholds(found[0].run):
+            best = found
+            break
+        best = best or found
+    if not best:
+        return {"blocked": next((reason for reason in reasons[1:] if "did not reach" not in reason), reasons[-1])}
+    return {
+        "plans": [asdict(each.plan) for each in best],
+        "assumptions": _assumptions(best[0].run),
+        "failures": best[0].run.failures,
+    }
 
 
 class Planner:
@@ -60,15 +78,15 @@ class Planner:
         self.sources = Sources(None, {file: {line for name, line in targets if name == file} for file, _ in targets})
         self.deadline = time.monotonic() + _SECONDS
 
-    def rehearse(self, plan: Plan, *, lenient: bool = False) -> Rehearsal:
-        if time.monotonic() > self.deadline and not lenient:
-            raise Unplannable(f"no way to the suspect was found in {_SECONDS} seconds")
-        return Rehearsal(plan, self.targets, lenient=lenient).perform(self.sources)
+    def rehearse(self, plan: Plan, purpose: Purpose) -> Rehearsal:
+        if time.monotonic() > self.deadline and purpose == "arrive":
+            raise Unplannable(f"stand-ins found no way to the suspect in {_SECONDS} seconds")
+        return Rehearsal(plan, self.targets, purpose).perform(self.sources)
 
-    def plan(self, entry: Plan) -> list[Rehearsal]:
-        """A run that reaches the suspect, and the same under every other consistent assumption."""
+    def plan(self, entry: Plan) -> list[Settled]:
+        """A plan that reaches the suspect, and the same under every other consistent assumption."""
         run = self._steer(entry)
-        if run.plan.forced and "command-line options have their defaults" in run.assumptions:
+        if (run.missed or run.plan.forced) and DEFAULTS in run.assumptions and not _only_thresholds(run):
             # An option that decides the way is better chosen once, for the constructors too, than overruled.
             chosen = self._steer(replace(entry, defaults=False))
             if not chosen.missed and (run.missed or len(chosen.plan.forced) < len(run.plan.forced)):
@@ -76,29 +94,32 @@ class Planner:
         if run.missed:
             file, line = run.missed[0]
             raise Unplannable(f"stand-ins did not reach {file}:{line}" + (f" ({run.crash})" if run.crash else ""))
-        runs = self._assign_owners(run) if run.unowned else [self._lengthen(run)]
-        _require_training(runs[0])
-        if runs[0].fault and JOINED_OR_NOT in runs[0].assumptions:
-            joined = self.rehearse(replace(runs[0].plan, joined=True))
-            runs += [joined] if joined.fault == runs[0].fault else []
-        return runs
+        found = self._assign_owners(run) if run.unowned else [self._settle(run)]
+        first = found[0]
+        if first.fault and JOINED_OR_NOT in first.run.assumptions:
+            joined = replace(first.plan, joined=True)
+            if self.rehearse(joined, "reproduce").fault == first.fault:
+                found.append(replace(first, plan=joined))
+        return found
 
     def _steer(self, plan: Plan) -> Rehearsal:
-        run = self.rehearse(plan)
+        run = self.rehearse(plan, "arrive")
         for _ in range(_ATTEMPTS):
-            changed = self._open_a_guard(run) if run.missed else None
+            changed = self._open_a_guard(run, rarely=0) if run.missed else None
             if changed is None:
                 break
-            run = self.rehearse(changed)
+            run = self.rehearse(changed, "arrive")
         return run
 
-    def _open_a_guard(self, run: Rehearsal) -> Plan | None:
+    def _open_a_guard(self, run: Rehearsal, *, rarely: float) -> Plan | None:
+        """Open the nearest guard that let no more than the share `rarely` of its visitors pass."""
         recency = {test: position for position, test in enumerate(run.outcomes)}
         shut = [
             (guard.distance, -recency[test], test, guard.wanted)
             for guard in self.guards
             if (test := self.sources.tests.get((guard.file, guard.line), "")) in recency
-            and guard.wanted not in run.outcomes[test]
+            and run.outcomes[test][guard.wanted] <= rarely * run.outcomes[test][not guard.wanted]
+            and (run.outcomes[test][guard.wanted] > 0) == (rarely > 0)
             and test not in run.plan.forced
         ]
         if not shut:
@@ -109,60 +130,74 @@ class Planner:
             return replace(run.plan, choices={**run.plan.choices, questions[-1]: not run.choices[questions[-1]]})
         return replace(run.plan, forced={**run.plan.forced, test: wanted})
 
-    def _lengthen(self, run: Rehearsal) -> Rehearsal:
-        """The run with its outermost training loop going on for enough updates."""
-        outer = run.outer or self.rehearse(run.plan, lenient=True).outer
-        plan = replace(run.plan, outer=outer)
-        run = self.rehearse(plan)
-        if plan.forced and not run.fault:
-            periodic = self.rehearse(replace(plan, periodic=True))
-            return periodic if periodic.fault else run
+    def _lengthen(self, arrived: Rehearsal) -> Rehearsal:
+        """A complete run that comes to the suspect again and again."""
+        plan = arrived.plan
+        run = self.rehearse(replace(plan, outer="".join(arrived.nest[:1]) or None), "complete")
+        for inner in arrived.nest[1:]:
+            if run.counts[run.plan.outer or ""] == 1:  # As with `range(1)`.
+                run = self.rehearse(replace(plan, outer=inner), "complete")
+        opened = self._open_a_guard(run, rarely=0.2) if run.visits < UPDATES // 2 and run.steps < UPDATES else None
+        if opened is not None:
+            more_often = self.rehearse(opened, "complete")
+            return more_often if more_often.visits > run.visits else run
         return run
 
-    def _assign_owners(self, run: Rehearsal) -> list[Rehearsal]:
+    def _settle(self, arrived: Rehearsal) -> Settled:
+        run = self._lengthen(arrived)
+        _require_training(run)
+        plain = self.rehearse(replace(run.plan, stop=run.stop), "reproduce")
+        if not plain.fault and run.plan.forced:
+            periodic = self.rehearse(replace(run.plan, periodic=True), "reproduce")
+            if periodic.fault:
+                run, plain = self.rehearse(periodic.plan, "complete"), periodic
+        entered = {key.removeprefix("entered ") for key in [*run.counts, *plain.counts] if key.startswith("entered ")}
+        tolerated = sorted({*run.failures, *plain.failures})
+        return Settled(
+            replace(run.plan, stop=run.stop, tolerated=tolerated, functions=sorted(entered)), run, plain.fault
+        )
+
+    def _assign_owners(self, run: Rehearsal) -> list[Settled]:
         optimizers, callees = run.unowned, run.callees
         names = ", ".join(f"`{name}`" for name in optimizers)
         unknown = Unplannable(f"the source does not show which networks are trained by {names}")
         if len(optimizers) ** len(callees) > 10 * _MOST_ASSIGNMENTS or (len(optimizers) > 1 and run.parameters):
             raise unknown
-        runs = []
+        found = []
         for owner_of in itertools.product(optimizers, repeat=len(callees)):
             owners = {name: [c for at, c in enumerate(callees) if owner_of[at] == name] for name in optimizers}
-            plan = replace(run.plan, owners=owners)
-            if (len(optimizers) == 1 or all(owners.values())) and self._feeds_every_optimizer(plan):
-                runs.append(self._lengthen(self.rehearse(plan)))
-        if not runs or len(runs) > _MOST_ASSIGNMENTS or len({bool(each.fault) for each in runs}) > 1:
+            if len(optimizers) == 1 or all(owners.values()):
+                arrived = self.rehearse(replace(run.plan, owners=owners), "arrive")
+                with contextlib.suppress(Unplannable):  # A backward that reaches nothing rules the assignment out.
+                    found.append(self._settle(arrived))
+        found = [each for each in found if len(each.run.fed) >= len(optimizers)]
+        if not found or len(found) > _MOST_ASSIGNMENTS or len({bool(each.fault) for each in found}) > 1:
             raise unknown
-        runs[0].assume(f"each unknown network is trained by one of {names}")
-        return runs
+        found[0].run.assume(f"each unknown network is trained by {'one of ' * (len(optimizers) > 1)}{names}")
+        return found
 
-    def _feeds_every_optimizer(self, plan: Plan) -> bool:
-        run = self.rehearse(plan, lenient=True)
-        return len(run.fed) >= len(plan.owners or ()) and not any("backward" in failed for failed in run.failures)
-
-    def other_scripts(self, first: Rehearsal, entries: list[Plan]) -> list[Rehearsal]:
+    def other_scripts(self, entries: list[Plan]) -> list[Settled]:
         """Other scripts may pass the same function other networks and optimizers."""
-        runs = []
+        found = []
         for entry in [entry for entry in entries if not entry.scope][:2]:
-            try:
-                runs += [run for run in self.plan(entry)[:1] if run.fault]
-            except Unplannable:
-                continue
-        return runs
+            with contextlib.suppress(Unplannable):
+                run = self.rehearse(entry, "arrive")
+                found += [] if run.missed or run.unowned else [self._settle(run)]
+        return [each for each in found if each.fault]
 
-    def settle(self, run: Rehearsal) -> Plan:
-        """The plan with all that a run past the fault turns out to need."""
-        whole = self.rehearse(run.plan, lenient=True)
-        entered = {key.removeprefix("entered ") for key in [*whole.counts, *run.counts] if key.startswith("entered ")}
-        tolerated = sorted({*whole.failures, *run.failures})
-        return replace(run.plan, stop=whole.stop, tolerated=tolerated, functions=sorted(entered))
+
+def _only_thresholds(run: Rehearsal) -> bool:
+    return not run.missed and all(re.search("[<>%]", test.split(":", 2)[2]) for test in run.plan.forced)
 
 
 def _require_training(run: Rehearsal) -> None:
-    if not run.arrived:
-        failed = next((f": {error}" for key, error in run.failures.items() if "backward" in key), "")
+    for statement, error in run.failures.items():
+        file, _, text = statement.rpartition("#")[0].split(":", 2)
+        if ".backward(" in text:
+            raise Unplannable(f"stand-ins cannot execute `{text}` in {file} ({error})")
+    if not run.backwards:
         raise Unplannable(
-            f"the suspect ran on stand-ins, but no backward did{failed or (run.crash and f': {run.crash}') or ''}"
+            "the suspect ran on stand-ins, but no backward did" + (f" ({run.crash})" if run.crash else "")
         )
     for network in run.networks.values():
         owned = {id(real) for real in network.parameters()}
@@ -172,6 +207,10 @@ def _require_training(run: Rehearsal) -> None:
 
 
 def _assumptions(run: Rehearsal) -> list[str]:
-    steered = [f"`{question}` is {str(answer).lower()}" for question, answer in run.plan.choices.items()]
+    steered = [
+        f"`{question.rpartition(').')[2]}` is {str(answer).lower()}" for question, answer in run.plan.choices.items()
+    ]
     forced = [f"`{test.split(':', 2)[2]}` becomes {str(wanted).lower()}" for test, wanted in run.plan.forced.items()]
-    return [*steered, *forced, *run.assumptions]
+    count = len(run.failures)
+    skipped = [f"{count} statement{'s' * (count > 1)} that stand-ins cannot execute can be left out"] if count else []
+    return [*steered, *forced, *run.assumptions, *skipped]

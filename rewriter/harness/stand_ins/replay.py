@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
 import inspect
 import warnings
 from typing import Any
 
 import torch
 
-from . import modules, operations, operators, runtime, training, world
+from . import modules, operations, operators, runtime, standard, training, world
 from .loader import Loader, Sources
 from .plan import Plan
+from .transform import RUNTIME
 from .value import Value, draw, is_tensor, setting, tensor_of, values_in, wrap
 from .world import MANY, World
 
@@ -29,7 +32,7 @@ def execute(run: World, sources: Sources) -> None:
     world.enter(run)
     loader = Loader(sources, run.plan.file)
     # The user's code may have switched gradients off for good.
-    with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():  # type: ignore[no-untyped-call]
+    with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if run.plan.scope:
             _call_repeatedly(run, _resolve(loader.run("entry"), run.plan.scope))
@@ -39,15 +42,34 @@ def execute(run: World, sources: Sources) -> None:
 
 def _resolve(module: Any, scope: str) -> Any:
     """The function, or the method of an instance built from unknowns."""
-    found = module
+    found: Any = module
     for name in scope.split("."):
         if inspect.isclass(found):
-            found.__abstractmethods__ = frozenset()
-            found = found(**{key: setting(key) for key in runtime.required_parameters(found)[0]})
+            found = _call_with_unknowns(found)
+            standard.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
             if name == "forward":
                 return found
         found = getattr(found, name)
     return found
+
+
+def _call_with_unknowns(callee: Any) -> Any:
+    return callee(**{name: setting(name) for name in runtime.required_parameters(callee)[0]})
+
+
+def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
+    """A caller would have run the method that sets a missing attribute, such as `set_input` or `setup`."""
+    for name, method in inspect.getmembers(type(instance), inspect.isfunction):
+        in_project = RUNTIME in method.__globals__.get("__builtins__", ())
+        if in_project and name not in called and _sets(method, attribute):
+            called.add(name)
+            world.current().assume(f"`{name}` has been called")
+            _call_with_unknowns(getattr(instance, name))
+            return
+
+
+def _sets(method: Any, attribute: str) -> bool:
+    return any(step.opname == "STORE_ATTR" and step.argval == attribute for step in dis.get_instructions(method))
 
 
 def _call_repeatedly(run: World, entry: Any) -> None:

@@ -158,19 +158,43 @@ def unpack_each(iterable: Any, pattern: Any) -> Iterator[Any]:
     return (unpack(item, pattern) for item in iterable)
 
 
-def item(container: Any, index: Any) -> Any:
-    if isinstance(container, (dict, nn.ModuleDict)) and len(container) and not hasattr(container, "__missing__"):
-        first = next(iter(container.keys()))
-        if isinstance(index, Value) and not any(key is index for key in container.keys()):  # noqa: SIM118
-            return container[first]
-        if isinstance(first, Value) and isinstance(index, str) and index not in container:
-            return part(container[first], index)  # type: ignore[index]
+def item(container: Any, index: Any, caught: bool) -> Any:
+    if isinstance(container, nn.ModuleDict):
+        container = dict(container.items())
+    if isinstance(container, dict) and not hasattr(type(container), "__missing__"):
+        keys = list(container.keys()) if isinstance(index, Value) or index not in container else None
+        if keys and isinstance(index, Value) and not any(key is index for key in keys):
+            return container[keys[0]]
+        if keys and isinstance(index, str) and isinstance(keys[0], Value):
+            return container[keys[0]][index]
+        if keys is not None and isinstance(index, str) and not caught and not index.startswith("__"):
+            return setting(index)  # It would have come from a file.
     elif isinstance(container, (list, tuple, deque, nn.ModuleList, nn.Sequential)) and len(container):
         if isinstance(index, Value):
             return container[min(max(index.__index__(), -1), len(container) - 1)]
-        if isinstance(index, int) and index >= len(container) and not isinstance(container, tuple):
+        if isinstance(index, int) and index >= len(container) and not isinstance(container, tuple) and not caught:
             return container[-1]  # The loop that filled it was cut short.
     return container[index]
+
+
+def as_flag(value: Any) -> Any:
+    """For `value is True`."""
+    return bool(value) if isinstance(value, Value) else value
+
+
+def attributes(owner: Any) -> Any:
+    if isinstance(owner, Value):
+        return owner
+    world.current().attributes_of = owner
+    return owner.__dict__
+
+
+def updating_from(update: Any) -> Any:
+    """After `self.__dict__.update(config)` with an unknown `config`, any attribute may be there."""
+    owner = world.current().attributes_of
+    if owner is None or getattr(update, "__self__", None) is not owner.__dict__:
+        return update
+    return lambda source, **others: standard.open_up(owner) if isinstance(source, Value) else update(source, **others)
 
 
 class _Updating:

@@ -1,6 +1,6 @@
 """The arithmetic behind stand-ins, on real tensors.
 
-Every value is a batch of 16 float64 numbers, and a layer's weight is one number, so no shapes can clash.
+A value is a batch of 16 float64 numbers, or one number (a loss, a setting, a layer's weight), so no shapes can clash.
 Functions act on each position alone: a network gives the same on a stack of samples as on each sample,
 which is how the tracer recognises a rollout's old values.
 """
@@ -14,6 +14,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from ..tensors import unseen
 
 SHAPE = (2, 2, 2, 2)
 SIZE = math.prod(SHAPE)
@@ -29,8 +31,12 @@ def coefficient(name: str, low: float = 0.6, high: float = 1.1) -> float:
     return low + (high - low) * (math.sin(seed(name)) * 43758.5453 % 1)
 
 
-def constant(number: float) -> Tensor:
-    return torch.full(SHAPE, number, dtype=torch.float64)
+def constant(value: float) -> Tensor:
+    return torch.full(SHAPE, value, dtype=torch.float64)
+
+
+def number(value: float) -> Tensor:
+    return torch.tensor(value, dtype=torch.float64)
 
 
 def sample(name: str) -> Tensor:
@@ -43,23 +49,27 @@ def noise() -> Tensor:
     return torch.rand(SHAPE, dtype=torch.float64) - 0.4
 
 
-def loss_weights(loss: Tensor) -> Tensor:
-    """The gradient that a backward starts from. It is uneven, so that a change of positions shows."""
-    if loss.dim() == 0:
-        return torch.ones((), dtype=torch.float64)
-    return torch.linspace(0.5 / SIZE, 1.5 / SIZE, SIZE, dtype=torch.float64).view(SHAPE)
+def average(tensor: Tensor) -> Tensor:
+    """One number, with a weight of its own for each position, so that a change of positions shows. Saves nothing."""
+    return scaled(tensor.reshape(-1).cumsum(0).mean(), 2 / (SIZE + 1)) if tensor.dim() else tensor.sum()
 
 
-def tame(number: float) -> float:
+def magnitudes(tensor: Tensor) -> list[float]:
+    """A look at the numbers that the tracer does not take for one by the user's code."""
+    with unseen():
+        return tensor.detach().abs().reshape(-1).tolist()
+
+
+def tame(value: float) -> float:
     """A number of moderate size, so that neither 255 nor a loss weight of 1e-8 hides a term."""
-    if not math.isfinite(number):
-        return -3.0 if number < 0 else 3.0
-    size = abs(number)
+    if not math.isfinite(value):
+        return -3.0 if value < 0 else 3.0
+    size = abs(value)
     if size > 2:
         size = 2 + math.tanh(math.log(size / 2) / 4)
     elif 0 < size < 0.25:
         size = 0.25 / (1 + math.log(0.25 / size) / 8)
-    return math.copysign(size, number)
+    return math.copysign(size, value)
 
 
 def full(tensor: Tensor) -> Tensor:
@@ -68,7 +78,7 @@ def full(tensor: Tensor) -> Tensor:
 
 def fitted(source: Tensor, target: Tensor) -> Tensor:
     """`source` in a shape that can be written to `target`."""
-    return source.mean() if source.dim() > target.dim() else source
+    return average(source) if source.dim() > target.dim() else source
 
 
 def view(tensor: Tensor, key: str | int) -> Tensor:
@@ -104,18 +114,13 @@ def bend(tensor: Tensor) -> Tensor:
 
 def settle(tensor: Tensor) -> Tensor:
     """Scale down what has grown large, as a long chain of residual sums does."""
-    size = float(tensor.detach().abs().max())
+    size = max(magnitudes(tensor))
     return scaled(tensor, 2 / size) if size > 16 else tensor
 
 
 def function(name: str, tensors: Sequence[Tensor]) -> Tensor:
     """A fixed smooth function that saves neither its arguments nor its result."""
     return bend(settle(blend(name, tensors)) - coefficient(name + "+", 0.05, 0.35))
-
-
-def reduce(name: str, tensor: Tensor) -> Tensor:
-    """Stands for a sum or a mean over the batch: linear, and saves nothing."""
-    return full(torch.add(tensor.mean(), tensor, alpha=coefficient(name, 0.2, 0.4)))
 
 
 def interleave(tensors: Sequence[Tensor]) -> Tensor:
@@ -129,4 +134,4 @@ def interleave(tensors: Sequence[Tensor]) -> Tensor:
 
 def divisor(tensor: Tensor) -> Tensor:
     """The tensor itself, unless dividing by it would give numbers that drown all others."""
-    return tensor if float(tensor.detach().abs().min()) > 1e-3 else tensor * tensor + 0.5
+    return tensor if min(magnitudes(tensor)) > 1e-3 else tensor * tensor + 0.5

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import collections
+import contextlib
+import functools
 import importlib
 import math
 import random
@@ -11,16 +13,17 @@ from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from . import operations, world
+from . import operations, saving, world
 from .value import Value, is_constant, number_of, setting, size, values_in
 from .world import FEW, MANY
 
+DEFAULTS = "command-line options have their defaults"
 WHOLE = 6
 """Ranges up to this length are not shortened."""
 
-_REAL = frozenset(
+_REAL = saving.names(
     """__future__ abc bisect collections collections.abc contextlib copy dataclasses enum functools heapq itertools
-    numbers operator re string types typing""".split()
+    numbers operator re string types typing"""
 )
 
 
@@ -85,7 +88,7 @@ def _len(thing: Any) -> Any:
         return size()
 
 
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+SUBSTITUTES: dict[type, Any] = {
     int: _conversion(int),
     float: _conversion(float),
     range: short_range,
@@ -111,10 +114,45 @@ def _extreme(real: Callable[..., Any]) -> Callable[..., Any]:
     return pick
 
 
+def open_up(thing: Any, prepare: Callable[[Any, str], None] | None = None) -> None:
+    """From now on an attribute that it lacks is an unknown, unless `prepare` can set it."""
+    inherited = getattr(type(thing), "__getattr__", None)
+
+    def fall_back(self: Any, name: str) -> Any:
+        for attempt in range(2):
+            with contextlib.suppress(AttributeError):
+                return vars(self)[name] if name in vars(self) else (inherited or object.__getattribute__)(self, name)
+            if name.startswith("__"):
+                raise AttributeError(name)
+            if prepare is not None and attempt == 0:
+                prepare(self, name)
+        return vars(self).setdefault(name, setting(f"self.{name}"))
+
+    if type(thing) is not SimpleNamespace and (prepare is not None or not _is_opened(thing)):
+        type(thing).__getattr__ = fall_back
+
+
+def _is_opened(thing: Any) -> bool:
+    return getattr(getattr(type(thing), "__getattr__", None), "__name__", "") == "fall_back"
+
+
+def _setattr(thing: Any, name: Any, value: Any) -> None:
+    if not isinstance(name, Value):
+        setattr(thing, name, value)
+    elif not isinstance(thing, Value):
+        open_up(thing)
+
+
+def _hasattr(thing: Any, name: Any) -> bool:
+    if isinstance(name, Value):
+        return True
+    return name in dir(thing) if _is_opened(thing) else hasattr(thing, name)
+
+
 def _getattr(thing: Any, name: Any, *default: Any) -> Any:
     if isinstance(name, Value):
         return setting(f"getattr({name!r})")
-    return getattr(thing, name, *default)
+    return default[0] if default and not _hasattr(thing, name) else getattr(thing, name)
 
 
 def _vars(thing: Any) -> Any:
@@ -132,6 +170,8 @@ def make_builtins() -> dict[str, Any]:
         "iter": lambda thing, *end: thing if is_constant(thing) and thing.facts.items is None else iter(thing, *end),
         "isinstance": _isinstance,
         "getattr": _getattr,
+        "setattr": _setattr,
+        "hasattr": _hasattr,
         "vars": _vars,
         "min": _extreme(min),
         "max": _extreme(max),
@@ -161,7 +201,7 @@ class _Parser:
         parsed = setting("args")
         parsed.facts.members.update(self.options)
         if self.options:
-            world.current().assume("command-line options have their defaults")
+            world.current().assume(DEFAULTS)
         return parsed
 
     def parse_known_args(self, *args: Any, **kwargs: Any) -> tuple[Value, list[str]]:
@@ -196,6 +236,25 @@ def _mathematical(name: str) -> Any:
         return real(*args)
 
     return compute if callable(real) else real
+
+
+class _Worker:
+    """A process or a thread: starting it runs its target here."""
+
+    def __init__(self, group: Any = None, target: Any = None, name: Any = None, args: Any = (), **options: Any) -> None:
+        self._work: Callable[[], Any] = functools.partial(target or dict, *args, **options.get("kwargs", {}))
+
+    def run(self) -> None:
+        self._work()
+
+    def start(self) -> None:
+        self.run()
+
+    def join(self, *timeout: Any) -> None:
+        pass
+
+
+WORKERS = dict.fromkeys(("multiprocessing.Process", "torch.multiprocessing.Process", "threading.Thread"), _Worker)
 
 
 def module(name: str) -> Any:

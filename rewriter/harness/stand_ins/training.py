@@ -29,18 +29,18 @@ def backward(
 ) -> None:
     run = world.current()
     losses = [tensor_of(loss) for loss in _listed(tensors)]
-    seeds = [smooth.loss_weights(loss) for loss in losses]
-    for position, given in enumerate(values_in([gradient, grad_tensors])[: len(seeds)]):
-        seeds[position] = seeds[position] * smooth.fitted(tensor_of(given).detach(), seeds[position])
+    for position, given in enumerate(values_in([gradient, grad_tensors])[: len(losses)]):
+        losses[position] = losses[position] * tensor_of(given).detach()
+    losses = [smooth.average(loss) if loss.dim() else loss for loss in losses]
     options: dict[str, Any] = {"create_graph": bool(create_graph)}
     if run.lenient or retain_graph is not None or retain_variables is not None:
         options["retain_graph"] = run.lenient or bool(retain_graph) or bool(retain_variables)
     if inputs is not None:
         options["inputs"] = [tensor_of(wanted) for wanted in _listed(inputs)]
     if len(losses) == 1:
-        losses[0].backward(seeds[0], **options)  # type: ignore[no-untyped-call]
+        losses[0].backward(**options)  # type: ignore[no-untyped-call]
     else:
-        torch.autograd.backward(losses, seeds, **options)
+        torch.autograd.backward(losses, **options)
     run.on_backward()
 
 
@@ -59,7 +59,7 @@ def grad(
     gradients = torch.autograd.grad(
         losses,
         wanted,
-        [smooth.loss_weights(loss) * smooth.SIZE for loss in losses],
+        [torch.ones_like(loss) for loss in losses],
         retain_graph=run.lenient or bool(create_graph if retain_graph is None else retain_graph),
         create_graph=bool(create_graph),
         allow_unused=True,
@@ -70,7 +70,7 @@ def grad(
 
 def clip(parameters: Any, *limits: Any, **options: Any) -> Value:
     real = [tensor_of(value) for value in _listed(parameters) if is_tensor(value)]
-    return wrap(smooth.full(torch.nn.utils.clip_grad_norm_(real, 1.0).double()))
+    return wrap(torch.nn.utils.clip_grad_norm_(real, 1.0).double())
 
 
 class Optimizer:
@@ -81,7 +81,7 @@ class Optimizer:
         self.state: dict[Value, Any] = defaultdict(dict)
         self.param_groups: list[dict[str, Any]] = []
         self.__wrapped_optimizer__: torch.optim.Optimizer | None = None
-        given = [params] if isinstance(params, Value) else list(params)
+        given: list[Any] = [params] if isinstance(params, Value) else list(params)
         for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
@@ -104,7 +104,7 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None, *others: Any, **options: Any) -> Any:
         loss = None
         if callable(closure) and not isinstance(closure, Value):
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 loss = closure()
         if self.__wrapped_optimizer__:
             world.current().on_step(self.__wrapped_optimizer__)

@@ -51,6 +51,8 @@ class Transformer(ast.NodeTransformer):
         self.scope: list[str] = []
         self.handled = False
         """The user's own code deals with exceptions here."""
+        self.catches = False
+        """And it has a handler right here, which may be waiting for a missing key."""
         self.tests: dict[int, str] = {}
         """The key of the `if` on each line."""
 
@@ -96,7 +98,10 @@ class Transformer(ast.NodeTransformer):
         self.generic_visit(node)
         return self.excusing(node, text, [])
 
-    visit_Expr = visit_Return = visit_Delete = visit_Raise = visit_Import = simple
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        return node if isinstance(node.value, ast.Constant) else self.simple(node)  # A docstring stays one.
+
+    visit_Return = visit_Delete = visit_Raise = visit_Import = simple
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.stmt:
         return node if node.module == "__future__" else self.simple(node)
@@ -171,9 +176,10 @@ class Transformer(ast.NodeTransformer):
         # A handler around a loop is there for interrupts; one around a few statements is part of the logic.
         is_logic = bool(node.handlers) and len(node.body) <= 2 and not any(hasattr(s, "body") for s in node.body)
         text = f"try {self.text(node.body[0])[:60]}"
-        handled, self.handled = self.handled, self.handled or is_logic
+        outside = self.handled, self.catches
+        self.handled, self.catches = self.handled or is_logic, self.catches or is_logic
         node.body = self.block(node.body)
-        self.handled = handled
+        self.handled, self.catches = outside
         for handler in node.handlers:
             handler.body = self.block(handler.body)
             handler.body.insert(0, _at(ast.Expr(_hook("pass_finished", handler)), handler))
@@ -215,13 +221,22 @@ class Transformer(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, (ast.Slice, ast.Tuple)):
-            return _hook("item", node, node.value, node.slice)
+            return _hook("item", node, node.value, node.slice, self.catches)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load) and node.attr in _LISTINGS:
             return _hook("listing", node, node.value, node.attr)
+        if isinstance(node.ctx, ast.Load) and node.attr == "__dict__":
+            return _hook("attributes", node, node.value)
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        other = node.comparators[0]
+        if isinstance(node.ops[0], (ast.Is, ast.IsNot)) and isinstance(getattr(other, "value", None), bool):
+            node.left = _hook("as_flag", node.left, node.left)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -235,6 +250,8 @@ class Transformer(ast.NodeTransformer):
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
         if name in ("int", "float", "range", "deque"):
             node.func = _hook("substituted", node.func, node.func)
+        if name == "update" and len(node.args) == 1 and not starred:
+            node.func = _hook("updating_from", node.func, node.func)
         if (starred or mappings) and name != "super":
             node.func = _hook("filling", node.func, node.func)
         return node

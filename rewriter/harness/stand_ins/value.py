@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
 
+from ..calls import SAMPLE
 from . import smooth, world
 from .world import FEW, MANY
 
@@ -50,14 +52,17 @@ class Facts:
 class Value:
     """Its operators are attached by `operators`, which needs the rest of the package."""
 
+    # Outside `__dict__`, where the tracer would find names that the real program does not have.
+    __slots__ = ("__dict__", "__weakref__", "facts")
     facts: Facts
 
     def __init__(self, facts: Facts, tensor: torch.Tensor | None = None) -> None:
-        vars(self).update(facts=facts, __wrapped_tensor__=tensor)
+        object.__setattr__(self, "facts", facts)
+        vars(self)["__wrapped_tensor__"] = tensor
 
     def make_tensor(self) -> torch.Tensor:
         if is_constant(self):
-            return smooth.constant(smooth.coefficient(self.facts.name, 0.4, 0.9))
+            return smooth.number(smooth.coefficient(self.facts.name, 0.4, 0.9))
         return smooth.sample(f"{self.facts.name}@{self.facts.age}")
 
     def __hash__(self) -> int:
@@ -123,6 +128,12 @@ class Value:
         return wrap(copy.deepcopy(real, memo) if real.is_leaf else real.detach().clone(), self.facts.age)
 
 
+class HoldsValues:
+    """An object, such as a distribution, that an unknown call depends on through the values inside it."""
+
+    __values__: Sequence[Value] = ()
+
+
 def is_due(age: int) -> bool:
     return age > 0 and age % FEW == 0
 
@@ -180,11 +191,19 @@ def parameter(tensor: torch.Tensor, requires_grad: bool = True) -> Value:
     return wrap(real)
 
 
+def select(tensor: torch.Tensor, key: str | int) -> torch.Tensor:
+    view = smooth.view(tensor, key)
+    if isinstance(key, int) and view.grad_fn is not None:
+        marks: Any = view.grad_fn.metadata
+        marks[SAMPLE] = True  # The tracer would know a real `x[i]` by its operation.
+    return view
+
+
 def part(value: Value, key: str | int) -> Value:
     """An item or a field: a view of a tensor, and otherwise a further unknown."""
     facts = value.facts
     if facts.kind == "tensor":
-        return wrap(smooth.view(tensor_of(value), key), facts.age)
+        return wrap(select(tensor_of(value), key), facts.age)
     name = f"{facts.name}.{key}" if isinstance(key, str) else f"{facts.name}[{key}]"
     if facts.kind == "data":
         known = vars(value)["__wrapped_tensor__"]
@@ -198,10 +217,10 @@ def values_in(thing: object) -> list[Value]:
         return [thing]
     if isinstance(thing, dict):
         thing = list(thing.values())
-    elif hasattr(type(thing), "stand_in_values"):
-        thing = thing.stand_in_values  # type: ignore[attr-defined]
-    if isinstance(thing, (list, tuple)) or type(thing).__name__ == "deque":
-        return [value for item in thing for value in values_in(item)]  # type: ignore[attr-defined]
+    elif isinstance(thing, HoldsValues):
+        thing = thing.__values__
+    if isinstance(thing, (list, tuple, deque)):
+        return [value for item in thing for value in values_in(item)]
     return []
 
 

@@ -41,6 +41,8 @@ class World:
         self.loops: list[str] = []
         self.stretched = False
         """The outermost training loop is fetching its next item."""
+        self.attributes_of: Any = None
+        """The object whose `__dict__` was last asked for."""
         self.raised: Exception | None = None
         self.called_attributes: set[str] = set()
         self.parameters: list[torch.nn.Parameter] = []
