@@ -92,7 +92,10 @@ def _code(raw: bytes) -> list[tuple[int, str]]:
         raise RewriterError(f"a notebook in {language}, not Python")
     code = []
     for number, cell in enumerate(document["cells"], 1):
-        if _member(cell, "cell_type") == "code":
+        kind = _member(cell, "cell_type")
+        if kind not in ("code", "markdown", "raw", "heading"):
+            raise RewriterError(f"not a valid notebook: cell {number} has the unknown type {kind!r}")
+        if kind == "code":
             try:
                 code.append((number, "".join(cell.get("source", ""))))
             except TypeError as error:
@@ -147,7 +150,6 @@ def _source_spans(document: str) -> dict[int, tuple[int, int]]:
     return {
         number: (start, end)
         for number, (_, cell, _) in enumerate(_children(document, cells), 1)
-        if document[cell] == "{"
         for key, start, end in _children(document, cell)
         if key == "source"
     }

@@ -103,6 +103,7 @@ def test_an_edit_that_breaks_the_cells_is_refused(change, reason):
         ("[]", "no list of cells"),
         (json.dumps({"worksheets": []}), "format 4"),
         (json.dumps({"cells": [], "metadata": {"kernelspec": {"language": "R"}}}), "in R, not Python"),
+        (json.dumps({"cells": [{"cell_type": "Code", "source": "x"}]}), "cell 1 has the unknown type 'Code'"),
         (json.dumps({"cells": [{"cell_type": "code", "source": 3}]}), "cell 1 is not text"),
         (json.dumps(notebook("a = 1", "b = 1\nb = = 2")), "cell 3: syntax error on line 2"),
     ],
