@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rewriter.results import Evidence
 
@@ -27,6 +28,8 @@ class Settings:
     exclude: tuple[str, ...] = ()
     run: tuple[str, ...] = ()
     """Commands that train; empty means that entry scripts are looked for."""
+    run_from: Path | None = None
+    """The folder in which they start; None means the working directory."""
     python: str | None = None
     steps: int = 20
     timeout: float = 60.0

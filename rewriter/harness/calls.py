@@ -1,0 +1,79 @@
+"""What is known about each call stack that runs a backward."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from types import FrameType
+
+import torch
+
+from . import names
+from .graph import Graph, Node, born, now
+from .stacks import Stack
+from .updates import parameters
+
+MOST_OPTIMIZERS = 12
+SAMPLE = "sample"  # the mark on a node that picks one sample out of a batch
+
+
+@dataclass
+class BackwardCall:
+    stack: Stack
+    spellings: dict[int, list[str] | None] = field(default_factory=dict)
+    """For each optimizer's `id`, how to list its parameters here."""
+    steppers: dict[int, torch.optim.Optimizer] = field(default_factory=dict)
+    """The optimizers that stepped right after it."""
+    last: int = -1
+    """When it last ran."""
+    steps_then: int = 0
+    loop_start: int = -1
+    keeps_graph: bool = False
+    is_reused: bool = False
+
+    def learn_spellings(self, optimizers: list[torch.optim.Optimizer], frame: FrameType) -> None:
+        for optimizer in optimizers[:MOST_OPTIMIZERS]:
+            if id(optimizer) not in self.spellings:
+                self.spellings[id(optimizer)] = names.parameters_of(optimizer, frame)
+
+    def inputs(self) -> str | None:
+        """An expression for `backward(inputs=...)`."""
+        spellings = [self.spellings.get(key) for key in self.steppers]
+        if not spellings or not all(spellings):
+            return None
+        items = [item for spelling in spellings for item in spelling or ()]
+        if len(items) == 1 and items[0].startswith("*"):
+            return f"[{items[0][2:-1]}]" if items[0].startswith("*(") else f"list({items[0][1:]})"
+        return f"[{', '.join(items)}]"
+
+    def feeds(self, leaves: set[int]) -> bool:
+        return not self.steppers or any(id(p) in leaves for o in self.steppers.values() for p in parameters(o))
+
+    def continues_loop(self, graph: Graph, steps: int) -> bool:
+        """Has there been a step since this call last ran, and does it now consume another graph stored before?"""
+        if self.last >= 0 and steps > self.steps_then:
+            from_earlier_iterations = any(self.loop_start <= born(node) < self.last for node in graph.inputs)
+            if not from_earlier_iterations and self._takes_another_sample(graph):
+                return True
+        self.loop_start = now()
+        return False
+
+    def _takes_another_sample(self, graph: Graph) -> bool:
+        def is_stored(node: Node) -> bool:
+            return born(node) < self.loop_start
+
+        if any(is_stored(root) and "traversed" not in root.metadata for root in graph.roots):
+            return True
+        return any(
+            "traversed" not in child.metadata or node.metadata.get(SAMPLE) or _is_new_sample(child, result)
+            for node, edges in graph.inputs.items()
+            if not is_stored(node)
+            for child, result in edges
+            if is_stored(child)
+        )
+
+
+def _is_new_sample(node: Node, result: int) -> bool:
+    taken = node.metadata.setdefault("taken", set())
+    is_new = bool(node.metadata.get(SAMPLE)) and result not in taken
+    taken.add(result)
+    return is_new

@@ -1,0 +1,213 @@
+"""Sees each call into torch from above autograd, so also the writes that autograd refuses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Callable
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from . import marks, names, refusals
+from .readings import LEAVES_TORCH
+from .snapshot import Change
+from .stacks import Stack, by_line
+from .tensors import address, tensors_in
+
+if TYPE_CHECKING:
+    from .tracer import Tracer
+
+IGNORED = {
+    *("size", "dim", "numel", "nelement", "ndimension", "stride", "storage_offset", "element_size", "data_ptr"),
+    *("is_floating_point", "is_complex", "is_contiguous", "untyped_storage", "__len__", "__hash__", "__deepcopy__"),
+    *("backward", "grad", "register_hook", "retain_grad", "requires_grad_", "share_memory_", "detach_"),
+    "_has_compatible_shallow_copy_type",
+}
+COMPUTED_PROPERTIES = {"T", "mT", "H", "mH"}
+WRITING_OPERATORS = {
+    "__setitem__",
+    *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")),
+}
+REBIND = "data ="
+
+
+@dataclass
+class Call:
+    func: Callable[..., Any]
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    frames: list[FrameType]
+    stack: Stack
+
+    def __post_init__(self) -> None:
+        self.operands = list(tensors_in([*self.args, *self.kwargs.values()]))
+        self.targets = self._targets()
+
+    def _targets(self) -> list[torch.Tensor]:
+        if self.kwargs.get("out") is not None:
+            return list(tensors_in([self.kwargs["out"]]))
+        is_underscored = self.name.endswith("_") and not self.name.endswith("__")
+        if is_underscored or self.name in WRITING_OPERATORS or self.name == REBIND or self.kwargs.get("inplace"):
+            return list(tensors_in(self.args[:1])) or self.operands[:1]
+        return []
+
+    @property
+    def frame(self) -> FrameType | None:
+        return self.frames[-1] if self.frames else None
+
+
+class Operations(TorchFunctionMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._tracer = tracer
+        self._last_writes: dict[int, Change] = {}
+        self.is_paused = False
+        self.weight_reads = 0
+        self.augmented: dict[object, dict[str, Any]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = None if self.is_paused else _name_of(func)
+        if name is None or not any(True for _ in tensors_in([*args, *kwargs.values()])):
+            return func(*args, **kwargs)
+        stacks = self._tracer.stacks
+        frames = stacks.frames()
+        call = Call(func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stacks.of(frames))
+        self._use_weights(call)
+        comparison = marks.comparison(name, call.operands) if torch.is_grad_enabled() else None
+        snapshots = self._tracer.snapshots
+        snapshots.operation, snapshots.fresh = call.stack, []
+        try:
+            result = self._write(call) if call.targets else self._apply(call)
+        finally:
+            snapshots.operation = None
+        self._tracer.timeline.claim(call.stack)
+        self._note(call, next(tensors_in([result]), None), comparison)
+        return result
+
+    def _use_weights(self, call: Call) -> None:
+        if torch.is_grad_enabled() or self._tracer.modules.running:
+            weights = self._tracer.weights
+            for operand in call.operands:
+                if weights.is_weight(operand) and not (call.targets and operand is call.targets[0]):
+                    weights.use(operand)
+                    self.weight_reads += 1
+
+    def _apply(self, call: Call) -> Any:
+        try:
+            return call.func(*call.args, **call.kwargs)
+        except RuntimeError as error:
+            kind = refusals.kind_of(error)
+            if kind is None:
+                raise
+        if kind == "leaf-write":
+            return self._write_leaf(call)
+        # A view may be refused only when it is read, after a write to its base.
+        earlier = (self._last_writes.get(address(operand)) for operand in call.operands if not call.targets)
+        self._tracer.hazards.refused(kind, next(filter(None, earlier), None) or self._change(call))
+        if kind == "out-argument":
+            return refusals.through_result(call.func, call.args, call.kwargs)
+        return call.func(*refusals.as_slices(call.args), **call.kwargs)
+
+    def _write_leaf(self, call: Call) -> Any:
+        tracer = self._tracer
+        write = tracer.leaf_writes.meet(call.stack, call.frame, call.operands, self._in_forward(call))
+        change = self._change(call)
+        change.facts["is_update"] = not write.is_copied
+        tracer.hazards.refused("leaf-write", change)
+        tracer.weights.was_initialised_late |= not tracer.has_trained
+        if not write.is_copied:
+            with torch.no_grad():
+                return call.func(*call.args, **call.kwargs)
+        target = call.targets[0]
+        call.targets = [tracer.leaf_writes.copy_of(target, write, call.frame)]
+        result = call.func(call.targets[0], *call.args[1:], **call.kwargs)
+        # `self.weight *= x` assigns its result, which must still be the Parameter.
+        return target if call.frame and refusals.assignment_kind(call.frame) == "part" and result is not None else result
+
+    def _write(self, call: Call) -> Any:
+        tracer = self._tracer
+        change = self._change(call)
+        weights = [weight for weight in map(tracer.weights.behind, call.targets) if weight is not None]
+        values = [weight.detach().clone() for weight in weights] if tracer.weights.is_pinning else []
+        aliases = [target.detach() for target in call.targets]
+        result = self._apply(call)
+        if weights and tracer.weights.behind(call.targets[0]) is None and call.name != REBIND:
+            weights = values = []  # it went to a copy
+        if call.name != REBIND:
+            aliases = call.targets
+        for saved in tracer.snapshots.fresh:
+            if saved.live is not None and saved.live._version == saved.version:
+                saved.tick += len(aliases)  # saved after this write, as `relu_` saves its result
+        for weight, value in zip(weights, values):
+            if weight.shape == value.shape:
+                weight.data.copy_(value) if call.name != REBIND else setattr(weight, "data", value.to(weight))
+        change.is_update = bool(weights) and not self._in_forward(call)
+        change.is_put_back = bool(values) and call.name != REBIND
+        for alias in aliases:
+            tracer.snapshots.note(alias, change)
+            tracer.readings.note_write(alias)
+            tracer.updates.note_write(call.name, alias, call.args)
+        tracer.snapshots.tick += len(aliases)
+        for weight in weights:
+            tracer.weight_written(weight, change)
+        if call.targets[0].requires_grad and not weights:
+            self._note_recorded_write(call, change)
+        return result
+
+    def _note_recorded_write(self, call: Call, change: Change) -> None:
+        if len(self._last_writes) > 1000:
+            self._last_writes.clear()
+        self._last_writes[address(call.targets[0])] = change
+        if call.frame and torch.is_grad_enabled() and refusals.assignment_kind(call.frame):
+            seen = {"kind": "overwritten", "changed": call.stack, "write": change.facts}
+            known = self.augmented.setdefault(by_line(call.stack[-1:]), seen)
+            known["write"]["promotes"] |= change.facts["promotes"]
+
+    def _change(self, call: Call) -> Change:
+        target, others = (call.targets or call.operands)[0], call.operands[1:]
+        promotes = any(other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others)
+        facts = {"operation": call.name, "promotes": promotes, "module": self._tracer.modules.in_place_layer()}
+        return Change(call.stack, facts=facts)
+
+    def _in_forward(self, call: Call) -> bool:
+        return bool(self._tracer.modules.running) or any(frame.function == "forward" for frame in call.stack)
+
+    def _note(self, call: Call, result: torch.Tensor | None, comparison: str | None) -> None:
+        tracer = self._tracer
+        for saved in tracer.snapshots.fresh:
+            assert saved.live is not None
+            place = address(saved.live)
+            saved.is_result = not any(address(operand) == place for operand in call.operands) or bool(call.targets)
+            saved.is_result &= saved.live.untyped_storage().resizable()  # else it came from NumPy
+            if saved.stack in tracer.hazards.overwritten and call.frame and tracer.may_name(saved.stack):
+                saved.aliases = tuple(
+                    path.whole
+                    for frame in call.frames[-3:]
+                    for path, value in names.reachable(dict(frame.f_locals))
+                    if issubclass(type(value), torch.Tensor) and address(value) == place
+                )
+            if saved.stack in tracer.hazards.unexplained:
+                tracer.lines.watch(saved, tracer.snapshots)
+        if result is not None and result.requires_grad and not any(result is o for o in call.operands[len(call.targets):]):
+            if result.grad_fn is not None:
+                marks.mark(call.name, call.args, call.operands, result)
+                if comparison:
+                    result.grad_fn.metadata[marks.COMPARISON] = comparison
+        if call.stack and not tracer.modules.is_repeat(call.stack):
+            if call.name in LEAVES_TORCH:
+                tracer.readings.note_read(call.stack, call.operands[0])
+            elif result is not None:
+                tracer.readings.note_result(call.stack, result)
+
+
+def _name_of(func: Any) -> str | None:
+    name: str = getattr(func, "__name__", "")
+    if name in ("__get__", "__set__"):
+        attribute: str = getattr(func.__self__, "__name__", "")
+        if name == "__set__":
+            return REBIND if attribute == "data" else None
+        return attribute if attribute in COMPUTED_PROPERTIES else None
+    return None if name in IGNORED else name

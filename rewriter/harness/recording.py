@@ -1,0 +1,183 @@
+"""Watches backwards and optimizer steps from outside, and hands them to the tracer if there is one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+from typing import Any, Callable, NoReturn
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .graph import Graph
+from .lines import Lines
+from .stacks import Stacks
+from .tensors import dtype_name, tensors_in, unseen
+from .tracer import Tracer
+from .unjudged import Unjudged
+from .updates import Updates, parameters
+from .weights import Weights
+
+AUTOGRAD_ERRORS = ("modified by an inplace operation", "backward through the graph a second time")
+
+
+class Recording:
+    def __init__(self, probe: dict[str, Any], stacks: Stacks, stop: Callable[[], NoReturn]) -> None:
+        self._is_wanted = probe["steps"] is not None
+        self._stacks = stacks
+        self._stop = stop
+        self._updates = Updates(stacks, steps=probe["steps"] or 0, sum_loops=probe["sum_loops"])
+        self._weights = Weights(pin=probe["pin"], shared_file=probe["weights"])
+        self._lines = Lines(stacks, {(file, line) for file, line in probe["lines"]})
+        self._unjudged = Unjudged(stacks)
+        self._tracer = None
+        if probe["trace"]:
+            self._tracer = Tracer(probe, stacks, self._updates, self._weights, self._lines, self._unjudged)
+        self._losses: list[float] = []
+        self._loss_dtypes: set[str] = set()
+        self._caught: dict[str, Any] | None = None
+        self._in_backward = False
+        self._stepping = 0
+        self._has_closure = False
+        self._pinned: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.has_trained = False
+
+    def start(self) -> None:
+        self._lines.install()
+        if not self._is_wanted:
+            return
+        self._unjudged.install()
+        self._updates.watch_clipping()
+        self._watch_optimizers()
+        torch.autograd.backward = self._watched(torch.autograd.backward, "tensors")
+        torch.autograd.grad = self._watched(torch.autograd.grad, "outputs")
+        if self._tracer is not None:
+            self._tracer.install()
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=self._tracer.leave)
+
+    def finish(self) -> dict[str, Any]:
+        return {
+            "streams": self._updates.streams,
+            "losses": self._losses,
+            "loss_dtypes": list(self._loss_dtypes),
+            "caught": self._caught,
+            "reached": list(self._lines.reached),
+            "unjudged": list(self._unjudged.found.items()),
+            **(self._tracer.report() if self._tracer else {}),
+        }
+
+    def files(self) -> set[str]:
+        return self._tracer.readings.files if self._tracer else set()
+
+    def _watched(self, function: Callable[..., Any], roots: str) -> Callable[..., Any]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if self._in_backward:  # checkpointing runs one backward inside another
+                return function(*args, **kwargs)
+            arguments = dict(signature.bind(*args, **kwargs).arguments)
+            for name in (roots, "inputs"):
+                if inspect.isgenerator(arguments.get(name)):
+                    arguments[name] = list(arguments[name])
+            self._in_backward = True
+            try:
+                with unseen():
+                    return self._backward(function, arguments, list(tensors_in([arguments[roots]])))
+            except RuntimeError as error:
+                if self._caught is None and any(text in str(error) for text in AUTOGRAD_ERRORS):
+                    message = f"RuntimeError: {error}"
+                    self._caught = {"kind": "exception", "message": message, "stack": self._stacks.capture()}
+                raise
+            finally:
+                self._in_backward = False
+
+        return watched
+
+    def _backward(self, function: Callable[..., Any], arguments: dict[str, Any], losses: list[torch.Tensor]) -> Any:
+        self.has_trained = True
+        if self._updates.is_enough and not self._stepping:
+            self._stop()
+        graph = Graph(losses)
+        inputs = list(tensors_in([arguments["inputs"]])) if arguments.get("inputs") is not None else None
+        builds_graph = bool(arguments.get("create_graph"))
+        tracing: Any = contextlib.nullcontext()
+        if self._tracer is not None:
+            retains = builds_graph if arguments.get("retain_graph") is None else arguments["retain_graph"]
+            tracing = self._tracer.backward(graph, inputs, frees=not retains)
+            arguments["retain_graph"] = True
+        with tracing:
+            result = function(**arguments)
+        if result is None:
+            self._losses.append(sum(float(loss.detach().sum().real) for loss in losses))
+            self._loss_dtypes.update(map(dtype_name, losses))
+            leaves = graph.leaves()
+            is_owned = any(id(leaf) in self._weights.owned for leaf in leaves)
+            self._updates.end_backward(leaves, [leaf.grad for leaf in leaves], is_owned=is_owned)
+        elif not builds_graph and not self._weights.owned and isinstance(result, tuple):
+            self._updates.end_backward(inputs or [], result, is_owned=False)
+        return result
+
+    def _watch_optimizers(self) -> None:
+        add_group = torch.optim.Optimizer.add_param_group
+
+        @functools.wraps(add_group)
+        def adding(optimizer: torch.optim.Optimizer, param_group: dict[str, Any]) -> None:
+            add_group(optimizer, param_group)
+            self._updates.key(optimizer)
+            self._weights.owned.update(map(id, parameters(optimizer)))
+
+        torch.optim.Optimizer.add_param_group = adding  # type: ignore[method-assign, assignment]
+        register_optimizer_step_pre_hook(self._before_step)
+        register_optimizer_step_post_hook(self._after_step)
+
+    def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+        self._stepping += 1
+        if self._stepping > 1:  # an optimizer that wraps or extends another
+            return None
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        self._has_closure = callable(closure)
+        if not self._has_closure:
+            self._receive(optimizer)
+            return None
+        evaluations = 0
+
+        def evaluating() -> Any:
+            nonlocal evaluations
+            if evaluations and self._tracer is not None:
+                with unseen():
+                    self._tracer.stepped(optimizer)
+            evaluations += 1
+            self._pause(False)
+            loss = closure()
+            self._receive(optimizer)
+            return loss
+
+        return (args, {**kwargs, "closure": evaluating}) if "closure" in kwargs else ((args[0], evaluating), kwargs)
+
+    def _receive(self, optimizer: torch.optim.Optimizer) -> None:
+        """The gradients are ready, and the optimizer is about to use them."""
+        self._pause(True)
+        with unseen():
+            self._updates.record(optimizer)
+            if self._weights.is_pinning and not self._pinned:
+                self._pinned = [(p, p.detach().clone()) for p in parameters(optimizer) if p.grad is not None]
+
+    def _after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        self._stepping -= 1
+        if self._stepping:
+            return
+        with unseen():
+            for parameter, value in self._pinned:
+                parameter.data.copy_(value)
+            self._pinned = []
+            if self._tracer is not None:
+                self._tracer.stepped(optimizer)
+        self._pause(False)
+
+    def _pause(self, is_paused: bool) -> None:
+        if self._tracer is not None:
+            self._tracer.operations.is_paused = is_paused

@@ -1,0 +1,139 @@
+"""Gives a meaning to the writes that torch refuses on the spot, so that the run can go on."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any, Callable
+
+import torch
+
+from .graph import Graph
+from .stacks import Stack, by_line
+from .tensors import tensors_in
+
+COPY = "copy"  # the mark on a node that came from a write to a leaf's copy
+STORES_VARIABLE = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
+
+
+def kind_of(error: RuntimeError) -> str | None:
+    message = str(error)
+    if "leaf Variable" in message and "in-place" in message:
+        return "leaf-write"
+    if "view" in message and "modified inplace" in message:
+        return "view-write"
+    return "out-argument" if "out=... arguments" in message else None
+
+
+def as_slices(value: Any) -> Any:
+    """Replace the views from `chunk` or `unbind` with plain slices of their base, which may be written."""
+    if type(value) in (list, tuple):
+        return type(value)(as_slices(item) for item in value)
+    if not isinstance(value, torch.Tensor) or value._base is None:
+        return value
+    autograd: Any = torch._C._autograd
+    if autograd._get_creation_meta(value) == autograd.CreationMeta.DEFAULT:
+        return value
+    return value._base.as_strided(value.shape, value.stride(), value.storage_offset())
+
+
+def through_result(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`out=`, as a recorded write of the result."""
+    result = func(*args, **{key: value for key, value in kwargs.items() if key != "out"})
+    for out, value in zip(tensors_in([kwargs["out"]]), tensors_in([result])):
+        (out if out.shape == value.shape else out.resize_(value.shape)).copy_(value)
+    return kwargs["out"]
+
+
+def assignment_kind(frame: FrameType) -> str | None:
+    """Whether the frame is running an augmented assignment, to a "variable" or to some "part" of an object."""
+    return _assignments(frame.f_code).get(frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=256)
+def _assignments(code: CodeType) -> dict[int, str]:
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    return {
+        this.offset: "variable" if following.opname.startswith(STORES_VARIABLE) else "part"
+        for this, following in zip(instructions, instructions[1:])
+        if this.opname.startswith("INPLACE_") or (this.opname == "BINARY_OP" and this.argrepr.endswith("="))
+    }
+
+
+@dataclass
+class LeafWrite:
+    stack: Stack
+    is_copied: bool
+    is_rebinding: bool
+    is_early: bool
+    repeats: bool = False
+    feeds_backward: bool = False
+    first_written: dict[int, tuple[torch.Tensor, int]] = field(default_factory=dict)
+
+
+class LeafWrites:
+    """A write that is part of a forward goes to a copy. One that is meant to last is made unrecorded."""
+
+    def __init__(self, flip: set[Stack]) -> None:
+        self._flip = {by_line(stack) for stack in flip}
+        self._writes: dict[object, LeafWrite] = {}
+        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor, FrameType | None]] = {}
+        self._backwards = 0
+
+    def meet(self, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool) -> LeafWrite:
+        leaf = _base(operands[0])
+        if by_line(stack) not in self._writes:
+            # A buffer made with `requires_grad=True` and filled from a network is no weight.
+            collects = not isinstance(leaf, torch.nn.Parameter) and any(
+                other is not leaf for other in Graph(operands[1:]).leaves()
+            )
+            is_copied = (in_forward or collects) != (by_line(stack) in self._flip)
+            is_rebinding = frame is not None and assignment_kind(frame) == "variable"
+            self._writes[by_line(stack)] = LeafWrite(stack, is_copied, is_rebinding, is_early=self._backwards == 0)
+        write = self._writes[by_line(stack)]
+        write.repeats |= write.first_written.setdefault(id(leaf), (leaf, self._backwards))[1] < self._backwards
+        return write
+
+    def copy_of(self, target: torch.Tensor, write: LeafWrite, frame: FrameType | None) -> torch.Tensor:
+        if write.is_rebinding:
+            copy = target.clone()
+        else:
+            leaf = _base(target)
+            if id(leaf) not in self._copies:
+                self._copies[id(leaf)] = (leaf, leaf.clone(), frame if isinstance(leaf, torch.nn.Parameter) else None)
+            copy = self._copies[id(leaf)][1]
+        copy.grad_fn.metadata[COPY] = by_line(write.stack)  # type: ignore[union-attr]
+        return copy if write.is_rebinding else self._redirect(target)
+
+    def redirected(self, args: Any, frames: list[FrameType]) -> Any:
+        """Later reads of the leaf see its copy, until the function that wrote it returns."""
+        if not self._copies:
+            return args
+        self._copies = {k: c for k, c in self._copies.items() if c[2] is None or any(c[2] is f for f in frames)}
+        return self._redirect(args)
+
+    def _redirect(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(self._redirect(item) for item in value)
+        if not isinstance(value, torch.Tensor) or id(_base(value)) not in self._copies:
+            return value
+        leaf, copy, _ = self._copies[id(_base(value))]
+        if value is leaf:
+            return copy
+        return copy.as_strided(value.shape, value.stride(), value.storage_offset() - leaf.storage_offset())
+
+    def end_backward(self, graph: Graph) -> None:
+        self._backwards += 1
+        self._copies = {key: entry for key, entry in self._copies.items() if entry[2] is None}
+        for node in graph.inputs if self._writes else ():
+            if COPY in node.metadata:
+                self._writes[node.metadata[COPY]].feeds_backward = True
+
+    def report(self) -> list[dict[str, Any]]:
+        return [{k: v for k, v in vars(write).items() if k != "first_written"} for write in self._writes.values()]
+
+
+def _base(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base

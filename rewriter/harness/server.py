@@ -1,0 +1,86 @@
+"""Imports torch once, then forks a child for each request."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from typing import IO, Any
+
+import torch
+
+from . import child
+
+GRACE = 5.0  # seconds that a child past its limit gets to write its report
+
+
+def serve(replies: IO[str]) -> None:
+    _warm_up()
+    print(json.dumps({"torch": str(torch.__version__)}), file=replies)
+    for line in sys.stdin:
+        request = json.loads(line)
+        if not hasattr(os, "fork"):
+            child.run(request, 0)
+        _preload(request["preload"])
+        print(json.dumps(_supervise(request, replies)), file=replies)
+    os._exit(0)
+
+
+def _warm_up() -> None:
+    """Pay for the modules that a first backward and a first step import."""
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.Adam([weight])
+    weight.grad = torch.ones(1)  # no real backward: the engine's threads would not survive a fork
+    optimizer.step()
+    optimizer.zero_grad()
+    _preload(["numpy.random"])
+    gc.freeze()
+
+
+def _preload(modules: list[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(Exception):  # the child meets the same error, and reports it
+            importlib.import_module(name)
+
+
+def _supervise(request: dict[str, Any], replies: IO[str]) -> dict[str, Any]:
+    ranks = request["program"]["processes"]
+    if ranks > 1:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            request["port"] = probe.getsockname()[1]
+    children = []
+    for rank in range(ranks):
+        pid = os.fork()
+        if pid == 0:
+            replies.close()
+            os.setsid()
+            child.run(request, rank)
+        children.append(pid)
+    exits: dict[int, int] = {}
+    deadline = time.monotonic() + request["timeout"] + GRACE
+    try:
+        while len(exits) < ranks and time.monotonic() < deadline:
+            # Requests come one at a time, so input now means that the parent is gone.
+            if select.select([sys.stdin], [], [], 0.002)[0]:
+                break
+            for pid in set(children) - set(exits):
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    exits[pid] = os.waitstatus_to_exitcode(status)
+                    deadline = min(deadline, time.monotonic() + GRACE)
+    finally:
+        for pid in children:
+            with contextlib.suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+            if pid not in exits:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+    return {"exits": [exits.get(pid) for pid in children]}

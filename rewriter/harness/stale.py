@@ -1,0 +1,103 @@
+"""Describes the stale part of a backward's graph, for the codemods that must rebuild, cut or avoid it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .calls import BackwardCall
+from .cuts import from_earlier_iteration
+from .graph import Graph, Node, Timeline, born
+from .marks import COMPARISON, EXPONENTIAL
+from .snapshot import Change
+from .stacks import Stack
+
+MOST_OPERATIONS = 300
+HOLDERS = "holders"
+
+
+@dataclass
+class StaleGraph:
+    """Accumulates over all the times that one backward call meets one change."""
+
+    call: BackwardCall
+    earlier: BackwardCall | None
+    built: dict[Stack, None] = field(default_factory=dict)
+    crossings: dict[tuple[Stack, Stack], tuple[set[Any], bool]] = field(default_factory=dict)
+    leaves: set[int] = field(default_factory=set)
+    rollout: set[Stack] = field(default_factory=set)
+    times: int = 0
+    times_renewed: int = 0
+    times_stored: int = 0
+    is_freed: bool = False
+    is_outdated: bool = False
+
+    def add(self, graph: Graph, spoilt: set[Node], change: Change, timeline: Timeline, *, is_stored: bool) -> None:
+        self.times += 1
+        self.times_stored += is_stored
+        on_path = graph.above(spoilt)
+        old = {node for node in on_path if born(node) < change.when}
+        for node in sorted(old, key=born):
+            if len(self.built) < MOST_OPERATIONS:
+                self.built[timeline.stack_of(node)] = None
+        self.leaves |= {id(leaf) for leaf in graph.leaves(graph.below(spoilt))}
+        entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
+        for node in on_path - old:
+            entries += [(child, result, timeline.stack_of(node)) for child, result in graph.inputs[node] if child in old]
+        for node, result, consumer in sorted(entries, key=lambda entry: (born(entry[0]), entry[1], repr(entry[2]))):
+            is_scalar = all(size == 1 for size in node._input_metadata[result].shape)
+            holders, _ = self.crossings.setdefault((timeline.stack_of(node), consumer), (set(), is_scalar))
+            holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
+        self._note_renewal(graph, on_path)
+        if _holds_old_value(graph, on_path):
+            self.rollout |= {timeline.stack_of(node) for node in graph.inputs if born(node) < change.when}
+
+    def _note_renewal(self, graph: Graph, on_path: set[Node]) -> None:
+        """Carried state is new at each update; a tensor that was derived once is not."""
+        carried = [node for node in on_path if from_earlier_iteration(node, self.call)]
+        self.times_renewed += any(id(self) not in node.metadata for node in carried)
+        for node in carried:
+            node.metadata[id(self)] = True
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "built": list(self.built),
+            "crossings": [
+                (producer, consumer, sorted(holders, key=repr), is_scalar)
+                for (producer, consumer), (holders, is_scalar) in self.crossings.items()
+            ],
+            "needed_by": (self.call.stack, self.call.inputs()),
+            "earlier": (self.earlier.stack, self.earlier.inputs()) if self.earlier else None,
+            "flags": {
+                "is_freed": self.is_freed,
+                "is_outdated": self.is_outdated,
+                "is_needless": not self.call.feeds(self.leaves),
+                "is_stored": self.times_stored > 0,
+                "is_carried": 2 * self.times_renewed > self.times,
+                "holds_old_value": bool(self.rollout),
+            },
+        }
+
+
+def _holds_old_value(graph: Graph, stale: set[Node]) -> bool:
+    exponents = {child for node in stale if EXPONENTIAL in node.metadata for child, _ in graph.inputs[node]}
+    for node in stale:
+        how = node.metadata.get(COMPARISON)
+        if how is None:
+            continue
+        sides = _sides(graph, node)
+        if len(sides) != 2 or (sides[0] in stale) == (sides[1] in stale):
+            continue
+        if how == "equal":
+            return True
+        # Dropout or batch statistics make the two differ even at equal weights, but it is still their ratio.
+        weights = [{id(leaf) for leaf in graph.leaves(graph.below([side]))} for side in sides]
+        if (how == "ratio" or node in exponents) and weights[0] == weights[1]:
+            return True
+    return False
+
+
+def _sides(graph: Graph, node: Node) -> list[Node]:
+    while len(graph.inputs[node]) == 1:  # a loss function may reduce after it subtracts
+        node = graph.inputs[node][0][0]
+    return [child for child, _ in graph.inputs[node]]

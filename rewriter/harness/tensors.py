@@ -1,0 +1,82 @@
+"""Looking at tensors without being seen by the tracer, and in constant space."""
+
+from __future__ import annotations
+
+import base64
+import functools
+from array import array
+from collections.abc import Iterable, Iterator
+
+import torch
+
+unseen = torch._C.DisableTorchFunction
+
+ROWS, COLUMNS = 4, 13  # a prime, so that the columns do not line up with a layer's
+BLOCK = 1 << 14
+
+
+def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, (list, tuple)) and not (len(value) > 16 and isinstance(value[0], (int, float))):
+            yield from tensors_in(value)
+
+
+def address(tensor: torch.Tensor) -> int:
+    """The same for all views and aliases of one storage; 0 where there is none."""
+    try:
+        return tensor.untyped_storage().data_ptr()
+    except (RuntimeError, NotImplementedError):
+        return 0
+
+
+def equal(left: torch.Tensor, right: torch.Tensor) -> bool:
+    if left.shape != right.shape or left.dtype != right.dtype:
+        return False
+    return torch.equal(left, right) or bool(((left == right) | ((left != left) & (right != right))).all())
+
+
+def describe(tensor: torch.Tensor) -> str:
+    return f"{dtype_name(tensor)}{list(tensor.shape)}"
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).replace("torch.", "")
+
+
+def sketch(tensor: torch.Tensor | None) -> str:
+    """At most 52 numbers, linear in the tensor, whose distances estimate the tensors' own. Packed as text."""
+    if tensor is None:
+        return ""
+    values = _flat(tensor)
+    if len(values) > ROWS * COLUMNS:
+        total = torch.zeros(ROWS, COLUMNS, dtype=torch.float64, device="cpu")
+        for number, block in enumerate(values.split(BLOCK * COLUMNS)):
+            padded = torch.nn.functional.pad(block.to("cpu", torch.float64), (0, -len(block) % COLUMNS))
+            table = padded.view(-1, COLUMNS)
+            start = number * 7919 % BLOCK  # each block reads another stretch of the projection
+            total += _projection()[:, start : start + len(table)] @ table
+        values = total.view(-1)
+    return base64.b64encode(array("d", values.tolist())).decode()
+
+
+def fingerprint(tensor: torch.Tensor) -> str:
+    """Equal for tensors that are equal but for rounding."""
+    values = _flat(tensor)[:256].to("cpu", torch.float64)
+    return f"{describe(tensor)}{float(values.abs() @ _projection()[0, : len(values)].abs()):.4g}"
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    values = tensor.detach()
+    if values.layout != torch.strided:
+        values = values.to_dense()
+    if values.is_complex():
+        values = torch.view_as_real(values.resolve_conj())
+    return values.reshape(-1)
+
+
+@functools.cache
+def _projection() -> torch.Tensor:
+    generator = torch.Generator().manual_seed(1)
+    return torch.randn(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu", generator=generator) / ROWS**0.5

@@ -1,0 +1,189 @@
+"""The traced run: joins snapshots, operations, cuts and pins at each backward and each step."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from .calls import BackwardCall
+from .cuts import Cuts, Traversal
+from .graph import Graph, Timeline, now
+from .hazards import Hazards
+from .lines import Lines
+from .modules import Modules
+from .operations import Operations
+from .readings import Readings
+from .refusals import LeafWrites
+from .snapshot import Change, Snapshots
+from .stacks import Position, Stack, Stacks
+from .tensors import unseen
+from .unjudged import Unjudged
+from .updates import Updates, parameters
+from .weights import Weights
+
+HELD_AT = (1, 2, 4)  # the backwards at which state in attributes is compared
+STEADY_SCALE = 64.0
+
+
+class Tracer:
+    def __init__(
+        self, probe: dict[str, Any], stacks: Stacks, updates: Updates, weights: Weights, lines: Lines, unjudged: Unjudged
+    ) -> None:
+        self.stacks, self.updates, self.weights, self.lines = stacks, updates, weights, lines
+        self._unjudged = unjudged
+        self.timeline = Timeline()
+        self.snapshots = Snapshots(stacks, lambda: unjudged.note("a graph that is used again many updates later"))
+        self.hazards = Hazards(stacks, self.timeline)
+        self.modules = Modules(stacks, isolate=probe["pin"], repeats={tuple(line) for line in probe["repeats"]})
+        self.leaf_writes = LeafWrites(_stacks(probe["flip"]))
+        self.readings = Readings(stacks)
+        self.operations = Operations(self)
+        self._cuts = Cuts(self.timeline, truncate=probe["truncate"], hold=_stacks(probe["hold"]))
+        self._calls: dict[Stack, BackwardCall] = {}
+        self._last_call: BackwardCall | None = None
+        self._backwards = 0
+        self._steps = 0
+        self._namings: Counter[Stack] = Counter()
+        self._schedule: list[str] = []
+        self._weight_writes: set[str] = set()
+        self._doubtful: dict[int, tuple[weakref.ref[torch.Tensor], Stack]] = {}
+        self._outdated: set[Stack] = set()
+
+    def install(self) -> None:
+        self.weights.install()
+        self.modules.install()
+        self.snapshots.install()
+        if self.weights.is_pinning:
+            _steady_loss_scale()
+        self.operations.__enter__()  # type: ignore[no-untyped-call]
+
+    def leave(self) -> None:
+        """In a forked DataLoader worker, which trains nothing."""
+        self.operations.is_paused = True
+
+    @property
+    def has_trained(self) -> bool:
+        return self._backwards > 0
+
+    def may_name(self, stack: Stack) -> bool:
+        self._namings[stack] += 1
+        return self._namings[stack] <= 12
+
+    @contextmanager
+    def backward(self, graph: Graph, inputs: list[torch.Tensor] | None, *, frees: bool) -> Iterator[None]:
+        frames = self.stacks.frames()
+        stack = self.stacks.of(frames)
+        self.timeline.claim(stack)
+        self._backwards += 1
+        if self._backwards in HELD_AT:
+            self.readings.note_held(self._backwards)
+        call = self._last_call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
+        if frames:
+            call.learn_spellings(self.updates.optimizers, frames[-1])
+        self._unjudged.inspect(graph, self.timeline)
+        self.weights.trained(graph.leaves())
+        is_stored = self.updates.continues_loop = call.continues_loop(graph, self._steps)
+        hooks = self._cuts.apply(graph, call, self._steps)
+        yield
+        for hook in hooks:
+            hook.remove()
+        self.timeline.claim(stack)
+        spoilt = self.snapshots.end_backward(stack, frees=frees)
+        self.updates.stale_for |= self.hazards.collect(graph, call, spoilt, is_stored=is_stored)
+        self.leaf_writes.end_backward(graph)
+        self._mark_traversed(graph, call, inputs)
+        self.hazards.note_change(stack, call)
+        call.last, call.steps_then = now(), self._steps
+
+    def _mark_traversed(self, graph: Graph, call: BackwardCall, inputs: list[torch.Tensor] | None) -> None:
+        nodes: Any = graph.inputs
+        wanted = None if inputs is None else {id(tensor) for tensor in inputs}
+        if wanted is not None:
+            ends = [node for node in nodes if any(id(leaf) in wanted for leaf in graph.weights[node])]
+            nodes = graph.above(ends) if ends else nodes
+        traversal = Traversal(call, now(), self._steps)
+        for node in nodes:
+            previous = node.metadata.get("last call")
+            node.metadata["last call"] = call
+            node.metadata.setdefault("traversed", traversal)
+            if previous is not None:
+                previous.is_reused = True
+                for leaf in self.hazards.outdated(graph, node):
+                    if leaf.grad is not None and (wanted is None or id(leaf) in wanted):
+                        self._doubtful[id(leaf)] = (weakref.ref(leaf.grad), self.timeline.stack_of(node))
+
+    def stepped(self, optimizer: torch.optim.Optimizer) -> None:
+        stack = self.stacks.capture()
+        change = Change(stack, is_update=True, optimizer=optimizer, is_put_back=self.weights.is_pinning)
+        for parameter in parameters(optimizer):
+            if parameter.grad is not None:
+                self.snapshots.note(parameter, change)
+                self._updated(parameter)
+        if self._last_call is not None:
+            self._last_call.steppers[id(optimizer)] = optimizer
+        self._count_step(self.updates.key(optimizer), stack)
+
+    def weight_written(self, weight: torch.Tensor, change: Change) -> None:
+        """Outside an optimizer: a clamp, a target network's update, or a hand-written step."""
+        self.weights.trained([weight])
+        if not self.has_trained:
+            self.weights.was_initialised_late = True
+        elif change.is_update:
+            self._weight_writes.add(change.facts["operation"])
+            if weight.grad is not None and id(weight) not in self.weights.owned:
+                self._updated(weight)
+                if self.updates.record_by_hand(weight):
+                    self._count_step("by hand", change.stack)
+
+    def _updated(self, weight: torch.Tensor) -> None:
+        self.hazards.updated[id(weight)] = now()
+        gradient, stack = self._doubtful.pop(id(weight), (lambda: None, ()))
+        if gradient() is weight.grad:
+            self._outdated.add(stack)
+
+    def _count_step(self, key: str, stack: Stack) -> None:
+        self._steps += 1
+        self._schedule.append(f"{key} after {self.operations.weight_reads} reads, {self._backwards} backwards")
+        self.hazards.note_change(stack, self._last_call)
+
+    def report(self) -> dict[str, Any]:
+        with unseen():
+            self.weights.share()
+        retained: dict[Position, bool] = {}
+        for call in self._calls.values():
+            if call.keeps_graph and call.stack:
+                retained[call.stack[-1]] = retained.get(call.stack[-1], False) or call.is_reused
+        return {
+            **self.hazards.report(),
+            **self.readings.report(),
+            "leaf_writes": self.leaf_writes.report(),
+            "augmented": list(self.operations.augmented.values()),
+            "outdated": list(self._outdated),
+            "dead_terms": list(self._cuts.dead_terms),
+            "retained": list(retained.items()),
+            "schedule": self._schedule,
+            "weight_writes": list(self._weight_writes),
+        }
+
+
+def _stacks(lists: list[Any]) -> set[Stack]:
+    return {tuple(Position(*frame) for frame in frames) for frames in lists}
+
+
+def _steady_loss_scale() -> None:
+    """A GradScaler finds its scale by overflowing and skipping steps, and two runs would skip different ones."""
+    scaler: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    construct = scaler.__init__
+
+    @functools.wraps(construct)
+    def constructing(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        self._init_scale, self._growth_interval = STEADY_SCALE, 1 << 30
+
+    scaler.__init__ = constructing

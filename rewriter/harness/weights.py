@@ -1,0 +1,78 @@
+"""Knows which tensors are weights and, in a pinned run, holds them constant."""
+
+from __future__ import annotations
+
+import os
+import weakref
+import zlib
+from collections.abc import Iterable
+
+import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from .tensors import address, fingerprint
+
+
+class Weights:
+    def __init__(self, *, pin: bool, shared_file: str | None) -> None:
+        self.is_pinning = pin
+        self.owned: set[int] = set()
+        """The `id` of every tensor that an optimizer was given."""
+        self._by_address: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        self._nudged: dict[int, torch.Tensor] = {}
+        self._ordinals: dict[int, int] = {}
+        self._registered: list[torch.Tensor] = []
+        self._file = f"{shared_file}.{os.environ.get('RANK', 0)}" if pin and shared_file else None
+        self._shared: dict[int, torch.Tensor] = {}
+        self.was_initialised_late = False
+
+    def install(self) -> None:
+        if self._file is not None:
+            register_module_parameter_registration_hook(lambda module, name, weight: self._register(weight))
+            if os.path.exists(self._file):
+                self._shared = torch.load(self._file, mmap=True, weights_only=True)
+
+    def _register(self, weight: torch.Tensor) -> None:
+        self._ordinals.setdefault(id(weight), len(self._registered))
+        self._registered.append(weight)
+
+    def is_weight(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self.owned or (isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad)
+
+    def use(self, weight: torch.Tensor) -> None:
+        """A forward is about to read the weight."""
+        self._by_address[address(weight)] = weight
+        if self.is_pinning and id(weight) not in self._nudged:
+            self._nudged[id(weight)] = weight
+            shared = self._shared.get(self._ordinals.get(id(weight), -1))
+            if shared is not None and shared.shape == weight.shape:
+                weight.data.copy_(shared)
+            elif weight.is_floating_point() and weight.layout == torch.strided and address(weight):
+                _nudge(weight.data)
+
+    def trained(self, leaves: Iterable[torch.Tensor]) -> None:
+        """Any leaf that receives a gradient may be updated by hand."""
+        for leaf in leaves:
+            self._by_address[address(leaf)] = leaf
+
+    def behind(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """The weight in use whose memory `tensor` shares."""
+        weight = self._by_address.get(address(tensor))
+        return weight if weight is not None and address(weight) == address(tensor) != 0 else None
+
+    def share(self) -> None:
+        """A weight that is used and then initialised is pinned at a value that an edit may never see."""
+        if self._file is not None and self.was_initialised_late and not os.path.exists(self._file):
+            pins = {self._ordinals[key]: w.detach() for key, w in self._nudged.items() if key in self._ordinals}
+            torch.save(pins, self._file)
+
+
+def _nudge(values: torch.Tensor) -> None:
+    """Move off the initial weights, where a layer of zeros hides a cut gradient. Signs stay, for `log` and `sqrt`."""
+    generator = torch.Generator().manual_seed(zlib.crc32(fingerprint(values).encode()))
+    noise = torch.rand(values.shape, generator=generator, device="cpu").to(values)
+    is_zero = values == 0
+    if is_zero.any():
+        offset = (2 * noise - 1) / values[0].numel() ** 0.5 if values.dim() > 1 else noise
+        values.add_(offset * is_zero, alpha=0.1)
+    values.mul_(noise.mul_(0.1).add_(0.95))

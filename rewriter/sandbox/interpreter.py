@@ -1,0 +1,108 @@
+"""The user's interpreter, kept alive with torch imported."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from rewriter.errors import RewriterError
+
+BOOT = Path(__file__).parent.parent / "harness" / "boot.py"
+
+
+def find_python(choice: str | None) -> str:
+    """The interpreter that was named (or its environment), else the active environment's, else ours."""
+    if choice is not None:
+        found = _python_in(Path(choice)) or shutil.which(choice)
+        if found is None:
+            raise RewriterError(f"{choice}: no such Python interpreter")
+        return os.path.abspath(found)
+    active = os.environ.get("VIRTUAL_ENV")
+    if not active and os.environ.get("CONDA_DEFAULT_ENV") != "base":
+        active = os.environ.get("CONDA_PREFIX")
+    return (_python_in(Path(active)) if active else None) or sys.executable
+
+
+def _python_in(environment: Path) -> str | None:
+    places = (environment / "bin" / "python", environment / "Scripts" / "python.exe", environment / "python.exe")
+    return next((str(place) for place in places if place.is_file()), None)
+
+
+class Interpreter:
+    def __init__(self, python: str, scratch: Path) -> None:
+        self._python = python
+        self._errors = scratch / "interpreter.log"
+        environment = {
+            **os.environ,
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8",
+            "TMPDIR": str(scratch / "tmp"),
+            "MPLBACKEND": "Agg",
+            "MPLCONFIGDIR": str(scratch / "matplotlib"),
+            "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
+            "WANDB_MODE": "disabled",
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asking whether CUDA exists must not spoil it for forks
+        }
+        if "PYTHONPATH" in environment:
+            entries = environment["PYTHONPATH"].split(os.pathsep)
+            environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in entries)
+        try:
+            with self._errors.open("wb") as errors:
+                self._process = subprocess.Popen(
+                    [python, str(BOOT)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    cwd=scratch,
+                    env=environment,
+                    text=True,
+                    start_new_session=True,  # Ctrl-C reaches us alone; closing its input then ends its child too
+                )
+        except OSError as error:
+            raise RewriterError(f"{python}: cannot be started ({error.strerror})") from error
+        self._is_ready = False
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: dict[str, Any]) -> list[int | None]:
+        """Run one request, and give each child's exit code: None for one that had to be killed."""
+        assert self._process.stdin is not None
+        if not self._is_ready:
+            greeting = self._read()
+            if greeting is None or "error" in greeting:
+                last_words = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
+                cause = greeting["error"] if greeting else f"did not start as Python ({last_words or 'no output'})"
+                raise RewriterError(f"{self._python}: {cause}. Name the project's interpreter with --python.")
+            self._is_ready = True
+        self._process.stdin.write(json.dumps(request) + "\n")
+        self._process.stdin.flush()
+        reply = self._read()
+        return [self._process.wait()] if reply is None else list(reply["exits"])
+
+    def _read(self) -> dict[str, Any] | None:
+        assert self._process.stdout is not None
+        for line in self._process.stdout:
+            with contextlib.suppress(ValueError):  # a wrapper or a sitecustomize may print first
+                if isinstance(reply := json.loads(line), dict):
+                    return reply
+        return None
+
+    def close(self) -> None:
+        assert self._process.stdin is not None and self._process.stdout is not None
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+        try:
+            self._process.wait(5 if self._is_ready else 0)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._process.stdout.close()

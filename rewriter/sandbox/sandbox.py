@@ -1,0 +1,124 @@
+"""Runs programs on a scratch overlay of the project, under the guard."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from rewriter.files.project import Project
+from rewriter.sandbox.interpreter import Interpreter, find_python
+from rewriter.sandbox.overlay import Overlay
+from rewriter.sandbox.program import Probe, Program
+from rewriter.sandbox.run import Run, read_run
+from rewriter.settings import Settings
+
+OUTPUT_TAIL = 4000  # bytes
+
+
+class Sandbox:
+    """One run at a time. The interpreter starts importing torch at once, while the caller does other work."""
+
+    def __init__(self, project: Project, settings: Settings) -> None:
+        self.project = project
+        self.settings = settings
+        self._python = find_python(settings.python)
+        self.scratch = Path(tempfile.mkdtemp(prefix="rewriter-")).resolve()
+        (self.scratch / "tmp").mkdir()
+        self._overlays: dict[Path, Overlay] = {}
+        self._preload: set[str] = set()
+        self._interpreter = Interpreter(self._python, self.scratch)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._interpreter.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def run(
+        self,
+        program: Program,
+        edits: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        *,
+        mode: Literal["plain", "trace"] = "plain",
+        probe: Probe | None = None,
+        project: Project | None = None,
+    ) -> Run:
+        """Run `program` on `project` (by default the sandbox's own) with `edits` in place of files' texts."""
+        project = project or self.project
+        if project.root not in self._overlays:
+            self._overlays[project.root] = Overlay(project, self.scratch / f"tree{len(self._overlays)}")
+        overlay = self._overlays[project.root]
+        overlay.lay(edits or {})
+        if probe is None:
+            probe = Probe(self.settings.steps, trace=True) if mode == "trace" else Probe()
+        results = self.scratch / "results"
+        shutil.rmtree(results, ignore_errors=True)
+        results.mkdir()
+        for leftover in (self.scratch / "tmp").iterdir():
+            shutil.rmtree(leftover, ignore_errors=True) if leftover.is_dir() else leftover.unlink()
+        if not self._interpreter.is_alive:
+            self._interpreter.close()
+            self._interpreter = Interpreter(self._python, self.scratch)
+        timeout = timeout or self.settings.timeout
+        exits = self._interpreter.ask(
+            {
+                "program": dataclasses.asdict(program),
+                "probe": dataclasses.asdict(probe),
+                "root": str(project.root),
+                "overlay": str(overlay.root),
+                "scratch": str(self.scratch),
+                "report": str(results / "report"),
+                "log": str(results / "log"),
+                "timeout": timeout,
+                # A script that we only guessed at must show early that it trains.
+                "patience": timeout / 4 if program.accommodate and program.kind != "call" else timeout,
+                "memory": self.settings.memory or _most_memory(),
+                "threads": max(1, (os.cpu_count() or 1) // 4),
+                "guard": self.settings.guard,
+                "preload": sorted(self._preload),
+            }
+        )
+        reports = [_report(results / f"report.{rank}", code, timeout) for rank, code in enumerate(exits)]
+        self._preload.update(reports[0].get("preload", ()))
+        return read_run(reports, _tail(results / "log").replace(str(overlay.root), str(project.root)))
+
+
+def _report(path: Path, code: int | None, timeout: float) -> dict[str, Any]:
+    try:
+        report: dict[str, Any] = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        if code is None:
+            kind, message = "timeout", f"was still running after {timeout:g} s"
+        elif code < 0:
+            kind, message = "crash", f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        else:
+            kind, message = "exit", f"ended abruptly with status {code}"
+        return {"failure": {"kind": kind, "message": message, "stack": []}}
+    return report
+
+
+def _tail(log: Path) -> str:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - OUTPUT_TAIL))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _most_memory() -> int | None:
+    if not hasattr(os, "sysconf"):
+        return None
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4 >> 20
