@@ -89,10 +89,10 @@ def _as_training_call(callee: Value, owner: Value | None, name: str, args: Argum
     if owner is not None and name in ("zero_grad", "step") and not values_in(args):
         if owner.facts.network is not None and name == "zero_grad":
             return owner.facts.network.zero_grad()
-        if (optimizer := optimizer_of(owner, certain=name == "step" and "zeroed" in owner.facts.members)) is not None:
+        if (optimizer := optimizer_of(owner, certain=name == "step" and owner.facts.zeroed)) is not None:
             return getattr(optimizer, name)(*args)
         if name == "zero_grad":
-            owner.facts.members["zeroed"] = True
+            owner.facts.zeroed = True
             return None
     first = args[0] if args else kwargs.get("params")
     is_torch_function = callee.facts.name.startswith("torch.") and not callee.facts.name.startswith("torch.optim")

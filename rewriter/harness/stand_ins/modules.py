@@ -14,7 +14,7 @@ from torch import nn
 from . import operations, saving, smooth, world
 from .value import Value, derived, is_constant, is_parameter, is_tensor, parameter, tensor_of, values_in, wrap
 
-NO_WEIGHTS = re.compile(r"loss|crit|transform(?!er)|metric|augment|normali[sz]|tokeni[sz]|process|^log", re.IGNORECASE)
+NO_WEIGHTS = re.compile(r"loss|crit(?!ic)|transforms?$|metric|augment|normali[sz]|tokeni[sz]|process$", re.IGNORECASE)
 """Names of unknown callees that are taken to have no parameters."""
 
 _WEIGHTED = re.compile(r"Linear|Bilinear|Conv|Norm|Embedding|PReLU|Attention|Transformer|RNN|GRU|LSTM")

@@ -166,7 +166,7 @@ def _reduce(name: str, sources: list[Value], *, whole: bool) -> Tensor:
 
 
 def is_loss(name: str) -> bool:
-    return bool(re.search("loss$|cross_entropy|kl_div|^crit", name, re.IGNORECASE))
+    return bool(re.search("loss$|cross_entropy|kl_div|^crit(?!ic)", name, re.IGNORECASE))
 
 
 def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:

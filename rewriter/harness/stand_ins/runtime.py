@@ -32,21 +32,22 @@ def entered(function: str) -> None:
     world.current().count(f"entered {function}")
 
 
-def excuse(statement: str) -> None:
+def is_fatal(statement: str) -> bool:
     error = sys.exc_info()[1]
     assert isinstance(error, Exception)
     run = world.current()
     # An error that is let through passes the hooks of every caller, none of which may then swallow it.
-    if error is run.raised or not run.on_failure(statement, error):
-        run.raised = error
-        raise
+    if error is not run.raised and run.on_failure(statement, error):
+        return False
+    run.raised = error
+    return True
 
 
-def pass_finished() -> None:
-    """Begins each of the user's handlers, which must hide neither the end of the run nor its fault."""
+def must_pass() -> bool:
+    """Asked in each of the user's handlers, which must hide neither the end of the run nor what made it fail."""
     error = sys.exc_info()[1]
-    if isinstance(error, world.Finished) or (error is not None and world.is_autograd_fault(error)):
-        raise
+    assert error is not None
+    return isinstance(error, world.Finished) or error is world.current().raised or world.is_autograd_fault(error)
 
 
 def substitute(statement: str) -> Value:

@@ -28,6 +28,10 @@ def _hook(name: str, origin: ast.AST, *args: Any) -> ast.Call:
     return _at(ast.Call(_at(ast.Attribute(runtime, name, ast.Load()), origin), given, []), origin)
 
 
+def _reraising(test: ast.expr) -> ast.stmt:
+    return _at(ast.If(test, [_at(ast.Raise(None, None), test)], []), test)
+
+
 def _pattern(target: ast.expr) -> Any:
     """The shape of an assignment's target: None for one name, "*" for a starred one, a tuple for several."""
     if isinstance(target, (ast.Tuple, ast.List)):
@@ -82,7 +86,7 @@ class Transformer(ast.NodeTransformer):
         if self.handled:
             return statement
         key = self.key(f"{text[:60]}#{smooth.seed(text):x}")
-        recovery: list[ast.stmt] = [_at(ast.Expr(_hook("excuse", statement, key)), statement)]
+        recovery: list[ast.stmt] = [_reraising(_hook("is_fatal", statement, key))]
         if targets or isinstance(statement, ast.Return):
             substitute = _hook("substitute", statement, text)
             if targets:
@@ -182,7 +186,7 @@ class Transformer(ast.NodeTransformer):
         self.handled, self.catches = outside
         for handler in node.handlers:
             handler.body = self.block(handler.body)
-            handler.body.insert(0, _at(ast.Expr(_hook("pass_finished", handler)), handler))
+            handler.body.insert(0, _reraising(_hook("must_pass", handler)))
         node.orelse, node.finalbody = self.block(node.orelse), self.block(node.finalbody)
         return self.excusing(node, text, []) if is_logic else node
 

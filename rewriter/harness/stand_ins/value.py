@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,9 @@ import torch
 from ..calls import SAMPLE
 from . import smooth, world
 from .world import FEW, MANY
+
+_USUALLY_OFF = re.compile(r"^os\.path\.(exists|isfile)|^\w*(resume|restore|load|pretrained|checkpoint|ckpt|debug)\w*$")
+"""Unknown settings are true, so that most code runs. But a checkpoint would replace the networks by unknowns."""
 
 Kind = Literal[
     "tensor",  # known to be a tensor: in-place operators write to it
@@ -45,6 +49,8 @@ class Facts:
     """Computes one of the results of the unknown call that gave this value."""
     network: Any = None
     optimizer: Any = None
+    zeroed: bool = False
+    """Its `zero_grad` has been called."""
     handed: tuple[Any, ...] = ()
     """The modules that were passed to the unknown call that gave this value."""
 
@@ -83,7 +89,7 @@ class Value:
             return is_due(facts.age)
         if facts.number is not None:
             return bool(facts.number)
-        return world.current().choose(facts.name, True)
+        return world.current().choose(facts.name, not _USUALLY_OFF.search(facts.member or facts.name))
 
     def __index__(self) -> int:
         return int(number_of(self)) if is_constant(self) else 0
