@@ -51,8 +51,7 @@ def call(callee: Value, args: Arguments, kwargs: Keywords) -> Any:
     owner = facts.owner if not facts.imported else None
     if owner is not None and is_tensor(owner):
         return operations.apply(name, (owner, *args), kwargs)
-    defines = len(args) == 1 and not kwargs and (inspect.isfunction(args[0]) or inspect.isclass(args[0]))
-    if defines and name not in saving.METHODS and name != "apply":
+    if len(args) == 1 and not kwargs and _is_definition(args[0]) and name not in (*saving.METHODS, "apply", "map"):
         return args[0]  # A decorator.
     if name not in _PROGRESS_BARS:
         args, kwargs = tuple(map(_listed, args)), {key: _listed(item) for key, item in kwargs.items()}
@@ -61,6 +60,11 @@ def call(callee: Value, args: Arguments, kwargs: Keywords) -> Any:
         if result is not NotImplemented:
             return result
     return _as_unknown(callee, owner, name, args, kwargs)
+
+
+def _is_definition(thing: Any) -> bool:
+    is_named = (inspect.isfunction(thing) and thing.__name__ != "<lambda>") or inspect.isclass(thing)
+    return is_named and thing.__module__ != "builtins"
 
 
 def _as_wrapper(callee: Value, owner: Value | None, name: str, args: Arguments, kwargs: Keywords) -> Any:

@@ -29,6 +29,9 @@ class _TensorType(type):
 class Function:
     """The base of the project's own autograd functions. Their backward needs real shapes, so they are unknowns."""
 
+    def __call__(self, *args: Any) -> Any:
+        return self.apply(*args)
+
     @classmethod
     def apply(cls, *args: Any) -> Any:
         return setting(cls.__name__, imported=True)(*args)  # type: ignore[operator]

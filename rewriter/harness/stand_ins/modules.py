@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from . import operations, saving, smooth, world
-from .value import Value, derived, is_constant, is_parameter, is_tensor, parameter, tensor_of, values_in, wrap
+from .value import Value, derived, is_constant, is_parameter, is_tensor, parameter, setting, tensor_of, values_in, wrap
 
 NO_WEIGHTS = re.compile(r"loss|crit(?!ic)|transforms?$|metric|augment|normali[sz]|tokeni[sz]|process$", re.IGNORECASE)
 """Names of unknown callees that are taken to have no parameters."""
@@ -109,6 +109,8 @@ class Weighted(Module):
     def __getattr__(self, name: str) -> Any:
         if name.endswith(("_features", "_channels", "_dim", "_layers", "_embeddings", "hidden_size", "groups")):
             return world.FEW
+        if name in world.current().plan.missing.get(type(self).__name__, ()):
+            return self.weight if name.startswith("weight") else setting(name)
         if name in ("kernel_size", "stride", "padding"):
             return (world.FEW, world.FEW)
         return super().__getattr__(name)

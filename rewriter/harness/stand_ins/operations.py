@@ -202,7 +202,8 @@ def _numbers(name: str, args: Arguments) -> str:
 
 
 def _overwrite(target: Value, source: Tensor) -> Value:
-    tensor_of(target).copy_(smooth.fitted(source, tensor_of(target)))
+    real = tensor_of(target)
+    real.copy_(smooth.fitted(source, real).clone())  # Two parts of one stand-in overlap.
     return target
 
 
@@ -240,7 +241,7 @@ def from_data(data: object, *, detach: bool) -> Value:
         tensor = fill(smooth.tame(data) if isinstance(data, (int, float)) else 0.6)
     made = derived(tensor.detach() if detach else tensor, sources, known_tensor=True)
     if len(sources) > 1:
-        made.facts.stacked = tuple(wrap(tensor_of(item).detach()) if detach else item for item in sources)
+        made.facts.stacked = tuple(wrap((item.detach() if detach else item).clone()) for item in _tensors(sources))
     return made
 
 
@@ -289,7 +290,8 @@ def _join(name: str, args: Arguments, kwargs: Keywords) -> Value:
     dimension = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis", 0))
     if name in saving.STACKS or (isinstance(dimension, int) and dimension == 0 and name != "hstack"):
         joined = from_data(sources, detach=False)
-        joined.facts.stacked = tuple(sources) if isinstance(args[0], (list, tuple)) else ()
+        if len(sources) == 1 and isinstance(args[0], (list, tuple)):
+            joined.facts.stacked = (wrap(tensor_of(sources[0]).clone()),)
         return joined
     return derived(smooth.blend("cat", _tensors(sources)), sources, known_tensor=True)
 
@@ -338,7 +340,7 @@ def set_item(value: Value, index: object, item: object) -> None:
     if key is not None:
         real = smooth.view(real, key)
         source = torch.add(smooth.scaled(real, 0.6), source, alpha=0.7)
-    real.copy_(smooth.fitted(source, real))
+    real.copy_(smooth.fitted(source, real).clone())
 
 
 def _detach(args: Arguments, kwargs: Keywords) -> Value:

@@ -128,6 +128,8 @@ def _get_attribute(value: Value, name: str) -> Any:
             return known
     elif name in _PROPERTIES and (facts.kind != "setting" or name in ("shape", "ndim")):
         return _PROPERTIES[name](value)
+    elif name in ("weight", "bias") and (network := _network_around(value)) is not None:
+        return getattr(network, name)
     elif name == "param_groups" and (optimizer := calls.optimizer_of(value, certain=True)) is not None:
         return optimizer.param_groups
     member = part(value, name) if not is_tensor(value) else Field(Facts("tensor", name, facts.age))
@@ -135,6 +137,12 @@ def _get_attribute(value: Value, name: str) -> Any:
     if not is_tensor(value):
         facts.members[name] = member
     return member
+
+
+def _network_around(value: Value | None) -> Any:
+    while value is not None and value.facts.network is None:
+        value = value.facts.owner
+    return None if value is None else value.facts.network
 
 
 class Field(Value):

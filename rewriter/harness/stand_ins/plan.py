@@ -24,6 +24,8 @@ class Plan:
     """The results of an unknown call share one graph."""
     owners: dict[str, list[str]] | None = None
     """For optimizers built out of sight: the unknown callees that each one owns."""
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    """By class, attributes that are read but were never set; under "", such global names. They are unknowns."""
     outer: str | None = None
     """The outermost training loop, which runs for as long as is needed."""
     stop: tuple[str, int] | None = None

@@ -16,9 +16,10 @@ from .rehearsal import UPDATES, Purpose, Rehearsal
 from .standard import DEFAULTS
 from .training import parameters_of
 
-_ATTEMPTS = 10
+_ATTEMPTS = 20
 _MOST_ASSIGNMENTS = 8
-_SECONDS = 20
+_SECONDS = 8
+"""Processor time for the search among scripts, and as much again among functions."""
 
 
 class Unplannable(Exception):
@@ -63,7 +64,11 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
             break
         best = best or found
     if not best:
-        return {"blocked": next((reason for reason in reasons[1:] if "did not reach" not in reason), reasons[-1])}
+        return {
+            "blocked": next(
+                (reason for reason in reasons[1:] if "not reach" not in reason and "no way" not in reason), reasons[-1]
+            )
+        }
     return {
         "plans": [asdict(each.plan) for each in best],
         "assumptions": _assumptions(best[0].run),
@@ -76,10 +81,11 @@ class Planner:
         self.targets = targets
         self.guards = guards
         self.sources = Sources(None, {file: {line for name, line in targets if name == file} for file, _ in targets})
-        self.deadline = time.monotonic() + _SECONDS
+        self.deadlines: dict[bool, float] = {}
 
     def rehearse(self, plan: Plan, purpose: Purpose) -> Rehearsal:
-        if time.monotonic() > self.deadline and purpose == "arrive":
+        deadline = self.deadlines.setdefault(bool(plan.scope), time.process_time() + _SECONDS)
+        if time.process_time() > deadline and purpose == "arrive":
             raise Unplannable(f"stand-ins found no way to the suspect in {_SECONDS} seconds")
         return Rehearsal(plan, self.targets, purpose).perform(self.sources)
 
@@ -105,8 +111,9 @@ class Planner:
     def _steer(self, plan: Plan) -> Rehearsal:
         run = self.rehearse(plan, "arrive")
         for _ in range(_ATTEMPTS):
-            changed = self._open_a_guard(run, rarely=0) if run.missed else None
-            if changed is None:
+            changed = (self._open_a_guard(run, rarely=0) if run.missed else None) or run.plan
+            changed = replace(changed, missing=_missing_names(run))
+            if changed == run.plan:
                 break
             run = self.rehearse(changed, "arrive")
         return run
@@ -184,6 +191,15 @@ class Planner:
                 run = self.rehearse(entry, "arrive")
                 found += [] if run.missed or run.unowned else [self._settle(run)]
         return [each for each in found if each.fault]
+
+
+def _missing_names(run: Rehearsal) -> dict[str, list[str]]:
+    missing = {owner: set(names) for owner, names in run.plan.missing.items()}
+    for error in run.failures.values():
+        found = re.match(r"AttributeError: '(\w+)' object has no attribute '(\w+)'|NameError: name '(\w+)'", error)
+        if found and not (found[2] or "").startswith("__"):
+            missing.setdefault(found[1] or "", set()).add(found[2] or found[3])
+    return {owner: sorted(names) for owner, names in missing.items()}
 
 
 def _only_thresholds(run: Rehearsal) -> bool:

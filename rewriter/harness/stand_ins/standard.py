@@ -132,8 +132,27 @@ def open_up(thing: Any, prepare: Callable[[Any, str], None] | None = None) -> No
         type(thing).__getattr__ = fall_back
 
 
+def _build_class(*args: Any, **kwargs: Any) -> Any:
+    """Supplies the attributes that rehearsals found missing, so that the statements which read them can run."""
+    built: Any = builtins.__build_class__(*args, **kwargs)
+    missing = world.current().plan.missing.get(args[1])
+    inherited = getattr(built, "__getattr__", None) if missing else None
+
+    def supply(self: Any, name: str) -> Any:
+        try:
+            return (inherited or object.__getattribute__)(self, name)
+        except (AttributeError, KeyError):
+            if name not in (missing or ()):
+                raise
+        return vars(self).setdefault(name, setting(f"self.{name}"))
+
+    if missing:
+        built.__getattr__ = supply
+    return built
+
+
 def _is_opened(thing: Any) -> bool:
-    return getattr(getattr(type(thing), "__getattr__", None), "__name__", "") == "fall_back"
+    return getattr(getattr(type(thing), "__getattr__", None), "__name__", "") in ("fall_back", "supply")
 
 
 def _setattr(thing: Any, name: Any, value: Any) -> None:
@@ -146,7 +165,9 @@ def _setattr(thing: Any, name: Any, value: Any) -> None:
 def _hasattr(thing: Any, name: Any) -> bool:
     if isinstance(name, Value):
         return True
-    return name in dir(thing) if _is_opened(thing) else hasattr(thing, name)
+    if isinstance(thing, Value) and thing.facts.member == name:
+        return False  # Ends a search through wrappers, as for `env.env.env`.
+    return name in dir(thing) if _is_opened(thing) and not isinstance(thing, dict) else hasattr(thing, name)
 
 
 def _getattr(thing: Any, name: Any, *default: Any) -> Any:
@@ -161,11 +182,13 @@ def _vars(thing: Any) -> Any:
 
 def make_builtins() -> dict[str, Any]:
     replaced = {name: setting(name, imported=True) for name in ("open", "input", "exit", "quit", "eval", "exec")}
+    replaced.update({name: setting(name) for name in world.current().plan.missing.get("", ())})
     return {
         **vars(builtins),
         **replaced,
         "print": lambda *args, **kwargs: None,
         "breakpoint": lambda: None,
+        "__build_class__": _build_class,
         "len": _len,
         "iter": lambda thing, *end: thing if is_constant(thing) and thing.facts.items is None else iter(thing, *end),
         "isinstance": _isinstance,

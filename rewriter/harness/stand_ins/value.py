@@ -62,9 +62,14 @@ class Value:
     __slots__ = ("__dict__", "__weakref__", "facts")
     facts: Facts
 
-    def __init__(self, facts: Facts, tensor: torch.Tensor | None = None) -> None:
-        object.__setattr__(self, "facts", facts)
-        vars(self)["__wrapped_tensor__"] = tensor
+    def __new__(cls, facts: Facts, tensor: torch.Tensor | None = None) -> Value:
+        value = super().__new__(cls)
+        object.__setattr__(value, "facts", facts)
+        vars(value)["__wrapped_tensor__"] = tensor
+        return value
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing, since the project calls it too: `UnknownBase.__init__(self, size)`."""
 
     def make_tensor(self) -> torch.Tensor:
         if is_constant(self):
