@@ -118,6 +118,11 @@ def verify(before: StrPath, after: StrPath, *, progress: Progress | None = None,
         if not os.path.exists(path):
             raise RewriterError(f"{os.fspath(path)}: no such file or folder")
     settings = config.load(root_of([Path(after)]), options).settings
+    if settings.run_from:
+        # A configured command trains the project that it is configured in, and no other pair of files or trees.
+        settings = replace(
+            settings, run=settings.run if settings.run_from == Path(after).resolve() else (), run_from=None
+        )
     return repair.verify(Path(before), Path(after), settings, progress=progress)
 
 

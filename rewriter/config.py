@@ -66,6 +66,8 @@ def load(root: Path, overrides: Mapping[str, Any]) -> Config:
             break
     for option, value in given(overrides).items():
         values[option] = (*values.get(option, ()), *value) if option in ("exclude", "ignore") else value
+        if option == "run":
+            values["run_from"] = None
     baseline = values.pop("baseline", None)
     return Config(replace(Settings(), **values), Path(baseline) if baseline else None)
 
@@ -151,6 +153,8 @@ def _from_table(table: Any, folder: Path) -> dict[str, Any]:
         if key not in keys:
             raise RewriterError(f"{where} has an unknown key `{key}`; {suggestion(key, keys)}")
         values[keys[key]] = _checked(keys[key], value, f"{where} {key}")
+    if values.get("run"):
+        values["run_from"] = folder
     if "baseline" in values:
         values["baseline"] = str(folder / values["baseline"])
     if "/" in values.get("python", "") or os.sep in values.get("python", ""):

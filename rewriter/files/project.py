@@ -55,8 +55,9 @@ def open_project(paths: Sequence[Path], settings: Settings) -> Project:
     present = _present(paths)
     homes = list(dict.fromkeys(map(home_of, present)))
     cwd = Path.cwd()
-    if settings.run and all(path.is_relative_to(cwd) for path in present) and not cwd.is_relative_to(_top(homes)):
-        homes.append(Home(cwd, "packages"))  # the command runs there
+    start = settings.run_from or cwd
+    if settings.run and all(path.is_relative_to(start) for path in present) and not start.is_relative_to(_top(homes)):
+        homes.append(Home(start, "packages"))  # the command runs there
     root = _top(homes)
     anchors = dict.fromkeys([*enclosing(root), cwd]) if settings.exclude else {}
     walk = Walk(root, tuple(compile_patterns(anchor, settings.exclude) for anchor in anchors))
