@@ -45,7 +45,8 @@ class Child:
 
     def execute(self) -> NoReturn:
         request, program = self._request, self._request["program"]
-        Guard(request["scratch"], enforce=request["guard"], distributed=program["processes"] > 1).install()
+        shared = request["probe"]["weights"] and os.path.dirname(request["probe"]["weights"])
+        Guard(request["scratch"], shared, enforce=request["guard"], distributed=program["processes"] > 1).install()
         if program["accommodate"]:
             importlib.import_module(".accommodations", __package__).install(self._notes)
         seed_everything()

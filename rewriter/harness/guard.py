@@ -42,8 +42,9 @@ class Refused(PermissionError):
 
 
 class Guard:
-    def __init__(self, scratch: str, *, enforce: bool, distributed: bool) -> None:
+    def __init__(self, scratch: str, shared: str | None, *, enforce: bool, distributed: bool) -> None:
         self._scratch = os.path.realpath(scratch)
+        self._folders = [self._scratch, SHARED_MEMORY, *([shared] if shared else [])]
         self._enforce = enforce
         self._distributed = distributed
         self._devices = [path for pattern in DEVICES for path in glob.glob(pattern)]
@@ -51,7 +52,7 @@ class Guard:
 
     def install(self) -> None:
         if self._enforce:
-            self._kernel = landlock.restrict([self._scratch, SHARED_MEMORY], self._devices, tcp=self._distributed)
+            self._kernel = landlock.restrict(self._folders, self._devices, tcp=self._distributed)
         self._divert_torch_save()
         check = self._check
 
@@ -127,7 +128,7 @@ class Guard:
                 shutil.copyfile(original if keep_content else os.devnull, entry)
 
     def _is_inside(self, real: str) -> bool:
-        return (real + os.sep).startswith((self._scratch + os.sep, SHARED_MEMORY + os.sep))
+        return (real + os.sep).startswith(tuple(folder + os.sep for folder in self._folders))
 
 
 def _entry(path: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Callable
 import torch
 from torch import nn
 
+from .names import unwrapped
 from .stacks import Stack, Stacks
 from .tensors import address, fingerprint, tensors_in, unseen
 
@@ -70,7 +71,7 @@ class Modules:
     def _isolated(self, module: nn.Module, call: Callable[[], Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Draw from a stream that depends on the module and its input, so not on the order of calls."""
         with unseen():
-            inputs = [fingerprint(t) for t in tensors_in([*args, *kwargs.values()]) if address(t)]
+            inputs = [fingerprint(t) for t in tensors_in(map(unwrapped, [*args, *kwargs.values()])) if address(t)]
         key = f"{self._identity(module)}{inputs}"
         is_repeat = self._calls[key] > 0 and bool(self._repeats) and self.is_repeat(self._stacks.capture())
         self._calls[key] += not is_repeat

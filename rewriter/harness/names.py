@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import types
 from collections import deque
 from collections.abc import Iterator
@@ -34,7 +35,7 @@ def reachable(variables: dict[str, Any]) -> Iterator[tuple[Path, Any]]:
         if not queue:
             return
         path, value, depth = queue.popleft()
-        value = _unwrapped(value)
+        value = unwrapped(value)
         yield path, value
         is_container = type(value) in (list, tuple)
         if depth < MOST_DEPTH and not issubclass(type(value), ENDS) and (is_container or id(value) not in visited):
@@ -56,9 +57,10 @@ def parameters_of(optimizer: torch.optim.Optimizer, frame: types.FrameType) -> l
     for variables in (dict(frame.f_locals), frame.f_globals):
         parts, covered, by_optimizer = [], set[int](), None
         for path, value in reachable(variables):
-            if value is optimizer:
+            if value is optimizer and not re.search(r"\[\d", path.whole):
                 by_optimizer = by_optimizer or path.whole
-            elif issubclass(type(value), (torch.nn.Module, torch.Tensor)):
+            # A list that is complete in this run may be longer in the next, so its items are not spelt out.
+            elif issubclass(type(value), (torch.nn.Module, torch.Tensor)) and "[" not in path.whole:
                 is_module = isinstance(value, torch.nn.Module)
                 own = {id(p) for p in value.parameters()} if is_module else {id(value)}
                 if own and own <= wanted.keys() and not own & covered:
@@ -99,7 +101,7 @@ def _attributes(value: object) -> dict[str, Any]:
         return {}
 
 
-def _unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
     if not issubclass(type(value), OPAQUE + ENDS):
         for name in WRAPPED:
             try:

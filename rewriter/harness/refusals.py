@@ -68,6 +68,7 @@ class LeafWrite:
     is_copied: bool
     is_rebinding: bool
     is_early: bool
+    is_parameter: bool
     repeats: bool = False
     feeds_backward: bool = False
     first_written: dict[int, tuple[torch.Tensor, int]] = field(default_factory=dict)
@@ -86,12 +87,13 @@ class LeafWrites:
         leaf = _base(operands[0])
         if by_line(stack) not in self._writes:
             # A buffer made with `requires_grad=True` and filled from a network is no weight.
-            collects = not isinstance(leaf, torch.nn.Parameter) and any(
+            is_parameter = isinstance(leaf, torch.nn.Parameter)
+            collects = not is_parameter and any(
                 other is not leaf for other in Graph(operands[1:]).leaves()
             )
             is_copied = (in_forward or collects) != (by_line(stack) in self._flip)
             is_rebinding = frame is not None and assignment_kind(frame) == "variable"
-            self._writes[by_line(stack)] = LeafWrite(stack, is_copied, is_rebinding, is_early=self._backwards == 0)
+            self._writes[by_line(stack)] = LeafWrite(stack, is_copied, is_rebinding, self._backwards == 0, is_parameter)
         write = self._writes[by_line(stack)]
         write.repeats |= write.first_written.setdefault(id(leaf), (leaf, self._backwards))[1] < self._backwards
         return write

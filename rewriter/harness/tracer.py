@@ -167,6 +167,7 @@ class Tracer:
             "outdated": list(self._outdated),
             "dead_terms": list(self._cuts.dead_terms),
             "retained": list(retained.items()),
+            "backward_lines": [(frame.file, frame.line) for stack in self._calls for frame in stack],
             "schedule": self._schedule,
             "weight_writes": list(self._weight_writes),
         }

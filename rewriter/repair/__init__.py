@@ -1,1 +1,73 @@
-"""The repair loop: trace, propose, verify."""
+"""The repair loop: trace, propose, verify. It returns texts and writes nothing.
+
+Each entry point starts its interpreter before it imports the rest, so that torch and LibCST load side by side.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rewriter.drivers.command import from_command
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
+from rewriter.results import Finding, Result, Verdict
+from rewriter.sandbox.pool import Pool
+from rewriter.settings import Settings
+
+if TYPE_CHECKING:
+    from rewriter.repair.ledger import Choice
+    from rewriter.repair.loop import Repairs
+    from rewriter.scan.suspect import Suspect
+
+Progress = Callable[[str], None]
+PROGRAMS_PER_INTERPRETER = 4  # fewer would not pay for importing torch again
+MOST_INTERPRETERS = 8
+
+
+def repair(
+    project: Project,
+    suspects: Sequence[Suspect],
+    settings: Settings,
+    *,
+    progress: Progress | None = None,
+    review: Callable[[Finding], Choice] | None = None,
+) -> Repairs:
+    from rewriter.repair.programs import plan
+
+    planned, skipped = plan(project, settings)
+    cores = settings.jobs or min(os.cpu_count() or 1, MOST_INTERPRETERS)
+    size = max(min(cores, len(planned) // PROGRAMS_PER_INTERPRETER), 1) if planned or suspects else 0
+    with Pool(project, settings, size) as pool:
+        from rewriter.repair import loop
+
+        repairs = loop.run(project, planned, suspects, pool, progress or _quiet, review) if size else loop.Repairs()
+    return replace(repairs, skipped=(*skipped, *repairs.skipped))
+
+
+def diagnose(project: Project, command: str, settings: Settings, *, progress: Progress | None = None) -> Result:
+    try:
+        driver = from_command(command, project, Path.cwd())
+    except RewriterError as error:
+        raise RewriterError(f"{command}: {error}") from error
+    with Pool(project, settings) as pool:
+        from rewriter.repair.diagnosis import explain
+        from rewriter.verifier.version import Version
+
+        (progress or _quiet)(f"Running {command}")
+        return explain(Version(pool, project, driver.program, {}), driver)
+
+
+def verify(before: Path, after: Path, settings: Settings, *, progress: Progress | None = None) -> Verdict:
+    from rewriter.repair.by_hand import judge, open_pair
+
+    pair = open_pair(before, after, settings)
+    with Pool(pair.before, settings) as pool:
+        return judge(pair, pool, progress or _quiet)
+
+
+def _quiet(message: str) -> None:
+    """Progress that nobody asked for."""

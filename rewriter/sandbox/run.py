@@ -57,6 +57,7 @@ class LeafWrite:
     is_copied: bool
     is_rebinding: bool
     is_early: bool
+    is_parameter: bool
     repeats: bool
     feeds_backward: bool
 
@@ -90,6 +91,7 @@ class Run:
     """Loss terms that a cut left without any gradient."""
     retained: Mapping[Frame, bool] = field(default_factory=dict)
     """Each backward that kept its graph: did a later one use it?"""
+    backward_lines: frozenset[Line] = frozenset()
     schedule: tuple[str, ...] = ()
     """Steps in order, each with the number of times that weights were read since the one before."""
     weight_writes: frozenset[str] = frozenset()
@@ -139,6 +141,7 @@ def read_run(reports: Sequence[dict[str, Any]], output: str) -> Run:
         outdated=tuple(map(_stack, every("outdated"))),
         dead_terms=tuple(map(_stack, every("dead_terms"))),
         retained={Frame(*frame): used for frame, used in first.get("retained", ())},
+        backward_lines=frozenset((file, line) for file, line in every("backward_lines")),
         schedule=tuple(first.get("schedule", ())),
         weight_writes=frozenset(every("weight_writes")),
         dtypes={(file, line): frozenset(dtypes) for file, line, dtypes in first.get("dtypes", ())},

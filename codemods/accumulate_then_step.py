@@ -1,0 +1,151 @@
+"""Turns a loop that steps once per stored sample into one that accumulates, and steps after it.
+
+## Why
+
+All the samples' graphs were built at the same weights. The first step changes those weights, so the second sample's
+backward no longer has them. `zero_grad` moves before the loop; the step moves after it, with its clipping, scaler and
+scheduler calls. If the samples share part of a graph, their losses are summed for one backward. A loop that runs zero
+times still updates nothing.
+
+## Example
+
+```diff
+ import torch
+
+ policy = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+ optimizer = torch.optim.SGD(policy.parameters(), lr=0.1)
+ for episode in torch.randn(4, 5, 3):
+     log_probs = [policy(state).log_softmax(0)[0] for state in episode]
++    optimizer.zero_grad()
+     for log_prob in log_probs:
+-        optimizer.zero_grad()
+         (-log_prob).backward()
+-        optimizer.step()
++    optimizer.step()
+```
+
+## What changes in training
+
+N updates become one, which receives the sum of their gradients (relation `summed`). With plain SGD that is nearly
+the same training. Adam, clipping and a schedule now see one step per loop, so the learning rate may want retuning.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Hazard
+from codemods.syntax.code import Code
+from codemods.syntax.edit import Edit
+from codemods.syntax.file import File, Loop, Statement, statements, walk
+from codemods.syntax.training import steps, zeroes
+from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
+
+SUMMARY = "Accumulate the samples' gradients in the loop, and step once after it."
+
+
+@dataclass(frozen=True)
+class StepLoop:
+    file: File
+    loop: Loop
+    backward: Statement
+    opening: list[Statement]
+    """What clears the gradients before the backward."""
+    closing: list[Statement]
+    """What uses them after it."""
+
+
+def applies(hazard: Hazard) -> bool:
+    graph = hazard.graph
+    return hazard.kind == "stepped" and graph.is_stored and not graph.holds_old_value
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    for file, backward, step, _ in code.shared_levels(hazard.backward, hazard.changed):
+        loop = next((s for s in file.nest(backward) if isinstance(s, Loop) and file.contains(s, step)), None)
+        pair = file.meet(backward, step)
+        if loop is None or pair is None:
+            continue
+        for found in _readings(file, loop, *pair):
+            if found.closing and not hazard.graph.is_freed:
+                yield from _accumulated(found, hazard)
+            yield from _summed(found)
+        return
+
+
+def _readings(file: File, loop: Loop, backward: Statement, step: Statement) -> Iterator[StepLoop]:
+    block = file.siblings(backward)
+    opening = [s for s in block[: block.index(backward)] if zeroes(s)]
+    later = block[block.index(backward) + 1 :]
+    closing: list[Statement] = []
+    for statement in later:
+        treats_gradients = any("grad" in name or "unscale" in name for name in reads(statement))
+        depends = any(reads(statement) & writes(moved) for moved in closing)
+        if statement is step or steps(statement) or treats_gradients or depends:
+            closing.append(statement)
+    yield StepLoop(file, loop, backward, opening, closing)
+    if step in later:  # such as a clamp of the weights, or a target network's update
+        yield StepLoop(file, loop, backward, opening, [s for s in later if s in closing or later.index(s) > later.index(step)])
+
+
+def _accumulated(found: StepLoop, hazard: Hazard) -> Iterator[Candidate]:
+    for guard in _guards(found, hazard):
+        edit = Edit(found.file)
+        edit.insert_before(found.loop, *map(edit.take, found.opening))
+        closing = list(map(edit.take, found.closing))
+        if guard == "":
+            guard = found.file.unused("has_gradients", found.loop)
+            edit.insert_before(found.loop, f"{guard} = False")
+            edit.insert_after(found.backward, f"{guard} = True")
+        edit.insert_after(found.loop, *([edit.block(f"if {guard}:", closing)] if guard else closing))
+        yield Candidate(edit.texts(), SUMMARY)
+
+
+def _guards(found: StepLoop, hazard: Hazard) -> Iterator[str | None]:
+    """None for no guard, a condition, or nothing for a flag that the loop sets."""
+    moved = [call for statement in found.opening + found.closing for call in calls(statement)]
+    clears = any(callee(call) == "zero_grad" for call in moved) and not any(keyword(c, "set_to_none") for c in moved)
+    counts = any(word in (dotted(call.func) or "").lower() for call in moved for word in ("sched", "scaler", "lr"))
+    uses_sample = any(reads(statement) & (writes(found.loop) - _all_writes(found.closing)) for statement in found.closing)
+    if clears and not counts and not uses_sample:  # a step with no gradients does nothing
+        yield None
+    skips = any(isinstance(node, cst.Continue | cst.Break) for node in walk(found.loop))
+    if isinstance(found.loop, cst.For) and found.backward in statements(found.loop.body) and not skips:
+        holders = [holder for crossing in hazard.graph.crossings for holder in crossing.holders]
+        lists = {holder.expression for holder in holders if holder.nesting[:1] == ("list",)} - writes(found.loop)
+        yield from [name for name in map(dotted, loads(found.loop.iter)) if name in lists][:1]
+    yield ""
+
+
+def _all_writes(moved: list[Statement]) -> frozenset[str]:
+    return frozenset(name for statement in moved for name in writes(statement))
+
+
+def _summed(found: StepLoop) -> Iterator[Candidate]:
+    """One backward of the sum: the samples share a graph, or a helper does the whole update."""
+    for loss in _losses(found):
+        edit = Edit(found.file)
+        name = found.file.unused("losses", found.loop)
+        value = found.file.text[slice(*found.file.span(loss))]
+        edit.insert_before(found.loop, f"{name} = []")
+        edit.insert_before(found.backward, f"{name}.append({value})")
+        edit.replace(loss, f"sum({name})")
+        update = [edit.take(statement) for statement in (*found.opening, found.backward, *found.closing)]
+        edit.insert_after(found.loop, edit.block(f"if {name}:", update))
+        yield Candidate(edit.texts(), "Collect the samples' losses, and update once on their sum.")
+
+
+def _losses(found: StepLoop) -> list[cst.BaseExpression]:
+    if not isinstance(found.backward, cst.Expr) or not isinstance(call := found.backward.value, cst.Call):
+        return []
+    if callee(call) == "backward" and isinstance(call.func, cst.Attribute) and all(arg.keyword for arg in call.args):
+        receiver = call.func.value
+        return [receiver.args[0].value if isinstance(receiver, cst.Call) and callee(receiver) == "scale" else receiver]
+    return [arg.value for arg in call.args if reads(arg.value) & writes(found.loop)]
+
+
+CODEMOD = Codemod("accumulate-then-step", 30, "summed", applies, propose, __doc__)

@@ -1,0 +1,136 @@
+"""Gives autograd a copy of its own, and leaves the write as it is.
+
+## Why
+
+Sometimes the write is the point: a caller reads the tensor afterwards, or it fills one slice of a larger state.
+Making it out of place would lose it. One `.clone()` separates what autograd saves from what gets written. It goes
+on the result of the operation that saved it, on the operand where it is read, or just before the write.
+
+## Example
+
+```diff
+ import torch
+
+ cell = torch.nn.Linear(3, 3)
+ optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+ for first in torch.randn(5, 3):
+     states = torch.zeros(4, 3)
+     states[0] = first
+     for t in range(3):
+-        states[t + 1] = cell(states[t])
++        states[t + 1] = cell(states[t].clone())
+     optimizer.zero_grad()
+     states.square().mean().backward()
+     optimizer.step()
+```
+
+## What changes in training
+
+Nothing (relation `same`), at the cost of one copy. If a caller reads the write, it still does, and the report says
+so: only the author knows whether that is meant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Frame, Hazard, Save
+from codemods.syntax.code import Code, shared_depth
+from codemods.syntax.edit import Edit, Edits
+from codemods.syntax.file import File
+from codemods.syntax.uses import callee, dotted, loads, root
+
+Place = tuple[File, cst.BaseExpression]
+NEVER_TENSORS = {"self", "torch", "F", "nn", "True", "False", "None"}
+
+
+def applies(hazard: Hazard) -> bool:
+    return not hazard.is_stale and not hazard.write.is_update and hazard.kind != "out-argument"
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    written = _written(hazard, code)
+    name = dotted(written[1]) if written else None
+    # First in the function that holds both the save and the write, where a reader will look; then deeper.
+    for below in range(max((len(save.stack) for save in hazard.saves), default=0)):
+        frames = [(save, _frame(save, hazard, below)) for save in hazard.saves if save.stack]
+        places = [place for save, frame in frames for place in _places(code, save, frame, name)]
+        if places:
+            yield _cloned(places, name if hazard.write.is_numpy else None)
+    if written and name and not hazard.write.is_numpy:
+        file, target = written
+        edit = Edit(file)
+        edit.insert_before(file.statement_of(target), f"{name} = {name}.clone()")
+        yield Candidate(edit.texts(), f"Write into a copy of `{name}`.")
+    for save in hazard.saves[:3]:
+        for frame in save.stack[::-1][:2]:
+            file = code.file(frame.file)
+            for operation in file.operations(frame):
+                yield from (_cloned([(file, operand)], None) for operand in _operands(operation))
+
+
+def _frame(save: Save, hazard: Hazard, below: int) -> Frame:
+    return save.stack[min(shared_depth(save.stack, hazard.changed) + below, len(save.stack) - 1)]
+
+
+def _places(code: Code, save: Save, frame: Frame, written: str | None) -> Iterator[Place]:
+    file = code.file(frame.file)
+    names = {written, *save.aliases, *(alias.partition("[")[0] for alias in save.aliases)} - {None}
+    for operation in file.operations(frame):
+        if not save.is_result:
+            yield from ((file, o) for o in _operands(operation) if _is_among(o, names) and callee(o) != "clone")
+        elif isinstance(operation, cst.BaseExpression) and not isinstance(file.parent(operation), cst.Expr):
+            yield file, operation
+
+
+def _is_among(operand: cst.BaseExpression, names: set[str | None]) -> bool:
+    if callee(operand) in ("from_numpy", "as_tensor", "Tensor", "FloatTensor", "LongTensor"):
+        return any(dotted(node) in names for node in loads(operand))
+    return dotted(root(operand)) in names
+
+
+def _operands(operation: cst.CSTNode) -> list[cst.BaseExpression]:
+    found: list[cst.BaseExpression] = []
+    if isinstance(operation, cst.Call):
+        found = [arg.value for arg in operation.args if not arg.star]
+        found += [operation.func.value] if isinstance(operation.func, cst.Attribute) else []
+    elif isinstance(operation, cst.BinaryOperation):
+        found = [operation.left, operation.right]
+    elif isinstance(operation, cst.Subscript):
+        found = [element.slice.value for element in operation.slice if isinstance(element.slice, cst.Index)]
+    elif isinstance(operation, cst.AugAssign):
+        found = [operation.value]
+    flat = [e for item in found for e in ([x.value for x in item.elements] if isinstance(item, cst.Tuple | cst.List) else [item])]
+    kinds = cst.Name | cst.Attribute | cst.Subscript | cst.Call
+    return [item for item in flat if isinstance(item, kinds) and dotted(item) not in NEVER_TENSORS]
+
+
+def _cloned(places: list[Place], array: str | None) -> Candidate:
+    edits = Edits()
+    for file, expression in places:
+        is_array = array is not None and dotted(root(expression)) == array
+        edits.of(file).call_method(expression, "copy()" if is_array else "clone()")
+    file, first = places[0]
+    shown = " ".join(file.source(first).split())
+    return Candidate(edits.texts(), f"Copy `{shown}`, so that the write leaves the saved values alone.")
+
+
+def _written(hazard: Hazard, code: Code) -> Place | None:
+    """The variable that the write goes through."""
+    for frame in hazard.changed[-1:]:
+        file = code.file(frame.file)
+        for node in file.operations(frame):
+            if isinstance(node, cst.AugAssign):
+                return file, root(node.target)
+            if isinstance(node, cst.Subscript) or callee(node).endswith("_"):
+                assert isinstance(node, cst.BaseExpression)
+                target = root(node)
+                is_function = dotted(target) in NEVER_TENSORS and isinstance(node, cst.Call) and node.args
+                return file, root(node.args[0].value) if is_function and isinstance(node, cst.Call) else target
+    return None
+
+
+CODEMOD = Codemod("clone-saved", 20, "same", applies, propose, __doc__)

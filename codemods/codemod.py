@@ -1,0 +1,45 @@
+"""What a codemod is, what it proposes, and how codemods are found."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import codemods
+from codemods.hazard import Hazard
+
+if TYPE_CHECKING:
+    from codemods.syntax.code import Code
+
+Relation = Literal["same", "summed", "leaf", "truncated", "constant"]
+UNSAFE: frozenset[Relation] = frozenset({"truncated", "constant"})
+
+
+@dataclass(frozen=True)
+class Candidate:
+    texts: Mapping[str, str]
+    """The new text of each edited file."""
+    summary: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Codemod:
+    name: str
+    preference: int
+    """Lower is tried first."""
+    relation: Relation
+    applies: Callable[[Hazard], bool]
+    propose: Callable[[Hazard, Code], Iterator[Candidate]]
+    page: str | None
+    """The manual page: the docstring of the codemod's file."""
+
+
+@functools.cache
+def discover() -> tuple[Codemod, ...]:
+    modules = (importlib.import_module(f"codemods.{found.name}") for found in pkgutil.iter_modules(codemods.__path__))
+    return tuple(sorted((m.CODEMOD for m in modules if hasattr(m, "CODEMOD")), key=lambda c: c.preference))

@@ -1,0 +1,102 @@
+"""Stores a rollout's old log-probabilities and advantages without their graph.
+
+## Why
+
+PPO and its relatives compare a fresh log-probability with the one that was stored when the action was taken. The
+stored one is meant to be a constant. If it keeps its graph, the second minibatch fails. Accumulating or recomputing
+would silence the error, and cancel the policy gradient to zero. So when a backward holds such an old value, this is
+the only repair that is tried.
+
+## Example
+
+```diff
+ import torch
+
+ actor = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+ optimizer = torch.optim.SGD(actor.parameters(), lr=0.1)
+ for states in torch.randn(4, 8, 3):
+-    old = actor(states).log_softmax(1)[:, 0]
++    old = actor(states).log_softmax(1)[:, 0].detach()
+     for epoch in range(3):
+         ratio = (actor(states).log_softmax(1)[:, 0] - old).exp()
+         optimizer.zero_grad()
+         (ratio * states[:, 0]).mean().backward()
+         optimizer.step()
+```
+
+## What changes in training
+
+No gradient flows through what the rollout stored (relation `constant`). The repair is rejected if that leaves a
+parameter or a loss term without a gradient. It assumes that the stored values are meant as constants, so it is
+written only with `--unsafe-fixes`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Crossing, Hazard
+from codemods.syntax.code import Code, shared_depth
+from codemods.syntax.edit import Edits
+from codemods.syntax.file import File, Statement, walk
+from codemods.syntax.training import detached, taking_up
+
+
+def applies(hazard: Hazard) -> bool:
+    return hazard.is_stale and hazard.graph.holds_old_value
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    # With an actor and a critic, one backward runs into two steps; both parts of the rollout go together.
+    related = [other for other in code.hazards if other.is_stale and other.backward == hazard.backward]
+    crossings = [crossing for other in related for crossing in other.graph.crossings]
+    for outward in range(3):
+        yield from _detached_where_made(crossings, code, outward)
+    yield from _collected_without_graph(hazard, related, code)
+    edits = Edits()
+    for crossing in crossings:
+        for file, node, nesting in taking_up(code, crossing, hazard.backward):
+            edits.of(file).replace(node, detached(file.source(node), nesting) or file.source(node))
+    yield Candidate(edits.texts(), "Detach the rollout's stored values where the loss takes them up.")
+
+
+def _detached_where_made(crossings: list[Crossing], code: Code, outward: int) -> Iterator[Candidate]:
+    edits = Edits()
+    for crossing in crossings:
+        if len(crossing.producer) <= outward:
+            return
+        frame = crossing.producer[-1 - outward]
+        file = code.file(frame.file)
+        made = [node for node in file.operations(frame)[:1] if isinstance(node, cst.BaseExpression)]
+        if not made:
+            return
+        edits.of(file).call_method(made[0], "detach()")
+    yield Candidate(edits.texts(), "Detach what the rollout stores, so that the old values are constants.")
+
+
+def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) -> Iterator[Candidate]:
+    for below in range(2):
+        collectors: dict[Statement, File] = {}
+        for stack in (stack for other in related for stack in other.graph.built if stack):
+            frame = stack[min(shared_depth(stack, hazard.backward) + below, len(stack) - 1)]
+            if (statement := code.statement(frame)) is not None:
+                collectors[statement] = code.file(frame.file)
+        # A generator that pauses inside `no_grad` would leave it on for its caller.
+        if any(isinstance(node, cst.Yield) for statement in collectors for node in walk(statement)):
+            continue
+        edits = Edits()
+        for statement, file in collectors.items():
+            block = file.siblings(statement)
+            index = block.index(statement)
+            if index == 0 or block[index - 1] not in collectors:
+                end = next((i for i in range(index, len(block)) if block[i] not in collectors), len(block))
+                edit = edits.of(file)
+                pieces = [edit.take(member) for member in block[index:end]]
+                edit.insert_before(statement, edit.block(f"with {edit.torch('no_grad')}():", pieces))
+        yield Candidate(edits.texts(), "Collect the rollout under `no_grad`, so that the old values are constants.")
+
+
+CODEMOD = Codemod("detach-rollout", 90, "constant", applies, propose, __doc__)

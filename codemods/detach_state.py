@@ -1,0 +1,154 @@
+"""Cuts state loose from its graph where one update ends and the next begins.
+
+## Why
+
+A hidden state, a running average or a running loss that outlives an update still points into that update's graph.
+The next backward follows it there, and finds the weights changed or the graph freed. The state is detached after the
+step, and not at each time step, which would stop the gradient through time. A running loss is reset instead.
+
+## Example
+
+```diff
+ import torch
+
+ cell = torch.nn.GRUCell(3, 3)
+ optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+ hidden = torch.zeros(8, 3)
+ for chunk in torch.randn(5, 4, 8, 3):
+     for x in chunk:
+         hidden = cell(x, hidden)
+     optimizer.zero_grad()
+     hidden.square().mean().backward()
+     optimizer.step()
++    hidden = hidden.detach()
+```
+
+## What changes in training
+
+No gradient flows from one update back into the previous one (relation `truncated`): this is truncated
+backpropagation through time. That is nearly always what was meant, but it is a choice about the algorithm, so it is
+written only with `--unsafe-fixes`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Crossing, Hazard, Holder
+from codemods.syntax.code import Code
+from codemods.syntax.edit import Edit, Edits
+from codemods.syntax.file import File, Loop, Statement, statements
+from codemods.syntax.training import detached, steps, taking_up, zeroes
+from codemods.syntax.uses import reads, writes
+
+EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
+
+
+def applies(hazard: Hazard) -> bool:
+    return hazard.is_stale and hazard.graph.is_carried and not hazard.graph.holds_old_value
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    crossings = hazard.graph.crossings
+    for depth in range(len(hazard.changed), 0, -1):
+        file = code.file(hazard.changed[depth - 1].file)
+        boundary = file.statement(hazard.changed[depth - 1])
+        held = [[h for h in crossing.holders if h.stack == hazard.changed[:depth]] for crossing in crossings]
+        if boundary is None or not any(held):
+            continue
+        chosen = [_most_likely(code, c, here) for c, here in zip(crossings, held, strict=True) if here]
+        holders = list(dict.fromkeys(holder for group in chosen for holder in group))
+        if all(crossing.is_scalar for crossing in crossings):
+            yield from _reset(file, boundary, holders)
+        yield from _detached_after(file, boundary, holders)
+        yield from _detached_after(file, boundary, list(dict.fromkeys(holder for here in held for holder in here)))
+    yield from _detached_where_read(hazard, code)
+
+
+def _most_likely(code: Code, crossing: Crossing, holders: list[Holder]) -> list[Holder]:
+    """Of several names for the state, those that the consumer mentions."""
+    consumers = filter(None, map(code.statement, crossing.consumer))
+    mentioned = {name.rpartition(".")[2] for statement in consumers for name in reads(statement)}
+    named = [holder for holder in holders if holder.expression.rpartition(".")[2] in mentioned]
+    return named or [holder for holder in holders if "." in holder.expression] or holders
+
+
+def _end_of_update(file: File, boundary: Statement) -> Statement:
+    for statement in file.siblings(boundary)[file.siblings(boundary).index(boundary) + 1 :]:
+        if not (steps(statement) or zeroes(statement)):
+            break
+        boundary = statement
+    return boundary
+
+
+def _detached_after(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
+    values = {holder.expression: detached(holder.expression, holder.nesting) for holder in holders}
+    edit = Edit(file)
+    pieces = [edit.quoted(f"{name} = {value}") for name, value in values.items() if value]
+    if pieces and isinstance(boundary, cst.BaseSmallStatement) and not isinstance(boundary, cst.Return):
+        edit.insert_after(_end_of_update(file, boundary), *pieces)
+        yield Candidate(edit.texts(), f"Detach {', '.join(f'`{name}`' for name in values)} when the update ends.")
+
+
+def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
+    """A loss that adds up across updates starts again from where it started at first."""
+    names = {holder.expression for holder in holders}
+    loops = [statement for statement in file.nest(boundary) if isinstance(statement, Loop)]
+    starts = [
+        statement
+        for loop in loops
+        for statement in file.siblings(loop)[: file.siblings(loop).index(loop)]
+        if isinstance(statement, cst.Assign) and writes(statement) <= names and EMPTY.fullmatch(file.source(statement.value))
+    ]
+    summary = f"Start {', '.join(f'`{name}`' for name in sorted(names))} afresh for each update."
+    if starts:
+        start, loop = starts[0], loops[0]
+        after_loop = file.siblings(loop)[file.siblings(loop).index(loop) + 1 :]
+        is_reported = any(reads(statement) & writes(start) for statement in after_loop)
+        body = statements(loop.body)
+        edit = Edit(file)
+        if boundary in body:
+            edit.insert_before(body[0], edit.piece(start) if is_reported else edit.take(start))
+        else:  # the step is taken only now and then
+            edit.insert_after(file.siblings(boundary)[-1], edit.piece(start))
+        yield Candidate(edit.texts(), summary)
+    elif all(holder.nesting[:1] == ("list",) for holder in holders):
+        edit = Edit(file)
+        edit.insert_after(_end_of_update(file, boundary), *(f"{name}.clear()" for name in sorted(names)))
+        yield Candidate(edit.texts(), summary)
+
+
+def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    """For when a framework takes the step, and the user's code has no place after it."""
+    places = [p for crossing in hazard.graph.crossings for p in taking_up(code, crossing, hazard.backward)]
+    summary = "Detach the state where the next update takes it up."
+    at_read, at_start = Edits(), Edits()
+    started = set()
+    for file, node, nesting in places:
+        name = file.source(node)
+        value = detached(name, nesting)
+        if value is None:
+            return
+        at_read.of(file).replace(node, value)
+        if (file.name, name) not in started:
+            at_start.of(file).insert_before(file.nest(file.statement_of(node))[-1], f"{name} = {value}")
+            started.add((file.name, name))
+    if places:
+        yield from (Candidate(edits.texts(), summary) for edits in (at_read, at_start))
+    # The state may be read at each time step, by a module that the framework's own step function calls in a loop.
+    for crossing in hazard.graph.crossings[:1]:
+        for frame in crossing.consumer[len(hazard.backward) :][:1]:
+            file, statement = code.file(frame.file), code.statement(frame)
+            holders = {h.expression: h.nesting for c in hazard.graph.crossings for h in c.holders if "." in h.expression}
+            own = {"self." + name.partition(".")[2]: nesting for name, nesting in holders.items()}
+            if statement is not None and own:
+                edit = Edit(file)
+                edit.insert_before(file.nest(statement)[-1], *(f"{n} = {detached(n, own[n])}" for n in own))
+                yield Candidate(edit.texts(), summary)
+
+
+CODEMOD = Codemod("detach-state", 80, "truncated", applies, propose, __doc__)

@@ -1,0 +1,88 @@
+"""Puts `with torch.no_grad():` around a write that is meant to change a parameter.
+
+## Why
+
+torch refuses to record a write to a leaf that needs a gradient. An initialisation, a clamp or a hand-written update
+should not be recorded at all. A write that is part of a forward is another matter: under `no_grad` it would change
+the parameter on every call, so that one is left to `out-of-place`.
+
+## Example
+
+```diff
+ import torch
+
+ model = torch.nn.Linear(3, 1)
+ for x in torch.randn(5, 8, 3):
+     model.zero_grad()
+     model(x).square().mean().backward()
+-    for p in model.parameters():
+-        p -= 0.1 * p.grad
++    with torch.no_grad():
++        for p in model.parameters():
++            p -= 0.1 * p.grad
+```
+
+## What changes in training
+
+The write takes effect, and autograd does not see it (relation `leaf`). Nothing else changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Hazard
+from codemods.syntax.code import Code
+from codemods.syntax.edit import Edit
+from codemods.syntax.file import File, Statement, statements
+from codemods.syntax.uses import reads
+
+
+def applies(hazard: Hazard) -> bool:
+    return hazard.kind == "leaf-write" and hazard.write.is_update and bool(hazard.changed)
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    file = code.file(hazard.changed[-1].file)
+    write = file.statement(hazard.changed[-1])
+    if write is None:
+        return
+    frames = [other.changed[-1] for other in code.hazards if applies(other)]
+    all_writes = [file.statement(frame) for frame in frames if frame.file == file.name]
+    widest = write
+    for around in file.nest(write)[1:]:
+        if not _only_writes(around, all_writes):
+            break
+        widest = around
+    for run in (_neighbours(file, widest, all_writes), [write]):
+        edit = Edit(file)
+        edit.insert_before(run[0], edit.block(f"with {edit.torch('no_grad')}():", [edit.take(s) for s in run]))
+        yield Candidate(edit.texts(), "Make the write under `no_grad`.")
+
+
+def _only_writes(statement: Statement, writes: list[Statement | None]) -> bool:
+    if isinstance(statement, cst.For | cst.If):
+        inside = statements(statement.body)
+        has_own = any(s in writes or isinstance(s, cst.For | cst.If) for s in inside)
+        return has_own and statement.orelse is None and all(_only_writes(s, writes) or _clears(s) for s in inside)
+    return statement in writes
+
+
+def _clears(statement: Statement) -> bool:
+    return isinstance(statement, cst.Expr) and any(name.endswith("zero_") for name in reads(statement))
+
+
+def _neighbours(file: File, statement: Statement, writes: list[Statement | None]) -> list[Statement]:
+    block = file.siblings(statement)
+    first = last = block.index(statement)
+    while first > 0 and _only_writes(block[first - 1], writes):
+        first -= 1
+    while last + 1 < len(block) and _only_writes(block[last + 1], writes):
+        last += 1
+    return block[first : last + 1]
+
+
+CODEMOD = Codemod("guard-leaf-write", 70, "leaf", applies, propose, __doc__)

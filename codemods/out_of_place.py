@@ -1,0 +1,213 @@
+"""Computes a new tensor where the code wrote into an old one.
+
+## Why
+
+Many operations keep an operand or their result for the backward: `tanh` and `relu` their result, `*` and
+`Linear` their input. A later write destroys what they kept. torch also refuses a write to a parameter's alias or
+to one of the views from `chunk`, and does not notice one made through NumPy.
+
+| Before | After |
+|---|---|
+| `x += y` | `x = x + y`, with parentheses or a cast where the meaning needs them |
+| `x.add_(y)`, `f(x).unsqueeze_(0)` | `x = x.add(y)`, `f(x).unsqueeze(0)` |
+| `nn.Dropout(p, inplace=True)` | `nn.Dropout(p)`, where the layer is built |
+| `torch.add(a, b, out=c)` | `c = torch.add(a, b)` |
+
+## Example
+
+```diff
+ import torch
+
+ layer = torch.nn.Linear(3, 3)
+ optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+ for x in torch.randn(5, 8, 3):
+     h = torch.tanh(layer(x))
+-    h += x
++    h = h + x
+     optimizer.zero_grad()
+     h.square().mean().backward()
+     optimizer.step()
+```
+
+## What changes in training
+
+Nothing (relation `same`), at the cost of one more tensor. Other names for the old tensor no longer see the
+write. If the run reads one of them, this repair is rejected and `clone-saved` is tried.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Hazard, Write
+from codemods.syntax.code import Code
+from codemods.syntax.edit import Edit
+from codemods.syntax.file import File
+from codemods.syntax.uses import callee, calls, dotted, keyword, root
+
+LOOSEST_FIRST = (("|",), ("^",), ("&",), ("<<", ">>"), ("+", "-"), ("*", "/", "//", "%", "@"), ("**",))
+BINDING = {symbol: rank for rank, symbols in enumerate(LOOSEST_FIRST) for symbol in symbols}
+LOOSER_THAN_ARITHMETIC = (cst.IfExp, cst.Comparison, cst.BooleanOperation, cst.Lambda, cst.Tuple, cst.NamedExpr)
+ONLY_IN_PLACE = {"fill_diagonal_", "normal_", "uniform_", "random_", "exponential_", "bernoulli_", "resize_", "set_"}
+NOT_WRITES = {"requires_grad_", "detach_"}
+TORCH_MODULES = re.compile(r"torch|th|T|F|(torch\.)?nn\.functional")
+
+
+def applies(hazard: Hazard) -> bool:
+    return not hazard.is_stale and bool(hazard.changed) and not hazard.write.is_update
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    for frame in reversed(hazard.write.module):
+        file = code.file(frame.file)
+        for node in file.operations(frame):
+            if isinstance(node, cst.Call):
+                yield from _without_flag(file, node, positional=True)
+    file = code.file(hazard.changed[-1].file)
+    for node in file.operations(hazard.changed[-1]):
+        parent = file.parent(node)
+        if isinstance(parent, cst.AugAssign) and node is parent.target:
+            node = parent
+        if isinstance(node, cst.AugAssign):
+            yield from _expanded(file, node, hazard.write, code.protect_from_ruff)
+        elif isinstance(node, cst.Call):
+            yield from _without_flag(file, node, positional=not hazard.write.module)
+            yield from _without_out(file, node)
+            yield from _without_underscore(file, node, hazard.write)
+
+
+def _expanded(file: File, statement: cst.AugAssign, write: Write, protect: bool) -> Iterator[Candidate]:
+    if _through_data(file, statement.target):
+        return
+    edit = Edit(file)
+    _evaluate_once(edit, statement)
+    target = edit.piece(statement.target)
+    symbol = file.source(statement.operator).strip(" \t\\\n").removesuffix("=")
+    opening, closing = ("(", ")") if _needs_parentheses(file, statement.value, symbol) else ("", "")
+    if write.promotes:
+        closing += f").to({target}.dtype)"
+    start, end = file.outer_span(statement.target)[1], file.outer_span(statement.value)[0]
+    edit.splice(start, end, f" = {'(' if write.promotes else ''}{target} {symbol} {opening}")
+    edit.surround(statement.value, "", closing)
+    texts = edit.texts()
+    if protect and not write.promotes:
+        added = texts[file.name].count("\n") - file.text.count("\n")
+        texts[file.name] = _with_noqa(texts[file.name], file.line_range(statement)[0] + max(added, 0))
+    yield Candidate(texts, f"Compute `{target}` out of place instead of with `{symbol}=`.")
+
+
+def _evaluate_once(edit: Edit, statement: cst.AugAssign) -> None:
+    """The target is about to be written twice, so calls in it get a name first."""
+    named: list[cst.Call] = []
+    for call in calls(statement.target):
+        if callee(call) not in ("len", "str", "int") and not any(edit.file.contains(outer, call) for outer in named):
+            name = edit.file.unused("key" + "_" * len(named), statement)
+            edit.insert_before(statement, f"{name} = {edit.file.source(call)}")
+            edit.replace(call, name)
+            named.append(call)
+
+
+def _needs_parentheses(file: File, value: cst.BaseExpression, symbol: str) -> bool:
+    if value.lpar:
+        return False
+    if isinstance(value, cst.BinaryOperation):
+        return BINDING[file.source(value.operator).strip(" \t\\\n")] <= BINDING[symbol]
+    is_not = isinstance(value, cst.UnaryOperation) and isinstance(value.operator, cst.Not)
+    return is_not or isinstance(value, LOOSER_THAN_ARITHMETIC)
+
+
+def _with_noqa(text: str, number: int) -> str:
+    lines = text.split("\n")
+    while lines[number - 1].endswith("\\"):
+        number += 1
+    line = lines[number - 1]
+    merged, count = re.subn(r"#\s*noqa:\s*", r"\g<0>PLR6104, ", line, count=1)
+    lines[number - 1] = merged if count else f"{line}  # noqa: PLR6104"
+    return "\n".join(lines)
+
+
+def _without_flag(file: File, call: cst.Call, *, positional: bool) -> Iterator[Candidate]:
+    flag = keyword(call, "inplace")
+    if flag is None and positional:
+        flag = next((a for a in call.args[-1:] if a.keyword is None and dotted(a.value) in ("True", "inplace")), None)
+    if flag is None:
+        return
+    summary = f"Let `{file.source(call.func)}` work out of place."
+    dropped = Edit(file)
+    dropped.drop_argument(call, flag)
+    if isinstance(file.parent(call), cst.Expr) and call.args[0] is not flag:
+        dropped.surround(call, f"{file.source(call.args[0].value)} = ", "")
+    yield Candidate(dropped.texts(), summary)
+    turned_off = Edit(file)  # for a builder whose own default is True
+    turned_off.replace(flag.value, "False")
+    yield Candidate(turned_off.texts(), summary)
+
+
+def _without_out(file: File, call: cst.Call) -> Iterator[Candidate]:
+    if (out := keyword(call, "out")) is not None:
+        edit = Edit(file)
+        edit.drop_argument(call, out)
+        if isinstance(file.parent(call), cst.Expr):
+            edit.surround(call, f"{file.source(out.value)} = ", "")
+        yield Candidate(edit.texts(), f"Assign the result of `{file.source(call.func)}` instead of passing `out=`.")
+
+
+def _without_underscore(file: File, call: cst.Call, write: Write) -> Iterator[Candidate]:
+    if not _is_underscored(call):
+        return
+    # In `x.mul_(a).add_(b)` every call writes to `x`.
+    while isinstance(outer := file.parent(file.parent(call)), cst.Call) and _is_underscored(outer) and outer.func is file.parent(call):
+        call = outer
+    chain = [call]
+    while isinstance(func := chain[-1].func, cst.Attribute) and isinstance(func.value, cst.Call) and _is_underscored(func.value):
+        chain.append(func.value)
+    first = chain[-1]
+    target = first.func.value if isinstance(first.func, cst.Attribute) else None
+    if target is None or TORCH_MODULES.fullmatch(dotted(target) or ""):
+        target = first.args[0].value if first.args else None
+    if target is None or _through_data(file, target) or any(callee(link) in ONLY_IN_PLACE for link in chain):
+        return
+    edit = Edit(file)
+    if isinstance(file.parent(call), cst.Expr):
+        if not isinstance(target, cst.Name | cst.Attribute | cst.Subscript) or any(calls(target)):
+            return
+        edit.surround(call, f"{file.source(target)} = ", "")
+    for link in chain:
+        replacement = _filled(edit, link, file.source(target)) if link is first else None
+        if replacement is not None:
+            edit.replace(link, replacement)
+        elif isinstance(link.func, cst.Attribute):
+            edit.replace(link.func.attr, callee(link).removesuffix("_"))
+    if write.promotes:
+        edit.call_method(call, f"to({file.source(root(target))}.dtype)")
+    yield Candidate(edit.texts(), f"Use the out-of-place form of `{callee(first)}`.")
+
+
+def _filled(edit: Edit, call: cst.Call, target: str) -> str | None:
+    """For the methods that have no namesake without the underscore."""
+    values = [edit.file.source(arg.value) for arg in call.args]
+    if callee(call) == "zero_":
+        return f"{edit.torch('zeros_like')}({target})"
+    if callee(call) == "fill_" and values:
+        return f"{edit.torch('full_like')}({target}, {values[0]})"
+    if callee(call) == "copy_" and values:
+        return f"{edit.torch('empty_like')}({target}).copy_({values[0]})"
+    return None
+
+
+def _is_underscored(call: cst.Call) -> bool:
+    name = callee(call)
+    return name.endswith("_") and not name.endswith("__") and name not in NOT_WRITES
+
+
+def _through_data(file: File, target: cst.BaseExpression) -> bool:
+    """Such a write is hidden from autograd on purpose, and rebinding `.data` would hide it still."""
+    source = file.source(target)
+    return bool(re.search(r"\.data\b", source)) and not re.fullmatch(r"self\.data\b.*", source)
+
+
+CODEMOD = Codemod("out-of-place", 10, "same", applies, propose, __doc__)

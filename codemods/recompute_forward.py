@@ -1,0 +1,121 @@
+"""Repeats, after the step, the least part of the forward that the next backward needs.
+
+## Why
+
+A graph belongs to the weights that it was built with. `retain_graph=True` keeps the graph, but not those weights, so
+a second update from one forward fails. The statements between the stepped weights and the loss run again, on the same
+inputs and the same noise. One that nothing else needs is moved instead. One with a side effect is never repeated.
+
+A tensor that is derived from parameters once, in `__init__` or in a cache, has the same fault. It is computed where
+it is used instead.
+
+## Example
+
+```diff
+ import torch
+
+ generator = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+ optimizer = torch.optim.SGD(generator.parameters(), lr=0.1)
+ for real in torch.randn(5, 8, 2):
+-    fake = generator(torch.randn(8, 3))
++    noise = torch.randn(8, 3)
++    fake = generator(noise)
+     optimizer.zero_grad()
+-    (fake - real).square().mean().backward(retain_graph=True)
++    (fake - real).square().mean().backward()
+     optimizer.step()
++    fake = generator(noise)
+     optimizer.zero_grad()
+     (fake - real).abs().mean().backward()
+     optimizer.step()
+```
+
+## What changes in training
+
+The second update sees the weights as the first left them. At equal weights its gradient is the one that the code
+asked for (relation `same`). A repeat costs one more partial forward, draws new dropout masks, and advances the
+buffers of BatchNorm or spectral norm once more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Hazard, Stack
+from codemods.syntax import derived
+from codemods.syntax.code import Code, same_function
+from codemods.syntax.file import File, Loop, Statement
+from codemods.syntax.repeat import Repeat
+from codemods.syntax.training import steps, zeroes
+from codemods.syntax.uses import has_effects, writes
+
+
+def applies(hazard: Hazard) -> bool:
+    # While the weights stand still, keeping the graph is cheaper, and exact.
+    return hazard.is_stale and hazard.graph.is_outdated and not hazard.graph.holds_old_value
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    for file, step, _, depth in code.shared_levels(hazard.changed, hazard.backward):
+        yield from _within_function(hazard, code, file, step, depth)
+    if not hazard.graph.is_carried:
+        yield from derived.computed_at_each_use(hazard, code)
+
+
+def _within_function(hazard: Hazard, code: Code, file: File, step: Statement, depth: int) -> Iterator[Candidate]:
+    def here(stack: Stack) -> Statement | None:
+        is_this_call = len(stack) > depth and stack[:depth] == hazard.backward[:depth]
+        found = file.statement(stack[depth]) if is_this_call and same_function(stack[depth], hazard.backward[depth]) else None
+        return found if found is not None and file.scope(found) is file.scope(step) else None
+
+    stale = {statement: None for statement in map(here, hazard.graph.built) if statement is not None}
+    consumers = sorted(filter(None, (here(crossing.consumer) for crossing in hazard.graph.crossings)), key=file.span)
+    if not stale or not consumers:
+        return
+    operations = [node for stack in hazard.graph.built if here(stack) for node in file.operations(stack[depth])]
+    unrepeatable = {here(stack) for stack in hazard.graph.built if _calls_effects(code, stack[depth + 1 :])}
+
+    def repeated(members: list[Statement], anchor: Statement, *, after: bool) -> Iterator[Candidate]:
+        yield from Repeat(file, anchor, after, operations, unrepeatable).candidates(members)
+
+    later = [consumer for consumer in consumers if file.span(consumer) > file.span(step)]
+    loop = next((around for around in file.nest(step) if isinstance(around, Loop)), None)
+    if later:
+        yield from repeated(list(stale), _before(file, later[0], step), after=False)
+    if loop is not None and file.span(consumers[0]) <= file.span(step):
+        inside = [statement for statement in stale if file.contains(loop, statement)]
+        if not inside:
+            yield from repeated(list(stale), _before(file, consumers[0], step), after=False)
+        elif all(file.span(statement) > file.span(consumers[0]) for statement in inside):
+            yield from repeated(inside, step, after=True)  # computed for the next iteration, but before the step
+
+
+def _before(file: File, consumer: Statement, step: Statement) -> Statement:
+    """Where the repeat goes: ahead of the consumer's `zero_grad`, and of any inner loop or `with` around it."""
+    for around in file.nest(consumer)[1:]:
+        if file.contains(around, step):
+            break
+        if not isinstance(around, cst.If):
+            consumer = around
+    block = file.siblings(consumer)
+    index = block.index(consumer)
+    is_update = index > 0 and zeroes(block[index - 1]) and not steps(block[index - 1]) and not writes(consumer)
+    return block[index - 1] if is_update else consumer
+
+
+def _calls_effects(code: Code, inner: Stack) -> bool:
+    """Does a function that the statement called do more than compute?"""
+    for frame in inner:
+        statement = code.statement(frame)
+        function = code.file(frame.file).scope(statement) if statement is not None else None
+        if isinstance(function, cst.FunctionDef):
+            own = {name for name in writes(function) if "." not in name}
+            if has_effects(function.body, own - {parameter.name.value for parameter in function.params.params}):
+                return True
+    return False
+
+
+CODEMOD = Codemod("recompute-forward", 50, "same", applies, propose, __doc__)

@@ -1,0 +1,105 @@
+"""Stops a gradient from running into a network that it was never meant to train.
+
+## Why
+
+A discriminator's or a critic's loss is often computed from another network's output, so its backward runs on into
+that network. The gradient that lands there is thrown away by the next `zero_grad`. But if that network has stepped,
+the backward fails; and if it has not, the backward frees a graph that is still needed. The repair detaches the tensor
+where it is consumed, or names the parameters that the backward is for.
+
+## Example
+
+```diff
+ import torch
+
+ encoder = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3))
+ probe = torch.nn.Linear(3, 1)
+ encoder_optimizer = torch.optim.SGD(encoder.parameters(), lr=0.1)
+ probe_optimizer = torch.optim.SGD(probe.parameters(), lr=0.1)
+ for x in torch.randn(5, 8, 3):
+     code = encoder(x)
+     encoder_optimizer.zero_grad()
+     (code - x).square().mean().backward(retain_graph=True)
+     encoder_optimizer.step()
+     probe_optimizer.zero_grad()
+-    probe(code).square().mean().backward()
++    probe(code.detach()).square().mean().backward()
+     probe_optimizer.step()
+```
+
+A `retain_graph=True` that this makes needless is dropped too.
+
+## What changes in training
+
+Nothing (relation `same`): every step receives the gradients that it received before. If any step did use the
+gradient that is cut, the repair is rejected.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate, Codemod
+from codemods.hazard import Backward, Hazard
+from codemods.syntax.code import Code
+from codemods.syntax.edit import Edit, Edits
+from codemods.syntax.training import backward_call, taking_up
+from codemods.syntax.uses import dotted, keyword, loads, writes
+
+
+def applies(hazard: Hazard) -> bool:
+    return hazard.is_stale and (hazard.graph.is_needless or (hazard.kind == "freed" and hazard.changed != hazard.backward))
+
+
+def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    graph = hazard.graph
+    if graph.is_needless:
+        yield from _detached_where_consumed(hazard, code)
+        yield from _with_inputs(graph.needed_by, code)
+    if hazard.kind == "freed" and graph.earlier is not None and graph.earlier.inputs != graph.needed_by.inputs:
+        yield from _detached_before_freeing(hazard, code)
+        yield from _with_inputs(graph.earlier, code)
+
+
+def _detached_where_consumed(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    edits, names = Edits(), set()
+    for crossing in hazard.graph.crossings:
+        places = [place for place in taking_up(code, crossing, hazard.backward) if not place[2]]
+        if not places or crossing.consumer == hazard.backward:
+            return
+        for file, node, _ in places:
+            edits.of(file).call_method(node, "detach()")
+            names.add(f"`{file.source(node)}`")
+    if names:
+        yield Candidate(edits.texts(), f"Detach {', '.join(sorted(names))} where this loss consumes it.")
+
+
+def _detached_before_freeing(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    """The usual GAN slip: the discriminator's loss is computed from `fake`, not from `fake.detach()`."""
+    for crossing in hazard.graph.crossings:
+        for file, producer, freeing, _ in code.shared_levels(crossing.producer, hazard.changed):
+            pair = file.meet(producer, freeing)
+            if pair is None:
+                continue
+            block = file.siblings(pair[0])
+            names = writes(producer) & {holder.expression for holder in crossing.holders}
+            between = block[block.index(pair[0]) + 1 : block.index(pair[1]) + 1]
+            uses = [n for s in between for n in loads(s) if dotted(n) in names and isinstance(file.parent(n), cst.Arg)]
+            if uses:
+                edit = Edit(file)
+                for use in uses:
+                    edit.call_method(use, "detach()")
+                yield Candidate(edit.texts(), f"Detach `{dotted(uses[0])}` in the earlier loss, which does not train it.")
+
+
+def _with_inputs(backward: Backward, code: Code) -> Iterator[Candidate]:
+    found = backward_call(code, backward.stack)
+    if found is not None and backward.inputs is not None and keyword(found[1], "inputs") is None:
+        edit = Edit(found[0])
+        edit.add_argument(found[1], f"inputs={edit.quoted(backward.inputs)}")
+        yield Candidate(edit.texts(), "Limit the backward to the parameters that the next step updates.")
+
+
+CODEMOD = Codemod("restrict-backward", 40, "same", applies, propose, __doc__)

@@ -1,0 +1,134 @@
+"""Makes a tensor that was derived from parameters once, in `__init__` or a cache, be computed at each use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.codemod import Candidate
+from codemods.hazard import Hazard
+from codemods.syntax.code import Code
+from codemods.syntax.edit import Edit
+from codemods.syntax.file import File, Statement, statements, walk
+from codemods.syntax.uses import dotted, has_effects, loads, reads, writes
+
+
+def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    held = {h.expression.rpartition(".")[2] for crossing in hazard.graph.crossings for h in crossing.holders}
+    builders: dict[cst.FunctionDef, tuple[File, set[Statement]]] = {}
+    for frame in (frame for stack in hazard.graph.built for frame in reversed(stack)):
+        file, statement = code.file(frame.file), code.statement(frame)
+        if statement is not None and isinstance(function := file.scope(statement), cst.FunctionDef):
+            builders.setdefault(function, (file, set()))[1].add(statement)
+    for function, (file, stale) in builders.items():
+        yield from _uncached(file, function, stale, held)
+        if isinstance(file.parent(file.parent(function)), cst.ClassDef):
+            yield from _out_of_constructor(code, file, function, stale)
+
+
+def _uncached(file: File, function: cst.FunctionDef, stale: set[Statement], held: set[str]) -> Iterator[Candidate]:
+    summary = f"Let `{function.name.value}` compute its result each time, instead of caching it."
+    for decorator in function.decorators:
+        spelling = file.source(decorator.decorator)
+        if "cache" in spelling:
+            edit = Edit(file)
+            line = file.line_range(decorator)[0]
+            replacement = f"{file.indent(decorator)}@property\n" if "property" in spelling else ""
+            edit.splice(file.offset(line), file.offset(line + 1), replacement)
+            yield Candidate(edit.texts(), summary)
+    for test in (node for node in walk(function.body) if isinstance(node, cst.If) and node.orelse is None):
+        body = statements(test.body)
+        tested = set(re.findall(r"\w+", file.source(test.test)))
+        stored = {name.rpartition(".")[2] for name in writes(test) if "." in name}
+        if isinstance(file.parent(test), cst.If) or not tested & (held | stored):
+            continue
+        edit = Edit(file)
+        if any(file.contains(test, statement) for statement in stale) and not has_effects(test.body):
+            edit.take(test)
+            edit.insert_before(test, *map(edit.piece, body))
+            yield Candidate(edit.texts(), summary)
+        elif len(body) == 1 and isinstance(body[0], cst.Return):
+            edit.take(test)
+            yield Candidate(edit.texts(), summary)
+
+
+def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: set[Statement]) -> Iterator[Candidate]:
+    body = statements(method.body)
+    chosen = [s for s in body if s in stale and isinstance(s, cst.Assign)]
+    fresh = {name for statement in chosen for name in writes(statement)}
+    # `self.table = table` adds nothing to a graph, but it is where the tensor is kept.
+    chosen = [s for s in body if s in chosen or (isinstance(s, cst.Assign) and dotted(s.value) in fresh)]
+    attributes = [name for statement in chosen for name in sorted(writes(statement)) if name.startswith("self.")]
+    methods = [s for s in file.siblings(method) if isinstance(s, cst.FunctionDef)]
+    rest = [s for s in body if s not in chosen]
+    locals_ = {name for statement in chosen for name in writes(statement)} - set(attributes)
+    is_shared = any(reads(s) & locals_ or writes(s) & set(attributes) for s in rest[_index(rest, chosen, file) :])
+    if not attributes or is_shared or any(writes(m) & set(attributes) for m in methods if m is not method):
+        return
+    if any(name.count(".") > 1 for name in attributes) or any(map(has_effects, chosen)):
+        return
+    readers = [m for m in methods if m is not method and reads(m) & set(attributes)]
+    summary = f"Compute {', '.join(f'`{name}`' for name in attributes)} where it is used, from the current weights."
+    if len(readers) == 1 and not any(reads(s) & set(attributes) for s in rest) and not _mentioned_elsewhere(code, file, method, attributes):
+        yield Candidate(_as_locals(file, method, chosen, attributes, readers[0]), summary)
+    elif len(attributes) == 1:
+        yield Candidate(_as_property(file, method, chosen, attributes[0]), summary)
+
+
+def _index(rest: list[Statement], chosen: list[Statement], file: File) -> int:
+    return sum(file.span(statement) < file.span(chosen[0]) for statement in rest) if chosen else 0
+
+
+def _mentioned_elsewhere(code: Code, file: File, method: cst.FunctionDef, attributes: list[str]) -> bool:
+    start, end = file.span(file.parent(method))
+    texts = {**code.texts(), file.name: file.text[:start] + file.text[end:]}
+    pattern = re.compile("|".join(rf"\.{name.removeprefix('self.')}\b" for name in attributes))
+    return any(pattern.search(text) for text in texts.values())
+
+
+def _keep_inputs(edit: Edit, method: cst.FunctionDef, chosen: list[Statement]) -> None:
+    """The constructor's arguments and locals that the statements need become attributes."""
+    body = statements(method.body)
+    own = ({p.name.value for p in walk(method.params) if isinstance(p, cst.Param)} | writes(method)) - {"self"}
+    own -= {name for statement in chosen for name in writes(statement)}
+    kept = {
+        dotted(s.value): next(iter(writes(s)))
+        for s in body
+        if isinstance(s, cst.Assign) and len(writes(s)) == 1 and next(iter(writes(s))).startswith("self.")
+    }
+    for node in (node for statement in chosen for node in loads(statement)):
+        if isinstance(node, cst.Name) and node.value in own:
+            if node.value not in kept:
+                is_taken = re.search(rf"self\.{node.value}\b", edit.file.text)
+                kept[node.value] = f"self.{'_' if is_taken else ''}{node.value}"
+                edit.insert_before(chosen[0], f"{kept[node.value]} = {node.value}")
+            edit.replace(node, kept[node.value])
+
+
+def _as_locals(
+    file: File, method: cst.FunctionDef, chosen: list[Statement], attributes: list[str], reader: cst.FunctionDef
+) -> dict[str, str]:
+    edit = Edit(file)
+    _keep_inputs(edit, method, chosen)
+    names = {name: file.unused(name.removeprefix("self."), reader.body) for s in chosen for name in writes(s)}
+    for place in (*chosen, reader):
+        for node in walk(place):
+            is_part = isinstance(parent := file.parent(node), cst.Attribute) and node is parent.attr
+            if dotted(node) in (attributes if place is reader else names) and not is_part:
+                edit.replace(node, names[dotted(node) or ""])
+    first = next(s for s in statements(reader.body) if reads(s) & set(attributes))
+    edit.insert_before(first, *map(edit.take, chosen))
+    return edit.texts()
+
+
+def _as_property(file: File, method: cst.FunctionDef, chosen: list[Statement], attribute: str) -> dict[str, str]:
+    edit = Edit(file)
+    _keep_inputs(edit, method, chosen)
+    last = chosen[-1]
+    assert isinstance(last, cst.Assign)
+    edit.splice(file.span(last)[0], file.outer_span(last.value)[0], "return ")
+    definition = edit.block(f"def {attribute.removeprefix('self.')}(self):", list(map(edit.take, chosen)))
+    edit.insert_after(method, f"\n@property\n{definition}")
+    return edit.texts()

@@ -1,0 +1,83 @@
+"""The statements of an update, and the places where a stale tensor is taken up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from codemods.hazard import Crossing, Stack
+from codemods.syntax.code import Code, shared_depth
+from codemods.syntax.edit import Edit
+from codemods.syntax.file import File, Statement
+from codemods.syntax.uses import callee, calls, dotted, keyword, loads
+
+STEPPERS = re.compile(r"opt|sched|scaler|(^|[._])lr", re.IGNORECASE)
+
+
+def zeroes(statement: Statement) -> bool:
+    return any(callee(call) == "zero_grad" for call in calls(statement)) and not _runs_backward(statement)
+
+
+def steps(statement: Statement) -> bool:
+    """An optimizer's, a scheduler's or a scaler's step, but not an environment's."""
+    return not _runs_backward(statement) and any(
+        callee(call) in ("step", "update") and STEPPERS.search(dotted(call.func) or "") for call in calls(statement)
+    )
+
+
+def _runs_backward(statement: Statement) -> bool:
+    return any("backward" in callee(call) for call in calls(statement))
+
+
+def backward_call(code: Code, stack: Stack) -> tuple[File, cst.Call] | None:
+    if not stack:
+        return None
+    file = code.file(stack[-1].file)
+    found = (node for node in file.operations(stack[-1]) if isinstance(node, cst.Call))
+    return next(((file, call) for call in found if "backward" in callee(call) or callee(call) == "grad"), None)
+
+
+def retain(edit: Edit, call: cst.Call) -> None:
+    given = keyword(call, "retain_graph")
+    if given is None:
+        edit.add_argument(call, "retain_graph=True")
+    else:
+        edit.replace(given.value, "True")
+
+
+def taking_up(code: Code, crossing: Crossing, backward: Stack) -> Iterator[tuple[File, cst.BaseExpression, tuple[str, ...]]]:
+    """Where the consumer names the stale tensor, in the outermost call that does, and the containers around it."""
+    start = min(shared_depth(crossing.consumer, backward), len(crossing.consumer) - 1)
+    for frame in crossing.consumer[max(start, 0) :]:
+        file = code.file(frame.file)
+        found = [
+            (file, node, holder.nesting)
+            for operation in file.operations(frame)
+            for node in loads(operation)
+            for holder in crossing.holders
+            if _names_same(dotted(node) or "", holder.expression)
+        ]
+        if found:
+            yield from {id(item[1]): item for item in found}.values()
+            return
+
+
+def _names_same(here: str, there: str) -> bool:
+    """`self.state` in a method is `model.state` to its caller."""
+    return here == there or (here.startswith("self.") and there.endswith(here.removeprefix("self")))
+
+
+def detached(expression: str, nesting: tuple[str, ...], taken: str = "") -> str | None:
+    """An expression for the same containers, holding tensors without their graph."""
+    if not nesting:
+        return f"{expression}.detach()"
+    item = next(name for name in ("t", "s", "u", "v", "w", "x", "y", "z") if name not in (expression, *taken))
+    inner = detached(item, nesting[1:], taken + item)
+    forms = {
+        "tuple": f"tuple({inner} for {item} in {expression})",
+        "list": f"[{inner} for {item} in {expression}]",
+        "dict": f"{{key: {inner} for key, {item} in {expression}.items()}}",
+    }
+    return forms.get(nesting[0]) if inner else None

@@ -1,0 +1,118 @@
+"""The `program` driver without configuration: scripts in the tree that reach a backward."""
+
+from __future__ import annotations
+
+import ast
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from rewriter.drivers.driver import Driver
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
+from rewriter.files.syntax import parse
+from rewriter.sandbox.program import Program
+
+TRAINS = re.compile(r"backward\s*\(|autograd\.grad\s*\(|autograd import .*\bgrad\b|(?s:Trainer\b.*\.(fit|train)\s*\()")
+NEVER_ENTRIES = {"setup.py", "conftest.py", "__init__.py", "conf.py", "noxfile.py"}
+
+
+@dataclass(frozen=True)
+class EntryScript:
+    name: str
+    driver: Driver
+    imports: frozenset[str]
+    """Itself, and every project file that it may import."""
+
+
+def entry_scripts(project: Project) -> list[EntryScript]:
+    files = _Files(project)
+    found = []
+    for name in project.files:
+        if PurePosixPath(name).name not in NEVER_ENTRIES and files.acts(name):
+            closure = files.closure(name)
+            if closure & project.targets and any(TRAINS.search(files.text(file)) for file in closure):
+                found.append(EntryScript(name, files.driver(name), frozenset(closure)))
+    imported = {name for script in found for name in script.imports - {script.name}}
+    return [script for script in found if script.name not in imported or "__main__" in files.text(script.name)]
+
+
+def from_root(driver: Driver) -> Driver | None:
+    """A script in a subfolder may expect to be started from the top."""
+    return replace(driver, program=replace(driver.program, cwd=".")) if driver.program.cwd != "." else None
+
+
+class _Files:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._names = set(project.files)
+        self._trees: dict[str, ast.Module | None] = {}
+        self._imports: dict[str, set[str]] = {}
+
+    def text(self, name: str) -> str:
+        try:
+            return self._project.source(name).text
+        except RewriterError:  # the scan reports it
+            return ""
+
+    def _tree(self, name: str) -> ast.Module | None:
+        if name not in self._trees:
+            try:
+                self._trees[name] = parse(name, self.text(name))
+            except RewriterError:
+                self._trees[name] = None
+        return self._trees[name]
+
+    def acts(self, name: str) -> bool:
+        """Does running the file do more than define things?"""
+        tree = self._tree(name)
+        defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)} if tree else ()
+        for node in tree.body if tree else ():
+            if isinstance(node, ast.For | ast.While | ast.With):
+                return True
+            if isinstance(node, ast.If) and "__main__" in ast.dump(node.test):
+                return True
+            if not isinstance(node, ast.FunctionDef | ast.ClassDef):
+                for call in (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)):
+                    called = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+                    if called in defined or re.search(r"train|fit|main|run|backward|learn|step|update", called):
+                        return True
+        return False
+
+    def closure(self, name: str) -> set[str]:
+        found, pending = set[str](), [name]
+        while pending:
+            file = pending.pop()
+            if file not in found:
+                found.add(file)
+                if file not in self._imports:
+                    self._imports[file] = set(self._imported_by(file))
+                pending += self._imports[file]
+        return found
+
+    def _imported_by(self, name: str) -> Iterator[str]:
+        tree = self._tree(name)
+        folders = PurePosixPath(name).parents
+        for node in ast.walk(tree) if tree else ():
+            if isinstance(node, ast.Import):
+                modules, bases = [alias.name for alias in node.names], [*folders, PurePosixPath("src")]
+            elif isinstance(node, ast.ImportFrom):
+                modules = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
+                bases = list(folders[node.level - 1 : node.level]) if node.level else [*folders, PurePosixPath("src")]
+            else:
+                continue
+            for parts in (module.split(".") for module in modules):
+                stems = (base.joinpath(*parts[: depth + 1]) for base in bases for depth in range(len(parts)))
+                yield from (file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py") if file in self._names)
+
+    def driver(self, name: str) -> Driver:
+        path, tree = PurePosixPath(name), self._tree(name)
+        if tree and any(isinstance(node, ast.ImportFrom) and node.level for node in tree.body):
+            top = next((folder for folder in path.parents[1:] if str(folder / "__init__.py") not in self._names), path.parent)
+            module = ".".join(path.with_suffix("").relative_to(top).parts)
+            return Driver("program", f"python -m {module}", Program("module", module, cwd=str(top), accommodate=True))
+        shown = shlex.quote(self._project.display(name))
+        label = f"the cells of {shown}" if path.suffix == ".ipynb" else f"python {shown}"
+        return Driver("program", label, Program("script", name, cwd=str(path.parent), accommodate=True))

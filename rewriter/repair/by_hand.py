@@ -1,0 +1,170 @@
+"""`verify`: judges a repair that someone made by hand, inferring the relation that it claims."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from codemods.codemod import UNSAFE, Relation
+from rewriter.drivers.driver import Driver
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project, open_project
+from rewriter.files.source import read
+from rewriter.files.syntax import parse
+from rewriter.repair import findings, programs
+from rewriter.repair.suspects import HOW_TO_RUN, weaker_drivers
+from rewriter.results import Verdict
+from rewriter.sandbox.pool import Pool
+from rewriter.scan import scan
+from rewriter.settings import Settings
+from rewriter.verifier.faults import faults, is_noisy
+from rewriter.verifier.gradients import Comparison
+from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.verifier import Verifier
+from rewriter.verifier.version import Version, differing_files
+
+MEANINGS = {
+    "same": "Every step receives the gradients that the original forward gives.",
+    "summed": "One step receives the sum of what the loop's steps received.",
+    "leaf": "The write to the parameter is unrecorded, and every step receives the same gradients.",
+    "truncated": "Every step receives the same gradients, less those from earlier updates' graphs.",
+    "constant": "Every step receives the same gradients, with the rollout's old values held constant.",
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    before: Project
+    after: Project
+    texts: Mapping[str, str]
+    """For two files: the second's text under the first's name."""
+
+    @property
+    def changed(self) -> set[str]:
+        return set(self.texts) if self.after is self.before else differing_files(self.before, self.after)
+
+
+def open_pair(before: Path, after: Path, settings: Settings) -> Pair:
+    if before.is_dir() != after.is_dir():
+        raise RewriterError(f"{before} and {after} must be two files or two folders")
+    if before.is_dir():
+        return Pair(_tree(before, settings), _tree(after, settings), {})
+    project = open_project([before], settings)
+    texts = []
+    for path in (before, after):
+        try:
+            texts.append(read(path).text)
+            parse(path.name, texts[-1])
+        except RewriterError as error:
+            raise RewriterError(f"{path}: {error}") from error
+    name = project.name_of(str(before.resolve()))
+    # The second file is only another text for the first, not a program of the project's.
+    files = tuple(file for file in project.files if (project.root / file) != after.resolve() or file == name)
+    project = replace(project, files=files)
+    return Pair(project, project, {name: texts[1]} if texts[0] != texts[1] else {})
+
+
+def _tree(folder: Path, settings: Settings) -> Project:
+    """A project whose root is the folder, even inside a larger one: two trees must have the same names."""
+    root = folder.resolve()
+    found = open_project([folder], replace(settings, run=()))
+    names = tuple((found.root / name).relative_to(root).as_posix() for name in sorted(found.targets))
+    return Project(root, names, frozenset(names))
+
+
+def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
+    if not pair.changed:
+        return Verdict(False, "The two are the same: there is no repair to judge.")
+    proven: list[tuple[Driver, frozenset[Relation], Comparison]] = []
+    unreached: set[str] | None = None
+    problems: list[str] = []
+    worked = False
+    for driver, before in _versions(pair, pool, progress, problems, lambda: bool(proven) and not unreached):
+        verifier, after = Verifier(before), before.edited(pair.texts, pair.after)
+        try:
+            if faults(before):
+                proven.append((driver, *_inferred(verifier, after)))
+            elif driver.evidence == "program":
+                worked = True
+                verifier.preserves(after, {"same"})
+            else:
+                continue
+        except Rejected as rejection:
+            if rejection.rule == "related" and is_noisy(before):
+                raise RewriterError(f"{driver.label} gives other gradients on each run; seed it first") from None
+            return Verdict(False, f"In {driver.label}, {rejection.reason}.", notes=driver.assumptions)
+        missed = set(verifier.unreached(after))
+        unreached = missed if unreached is None else unreached & missed
+    if not proven and not worked:
+        raise RewriterError("\n".join(["no run reached the change.", *(f" {p}" for p in problems[:3]), HOW_TO_RUN]))
+    if not proven:
+        return Verdict(False, "The program does not fail before the change, so no repair can be shown.")
+    if unreached:
+        return Verdict(False, f"The change at {min(unreached)} never ran, so nothing is known about it.")
+    return _verdict(proven, pool.settings)
+
+
+def _verdict(proven: list[tuple[Driver, frozenset[Relation], Comparison]], settings: Settings) -> Verdict:
+    relations = {relation for _, found, _ in proven for relation in found}
+    relation = next(name for name in reversed(MEANINGS) if name in relations or name == "same")
+    driver, _, comparison = proven[0]
+    notes = [f"{old} updates of {name} became {new}." for name, old, new in comparison.summed]
+    notes += [findings.ASSUMES[name] for name in sorted(relations & UNSAFE)]
+    notes += [f"The evidence is {driver.evidence}, not a run of the program."] * (driver.evidence != "program")
+    is_allowed = settings.unsafe_fixes or not relations & UNSAFE
+    reason = MEANINGS[relation] + ("" if is_allowed else " That changes the algorithm: accept it with --unsafe-fixes.")
+    return Verdict(is_allowed, reason, relation, findings.proof(comparison, driver), (*notes, *driver.assumptions))
+
+
+def _versions(
+    pair: Pair, pool: Pool, progress: Callable[[str], None], problems: list[str], is_settled: Callable[[], bool]
+) -> Iterator[tuple[Driver, Version]]:
+    project, settings, changed = pair.before, pool.settings, pair.changed
+    if pair.after is not project:
+        settings = replace(settings, run_from=_run_from(settings, project))
+    planned, skipped = programs.plan(project, settings)
+    for command in skipped:
+        raise RewriterError(f"{command.path}: {command.reason}")
+    planned = [program for program in planned if program.imports is None or program.imports & changed]
+    for outcome in programs.FirstRuns(project, pool, {(name, 0) for name in changed}, progress).of(planned):
+        if outcome.problem is not None:
+            problems.append(f"{outcome.planned.name}: {outcome.problem}")
+        elif outcome.version is not None:
+            yield outcome.driver, outcome.version
+    if settings.run or is_settled() or len(problems) < len(planned):
+        return
+    for suspect in scan(project, settings).suspects:
+        sites = (suspect.site, suspect.saved, suspect.changed, suspect.backward)
+        if not is_settled() and any(site is not None and site.file in changed for site in sites):
+            for driver in (found for found in weaker_drivers(project, suspect, pool) if isinstance(found, Driver)):
+                versions = [Version(pool, project, program, {}) for program in (driver.program, *driver.alternatives)]
+                if programs.problem_with(versions[0]) is None and faults(versions[0]):
+                    yield from ((driver, version) for version in versions)
+                    break
+
+
+def _run_from(settings: Settings, project: Project) -> Path:
+    """A command runs inside each tree. A driver script may also lie beside them."""
+    words = (word for command in settings.run for word in command.split() if word.endswith(".py"))
+    return Path.cwd() if any(not (project.root / word).exists() for word in words) else project.root
+
+
+def _inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], Comparison]:
+    trace = verifier.before.traced()
+    always: set[Relation] = {"leaf"} if any(hazard.write.is_update for hazard in trace.hazards) else set()
+    always |= {"constant"} if trace.rollout else set()
+    optional: list[Relation] = []
+    optional += ["summed"] if any(h.graph.is_stored and not h.graph.is_carried for h in trace.hazards) else []
+    optional += ["truncated"] if any(hazard.graph.is_carried for hazard in trace.hazards) else []
+    rejections = []
+    for count in range(len(optional) + 1):
+        for chosen in itertools.combinations(optional, count):
+            relations = frozenset({*always, *chosen})
+            try:
+                return relations, verifier.preserves(after, relations)
+            except Rejected as rejection:
+                rejections.append(rejection)
+    # If the gradients were right under some relation, what failed next is the news.
+    raise next((rejection for rejection in rejections if rejection.rule == "clean"), rejections[-1])

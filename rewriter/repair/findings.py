@@ -1,0 +1,162 @@
+"""Tells a hazard, and what became of it, in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from codemods.codemod import UNSAFE, discover
+from codemods.hazard import Frame, Hazard, Stack
+from rewriter.drivers.driver import Driver
+from rewriter.files import patch
+from rewriter.files.project import Project
+from rewriter.repair.merge import carried_over
+from rewriter.repair.search import Edit, Solution
+from rewriter.results import Finding, Place, Proof, Role
+from rewriter.sandbox.run import Line
+from rewriter.verifier.alignment import Alignment
+from rewriter.verifier.gradients import Comparison
+from rewriter.verifier.version import Version
+
+MOST_PLACES = 4
+ASSUMES = {
+    "truncated": "This assumes that no gradient is meant to flow from one update back into the previous one.",
+    "constant": "This assumes that the values stored by the rollout are meant as constants.",
+}
+
+
+class Locator:
+    """Turns the frames of an edited version into places in the files as the user has them."""
+
+    def __init__(self, version: Version) -> None:
+        self._project = version.project
+        self._alignment = Alignment({n: (version.project.source(n).text, text) for n, text in version.edits.items()})
+
+    def line(self, frame: Frame) -> Line:
+        return self._alignment.original((frame.file, frame.line))
+
+    def lines(self, hazard: Hazard) -> set[Line]:
+        stacks = [hazard.changed, hazard.backward, hazard.write.module, *hazard.graph.built]
+        stacks += [save.stack for save in hazard.saves] + [crossing.consumer for crossing in hazard.graph.crossings]
+        return {self.line(frame) for stack in stacks for frame in stack}
+
+    def place(self, role: Role, stack: Stack) -> Place | None:
+        places = [self._place(role, frame) for frame in reversed(stack) if frame.file in self._project.files]
+        callers = tuple(f"{p.path}:{'' if p.cell is None else f'cell {p.cell}:'}{p.line}" for p in places[1:])
+        return replace(places[0], callers=callers) if places else None
+
+    def _place(self, role: Role, frame: Frame) -> Place:
+        name, line = self.line(frame)
+        source = self._project.source(name)
+        cell, number = source.locate(line)
+        code = "".join(source.text.split("\n")[line - 1 : line]).strip()
+        return Place(role, self._project.display(name), number, cell, code)
+
+
+def rule_for(hazard: Hazard) -> str:
+    """The codemod that is most likely to repair it."""
+    if hazard.graph.is_carried and not hazard.graph.holds_old_value:
+        return "detach-state"
+    fallback = "recompute-forward" if hazard.is_stale else "clone-saved"
+    return next((codemod.name for codemod in discover() if codemod.applies(hazard)), fallback)
+
+
+def describe(hazards: Sequence[Hazard], version: Version, driver: Driver) -> Finding:
+    """A finding for the first hazard, with the places of them all."""
+    locator = Locator(version)
+    stacks: list[tuple[Role, Sequence[Stack]]] = [
+        ("saved", [save.stack for hazard in hazards for save in hazard.saves]),
+        ("changed", [hazard.changed for hazard in hazards]),
+        ("backward", [hazard.backward for hazard in hazards]),
+    ]
+    related: list[Place] = []
+    for role, found in stacks:
+        distinct: dict[object, Place] = {}
+        for place in filter(None, (locator.place(role, stack) for stack in found)):
+            distinct.setdefault((place.path, place.cell, place.line), place)
+        related += list(distinct.values())[:MOST_PLACES]
+    fallback = Place("changed", version.project.display(driver.program.target), 1)
+    main = next((place for place in related if place.role == "changed"), related[0] if related else fallback)
+    notes = (*driver.assumptions, *version.plain.notes)
+    rule, message = rule_for(hazards[0]), _why(hazards[0])
+    return Finding(rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes)
+
+
+def _why(hazard: Hazard) -> str:
+    graph = hazard.graph
+    silently = " torch raises nothing, and trains on a wrong gradient." if hazard.is_silent else ""
+    held = min((h.expression for c in graph.crossings for h in c.holders), key=len, default=None)
+    subject = f"`{held}`" if held else "A tensor"
+    if hazard.kind == "leaf-write":
+        if hazard.write.is_update:
+            return "A parameter is written in place while autograd is recording, which torch refuses."
+        return "The forward writes in place to a leaf that needs a gradient, which torch refuses."
+    if hazard.kind == "view-write":
+        return "This writes in place to a view that autograd cannot follow, such as one of several from `chunk`."
+    if hazard.kind == "out-argument":
+        return "`out=` is given to an operation that needs a gradient, which torch refuses."
+    if hazard.kind == "overwritten":
+        if not hazard.changed:
+            return f"A tensor that was saved for the backward changes before it, by no line that was seen.{silently}"
+        return f"A tensor that was saved for the backward is overwritten before the backward uses it.{silently}"
+    if graph.holds_old_value:
+        return f"{subject} holds old values that still have their graph, from weights that a step has since changed."
+    if graph.is_carried:
+        return f"{subject} carries the graph of one update into the next, whose backward runs into it.{silently}"
+    if hazard.kind == "freed" and not graph.is_outdated:
+        return "Two backwards share part of a graph, and the first has freed it."
+    if graph.is_stored:
+        return f"The loop steps once per stored graph, but its first step changes the weights that they all need.{silently}"
+    if graph.is_needless:
+        return f"{subject} leads a later backward into a network that has stepped, and that it does not train.{silently}"
+    return f"{subject} was computed before the weights were updated, and a later backward needs the old weights.{silently}"
+
+
+def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: bool) -> Iterator[Finding]:
+    """One finding for each edit. `may_write` is false if the set needs `--unsafe-fixes`, and lacks it."""
+    for edit in solution.edits:
+        finding = describe(edit.hazards, edit.seen_in, driver)
+        relation = edit.codemod.relation
+        notes = [*edit.notes, *([ASSUMES[relation]] if relation in UNSAFE else [])]
+        if relation == "summed":
+            notes += [f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed]
+        reason = None
+        if not may_write:
+            own = "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
+            reason = f"{own}, so it is not written. Read the patch, then run again with --unsafe-fixes."
+        yield replace(
+            finding,
+            rule=edit.codemod.name,
+            status="fixable" if may_write else "unsafe",
+            relation=relation,
+            repair=edit.candidate.summary,
+            patch=_patch(before.project, _alone(edit, solution, before)),
+            proof=proof(solution.comparison, driver),
+            reason=reason,
+            notes=(*notes, *finding.notes),
+        )
+
+
+def proof(comparison: Comparison, driver: Driver) -> Proof:
+    history = tuple(comparison.history)
+    return Proof(driver.label, len(history), len(comparison.parameters), comparison.largest, history)
+
+
+def _alone(edit: Edit, solution: Solution, before: Version) -> Mapping[str, str]:
+    """The edit as if it were the only one, unless it builds on another. The last includes the tidying."""
+
+    def original(name: str) -> str:
+        return before.project.source(name).text
+
+    is_last = edit is solution.edits[-1]
+    texts = dict(edit.candidate.texts)
+    if is_last and len(solution.edits) == 1 and edit.seen_in is before:
+        texts = {name: text for name, text in solution.after.edits.items() if text != before.text(name)}
+    alone = carried_over(edit.seen_in.text, texts, original)
+    return alone if alone is not None else {name: solution.after.text(name) for name in texts}
+
+
+def _patch(project: Project, texts: Mapping[str, str]) -> str:
+    sources = {name: project.source(name) for name in sorted(texts)}
+    parts = (patch.unified(project.display(n), source.raw, source.encode(texts[n])) for n, source in sources.items())
+    return patch.as_text(b"".join(parts))

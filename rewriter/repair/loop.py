@@ -1,0 +1,116 @@
+"""`fix`: programs first, then the suspects that they did not reach."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from rewriter.config import ruff_undoes_repairs
+from rewriter.files.project import Project
+from rewriter.repair import preventive
+from rewriter.repair.ledger import Choice, Ledger
+from rewriter.repair.programs import FirstRuns, Outcome, Planned, sharing_files
+from rewriter.repair.suspects import lines_of, pursue
+from rewriter.results import Finding, Skipped
+from rewriter.sandbox.pool import Pool
+from rewriter.scan.suspect import Suspect
+from rewriter.verifier.faults import faults
+from rewriter.verifier.gradients import compared_streams
+
+BEST_FIRST = ("fixable", "unsafe", "unrepaired", "unreproduced", "unreached")
+
+
+@dataclass(frozen=True)
+class Repairs:
+    findings: tuple[Finding, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    ran: tuple[str, ...] = ()
+    edits: dict[str, str] = field(default_factory=dict)
+    """The new text of each file that may be written."""
+    groups: tuple[tuple[tuple[str, ...], tuple[int, ...]], ...] = ()
+    """Files that were verified together, and the findings that they repair."""
+
+
+def run(
+    project: Project,
+    planned: Sequence[Planned],
+    suspects: Sequence[Suspect],
+    pool: Pool,
+    progress: Callable[[str], None],
+    review: Callable[[Finding], Choice] | None,
+) -> Repairs:
+    watch = {line for suspect in suspects for line in lines_of(suspect)}
+    outcomes = FirstRuns(project, pool, watch, progress).of(planned)
+    groups = sharing_files([outcome for outcome in outcomes if outcome.problem is None])
+    protect = ruff_undoes_repairs(project.root)
+    total = Ledger(project, pool, progress, review, protect)
+    ran: list[str] = []
+    if review is not None:
+        ran += [line for group in groups for line in _repair_group(total, group)]
+    else:
+        ledgers = [Ledger(project, pool, progress, None, protect) for _ in groups]
+        threads = ThreadPoolExecutor(pool.size)
+        try:
+            ran += [line for lines in threads.map(_repair_group, ledgers, groups) for line in lines]
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        for ledger in ledgers:
+            total.texts |= ledger.texts
+            total.findings += ledger.findings
+            total.explained |= ledger.explained
+            total.witnesses |= ledger.witnesses
+    pursue(total, suspects, outcomes)
+    kept = _best(total.findings)
+    skipped = tuple(Skipped(outcome.planned.name, outcome.problem) for outcome in outcomes if outcome.problem)
+    return Repairs(tuple(finding for finding, _ in kept), skipped, tuple(ran), total.texts, _written_together(kept))
+
+
+def _repair_group(ledger: Ledger, group: Sequence[Outcome]) -> list[str]:
+    ran = []
+    for outcome in group:
+        assert outcome.version is not None
+        ledger.call_as_witness(outcome.driver, outcome.version)
+    for outcome in group:
+        if ledger.has_quit:
+            break
+        assert outcome.version is not None
+        version = ledger.current(outcome.driver) if ledger.texts else outcome.version
+        if faults(version):
+            ledger.repair(outcome.driver, version)
+        elif not faults(outcome.version):
+            ran.append(_without_fault(outcome))
+    for outcome in group if ledger.pool.settings.all_inplace else ():
+        if outcome.driver in ledger.witnesses and not faults(ledger.current(outcome.driver)):
+            ran += preventive.migrate(ledger, outcome.driver)
+    return ran
+
+
+def _without_fault(outcome: Outcome) -> str:
+    assert outcome.version is not None
+    trace = outcome.version.traced()
+    updates = sum(len(stream.steps) for stream in compared_streams(outcome.version.plain).values())
+    line = f"{outcome.driver.label}: no fault in {updates} update{'s' * (updates != 1)}"
+    if trace.unjudged:
+        return f"{line}; it uses {trace.unjudged[0][0]}, under which silent faults cannot be seen"
+    return line if trace.failure is None else f"{line}; its trace ended early, so silent faults may be unseen"
+
+
+def _best(found: Iterable[tuple[Finding, frozenset[str]]]) -> list[tuple[Finding, frozenset[str]]]:
+    """Several drivers may meet one fault. Keep every accepted repair, and otherwise the best outcome for a line."""
+    kept, seen = [], set[object]()
+    for finding, files in sorted(found, key=lambda item: (not item[1], BEST_FIRST.index(item[0].status))):
+        if files or (finding.path, finding.cell, finding.line) not in seen:
+            kept.append((finding, files))
+            seen |= {(p.path, p.cell, p.line) for p in (finding, *(r for r in finding.related if r.role == "changed"))}
+    return kept
+
+
+def _written_together(kept: Sequence[tuple[Finding, frozenset[str]]]) -> tuple[tuple[tuple[str, ...], tuple[int, ...]], ...]:
+    groups: list[tuple[frozenset[str], list[int]]] = []
+    for index, (_, files) in enumerate(kept):
+        if files:
+            joined = [group for group in groups if group[0] & files]
+            groups = [group for group in groups if not group[0] & files]
+            groups.append((files.union(*(g[0] for g in joined)), [i for g in joined for i in g[1]] + [index]))
+    return tuple((tuple(sorted(files)), tuple(indexes)) for files, indexes in sorted(groups, key=lambda g: min(g[0])))

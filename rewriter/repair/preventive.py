@@ -1,0 +1,79 @@
+"""`--all-inplace`: makes augmented assignments on tensors in a graph out of place, failing or not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from codemods.out_of_place import CODEMOD
+from rewriter.drivers.driver import Driver
+from rewriter.repair import findings
+from rewriter.repair.ledger import Ledger
+from rewriter.repair.merge import carried_over
+from rewriter.repair.search import Edit, Solution, code_of, unusable
+from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.verifier import Verifier
+from rewriter.verifier.version import Version
+
+MESSAGE = "An augmented assignment writes to a tensor in a graph. Nothing fails yet."
+
+
+def migrate(ledger: Ledger, driver: Driver) -> list[str]:
+    """Gives a line on each assignment that has to stay."""
+    before = ledger.current(driver)
+    policy = ledger.policy(driver)
+    edits = []
+    for hazard in before.traced().augmented:
+        if hazard.changed[-1].file in ledger.project.targets and policy.allows(CODEMOD, hazard, before):
+            candidate = next(CODEMOD.propose(hazard, code_of(before, (), policy)), None)
+            if candidate is not None and unusable(candidate, before) is None:
+                edits.append(Edit(CODEMOD, candidate, (hazard,), before))
+    stays = []
+
+    def verified(chosen: Sequence[Edit]) -> Solution:
+        after = _with_all(before, chosen)
+        comparison = Verifier(before).preserves(after, {"same"})
+        policy.also_holds(after.edits, frozenset({"same"}))
+        return Solution(tuple(chosen), after, comparison)
+
+    def accepted(edit: Edit) -> bool:
+        if ledger.review is None or ledger.has_quit or solution is None:
+            return not ledger.has_quit
+        shown = next(findings.repaired(replace(solution, edits=(edit,), after=_with_all(before, [edit])), before, driver, may_write=True))
+        choice = "another"
+        while choice == "another":
+            choice = ledger.review(replace(shown, message=MESSAGE))
+        ledger.has_quit = choice == "quit"
+        return choice == "accept"
+
+    def largest_set(wanted: Sequence[Edit]) -> Solution | None:
+        try:
+            return verified(wanted) if wanted else None
+        except Rejected:
+            found: Solution | None = None
+        for edit in wanted:
+            try:
+                found = verified([*(found.edits if found else ()), edit])
+            except Rejected as rejection:
+                place = findings.describe(edit.hazards, before, driver)
+                stays.append(f"{place.path}:{place.line} stays in place: otherwise {rejection.reason}")
+        return found
+
+    solution = largest_set(edits)
+    if solution is not None and len(kept := list(filter(accepted, solution.edits))) < len(solution.edits):
+        solution = largest_set(kept)
+    if solution is not None:
+        first = len(ledger.findings)
+        ledger.record(solution, before, driver, is_accepted=True)
+        ledger.findings[first:] = [(replace(f, message=MESSAGE), files) for f, files in ledger.findings[first:]]
+    return stays
+
+
+def _with_all(before: Version, edits: Sequence[Edit]) -> Version:
+    after = before.edited({})
+    for edit in edits:
+        texts = carried_over(before.text, edit.candidate.texts, after.text)
+        if texts is None:
+            raise Rejected("related", "it shares a line with another edit")
+        after = before.edited(after.edits | texts)
+    return after

@@ -1,0 +1,260 @@
+"""Looks for sets of edits that make one program right. Codemods propose in order, and the verifier decides."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from codemods.codemod import UNSAFE, Candidate, Codemod, Relation, discover
+from codemods.hazard import Hazard
+from codemods.syntax import retain_graph
+from codemods.syntax.code import Code
+from rewriter.errors import RewriterError
+from rewriter.files.syntax import require_shallow
+from rewriter.repair.merge import carried_over
+from rewriter.verifier.faults import faults, loud, silent_faults
+from rewriter.verifier.gradients import Comparison
+from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.verifier import Verifier
+from rewriter.verifier.version import Version
+
+TRIALS, TRIALS_PER_HAZARD = 30, 6
+DEAD_ENDS = 2
+LOST_WRITE = (
+    "The write is kept, because making it out of place changes what the run computes: something reads it through "
+    "another name. If that is not meant, it is a second bug."
+)
+
+
+@dataclass(frozen=True)
+class Edit:
+    codemod: Codemod
+    candidate: Candidate
+    hazards: tuple[Hazard, ...]
+    """The one that it was proposed for, then the others that it cleared."""
+    seen_in: Version
+    """The version that the candidate edits, and whose lines the hazards give."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Solution:
+    edits: tuple[Edit, ...]
+    after: Version
+    comparison: Comparison
+    left: tuple[Hazard, ...] = ()
+    """Silent faults that were there before, and have no repair."""
+
+    @property
+    def relations(self) -> frozenset[Relation]:
+        return _relations(self.edits)
+
+
+@dataclass(frozen=True)
+class Policy:
+    allows: Callable[[Codemod, Hazard, Version], bool]
+    also_holds: Callable[[Mapping[str, str], frozenset[Relation]], None]
+    """Raises `Rejected` if the texts harm another program, or fail under another assumption."""
+    progress: Callable[[str], None]
+    protect_from_ruff: bool = False
+    drop_retain_graph: bool = True
+
+
+@dataclass
+class Search:
+    verifier: Verifier
+    policy: Policy
+    rejections: list[tuple[str, str]] = field(default_factory=list)
+    """What was tried at the hazard where the search got stuck, and why it failed."""
+    stuck_at: tuple[Hazard, Version] | None = None
+    _trials: int = 0
+    _dead_ends: int = 0
+
+    def solutions(self) -> Iterator[Solution]:
+        """Best first. Raises `Rejected` if no edit of this program could be judged."""
+        self.verifier.require_judgeable()
+        before = self.verifier.before
+        self._trials = TRIALS + TRIALS_PER_HAZARD * len(faults(before))
+        yield from self._extend((), before, faults(before))
+
+    def _extend(self, edits: tuple[Edit, ...], current: Version, hazards: list[Hazard]) -> Iterator[Solution]:
+        for hazard in hazards[:3]:
+            rejections: list[tuple[str, str]] = []
+            made_progress = False
+            for edit, after in self._progress(edits, current, hazard, rejections):
+                made_progress = True
+                more = (*edits, edit)
+                trace = self.verifier.trace(after, _relations(more))
+                remaining = loud(trace) or silent_faults(after, trace)
+                solved = False
+                for solution in self._extend(more, after, remaining) if remaining else ():
+                    solved = True
+                    yield solution
+                if not solved and not loud(trace):
+                    try:
+                        yield self._finished(more, after, remaining)
+                    except Rejected as rejection:
+                        rejections.append((edit.codemod.name, rejection.reason))
+                        self.stuck_at, self.rejections = (hazard, current), rejections
+                if self._dead_ends >= DEAD_ENDS:
+                    return
+            if made_progress:
+                return
+            if hazard is hazards[0]:
+                self.stuck_at, self.rejections = (hazard, current), rejections
+        self._dead_ends += not hazards[0].is_silent
+
+    def _progress(
+        self, edits: tuple[Edit, ...], current: Version, hazard: Hazard, rejections: list[tuple[str, str]]
+    ) -> Iterator[tuple[Edit, Version]]:
+        """Edits that clear the hazard, then those that clear a part of it; the unsafe only if none is safe."""
+        was = self.verifier.trace(current, _relations(edits)).hazards
+        tried: list[Mapping[str, str]] = []
+        any_safe = False
+        for is_unsafe in (False, True):
+            partial = []
+            codemods = [c for c in discover() if (c.relation in UNSAFE) == is_unsafe and not (is_unsafe and any_safe)]
+            for codemod, candidate in self._candidates(codemods, hazard, current, was, rejections):
+                if candidate.texts in tried or self._trials <= 0:
+                    continue
+                tried.append(candidate.texts)
+                self._trials -= 1
+                self.policy.progress(f"Trying {codemod.name}: {candidate.summary}")
+                relations = _relations(edits) | {codemod.relation}
+                after = self.verifier.before.edited({**current.edits, **candidate.texts})
+                try:
+                    self.verifier.on_trial(after, relations)
+                except Rejected as rejection:
+                    rejections.append((codemod.name, rejection.reason))
+                    continue
+                had = self.verifier.trace(current, relations).hazards if current is self.verifier.before else was
+                left = self.verifier.trace(after, relations).hazards
+                kept_write = any(name == "out-of-place" and "remains" not in why and "raises" not in why for name, why in rejections)
+                notes = candidate.notes + ((LOST_WRITE,) if kept_write and codemod.name == "clone-saved" else ())
+                edit = Edit(codemod, candidate, _cleared(hazard, was, left, current, after), current, notes)
+                if _count(left) < _count(had):
+                    any_safe |= not left
+                    yield edit, after
+                elif _count(left) == _count(had) and _saves(left) < _saves(had):
+                    partial.append((edit, after))
+                else:
+                    rejections.append((codemod.name, "the hazard remains"))
+            yield from partial
+
+    def _candidates(
+        self,
+        codemods: Sequence[Codemod],
+        hazard: Hazard,
+        version: Version,
+        hazards: Sequence[Hazard],
+        rejections: list[tuple[str, str]],
+    ) -> Iterator[tuple[Codemod, Candidate]]:
+        for codemod in codemods:
+            if codemod.applies(hazard) and self.policy.allows(codemod, hazard, version):
+                try:
+                    for candidate in codemod.propose(hazard, code_of(version, hazards, self.policy)):
+                        if (problem := unusable(candidate, version)) is None:
+                            yield codemod, candidate
+                        elif problem:
+                            rejections.append((codemod.name, problem))
+                except RewriterError as error:
+                    rejections.append((codemod.name, str(error)))
+
+    def _finished(self, edits: tuple[Edit, ...], after: Version, left: list[Hazard]) -> Solution:
+        solution = self._verified(edits, after, left)
+        for edit in edits[:-1]:
+            solution = self.without(solution, edit) or solution
+        return self._tidied(solution) if self.policy.drop_retain_graph else solution
+
+    def _verified(self, edits: tuple[Edit, ...], after: Version, left: Sequence[Hazard]) -> Solution:
+        comparison = self.verifier.verify(after, _relations(edits))
+        self.policy.also_holds(after.edits, _relations(edits))
+        return Solution(edits, after, comparison, tuple(left))
+
+    def without(self, solution: Solution, unwanted: Edit) -> Solution | None:
+        """The solution less one edit, if it still verifies."""
+        undone = {name: unwanted.seen_in.text(name) for name in unwanted.candidate.texts}
+        texts = carried_over(unwanted.candidate.texts.__getitem__, undone, solution.after.text)
+        edits = tuple(edit for edit in solution.edits if edit is not unwanted)
+        if texts is None or not edits:
+            return None
+        after = self.verifier.before.edited({**solution.after.edits, **texts})
+        trace = self.verifier.trace(after, _relations(edits))
+        try:
+            if loud(trace) or len(silent_faults(after, trace)) > len(solution.left):
+                return None
+            return self._verified(edits, after, solution.left)
+        except Rejected:
+            return None
+
+    def _tidied(self, solution: Solution) -> Solution:
+        """Drop each `retain_graph=True` that was needed before the repair, and is not now."""
+        before, after = self.verifier.before.traced(), solution.after
+        trace = self.verifier.trace(after, solution.relations)
+        needed = {(frame.file, frame.line) for frame, is_used in before.retained.items() if is_used}
+        texts: dict[str, str] = {}
+        for frame, is_used in trace.retained.items():
+            line = after.alignment.original((frame.file, frame.line))
+            if not is_used and line in needed and frame.file in after.project.targets:
+                dropped = retain_graph.dropped(code_of(after, (), self.policy), frame, trace.backward_lines)
+                texts |= carried_over(after.text, dropped, lambda name: texts.get(name) or after.text(name)) or {}
+        if not texts:
+            return solution
+        try:
+            return self._verified(solution.edits, self.verifier.before.edited({**after.edits, **texts}), solution.left)
+        except Rejected:
+            return solution
+
+
+def code_of(version: Version, hazards: Sequence[Hazard], policy: Policy) -> Code:
+    def read(name: str) -> str:
+        try:
+            require_shallow(name, version.text(name))
+        except RewriterError as error:
+            raise RewriterError(f"{version.project.display(name)}: {error}") from error
+        return version.text(name)
+
+    def search(name: str) -> str:
+        try:
+            return version.text(name)
+        except RewriterError:
+            return ""
+
+    return Code(read, lambda: {name: search(name) for name in version.project.files}, hazards, policy.protect_from_ruff)
+
+
+def unusable(candidate: Candidate, version: Version) -> str | None:
+    """Why a candidate cannot be tried: nothing to say if it is no edit at all, None if it can."""
+    changed = {name: text for name, text in candidate.texts.items() if text != version.text(name)}
+    for name, text in changed.items():
+        if name not in version.project.targets:
+            return f"it would edit {version.project.display(name)}, which is not among the paths to fix"
+        try:
+            ast.parse(text)
+            version.project.source(name).encode(text)
+        except SyntaxError:
+            return ""
+        except RewriterError as error:
+            return str(error)
+    return None if changed else ""
+
+
+def _relations(edits: Sequence[Edit]) -> frozenset[Relation]:
+    return frozenset(edit.codemod.relation for edit in edits)
+
+
+def _count(hazards: Sequence[Hazard]) -> tuple[int, int]:
+    return sum(not hazard.is_silent for hazard in hazards), len(hazards)
+
+
+def _saves(hazards: Sequence[Hazard]) -> int:
+    return sum(len(hazard.saves) for hazard in hazards)
+
+
+def _cleared(hazard: Hazard, was: Sequence[Hazard], left: Sequence[Hazard], old: Version, new: Version) -> tuple[Hazard, ...]:
+    def place(seen: Hazard, version: Version) -> object:
+        return [version.alignment.original((frame.file, frame.line)) for frame in seen.changed + seen.backward]
+
+    remaining = [place(seen, new) for seen in left]
+    return (hazard, *(seen for seen in was if place(seen, old) not in [*remaining, place(hazard, old)]))

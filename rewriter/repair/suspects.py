@@ -1,0 +1,100 @@
+"""Tries to reproduce, with the weaker drivers, the suspects that no program reached."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rewriter.drivers import stand_ins, unit
+from rewriter.drivers.driver import Blocked, Driver
+from rewriter.files.project import Project
+from rewriter.repair.findings import Locator
+from rewriter.repair.ledger import Ledger
+from rewriter.repair.programs import Outcome, problem_with
+from rewriter.reports.suspects import as_finding
+from rewriter.results import STRONGEST_FIRST, Evidence, Status
+from rewriter.sandbox.pool import Pool
+from rewriter.sandbox.run import Line
+from rewriter.scan.suspect import Suspect
+from rewriter.verifier.faults import faults
+from rewriter.verifier.version import Version
+
+HOW_TO_RUN = 'Give a command that trains this code; a few lines with random data will do:\n rewriter fix --run "python driver.py"'
+MOST_DRIVERS = 6
+
+
+def lines_of(suspect: Suspect) -> set[Line]:
+    return {(site.file, site.line) for site in (suspect.site, suspect.saved, suspect.changed) if site is not None}
+
+
+def pursue(ledger: Ledger, suspects: Sequence[Suspect], outcomes: Sequence[Outcome]) -> None:
+    deadline = time.monotonic() + ledger.pool.settings.timeout
+    for suspect in sorted(suspects, key=lambda suspect: not suspect.confident):
+        is_too_late = not suspect.confident and time.monotonic() > deadline
+        if ledger.has_quit or is_too_late or lines_of(suspect) <= ledger.explained:
+            continue
+        ran = next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None)
+        if ran is None:
+            _drive(ledger, suspect, outcomes)
+        else:
+            reason = f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
+            _give_up(ledger, suspect, "unreproduced", reason, "program")
+
+
+def _reaches(outcome: Outcome, suspect: Suspect) -> bool:
+    if outcome.problem is not None or outcome.version is None:
+        return False
+    trace = outcome.version.traced()
+    return trace.failure is None and lines_of(suspect) <= trace.reached and not (trace.unjudged and trace.hazards)
+
+
+def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> None:
+    project = ledger.project
+    ledger.progress(f"Building a driver for {project.display(suspect.site.file)}:{suspect.site.line}")
+    blockers = [
+        f"{o.planned.name}: {o.problem}" for o in outcomes if o.problem and suspect.site.file in (o.planned.imports or ())
+    ][:1]
+    clean: Driver | None = None
+    is_reproduced = False
+    for number, driver in enumerate(weaker_drivers(project, suspect, ledger.pool)):
+        if isinstance(driver, Blocked):
+            blockers.append(driver.reason)
+            continue
+        version = Version(ledger.pool, project, driver.program, ledger.texts)
+        if problem := problem_with(version):
+            blockers.append(f"{driver.label}: {problem}")
+        elif any(Locator(version).lines(hazard) & lines_of(suspect) for hazard in faults(version)):
+            # Weaker evidence may not overrule a verdict on stronger.
+            if is_reproduced and driver.evidence == "stand-ins" and lines_of(suspect) & ledger.explained:
+                return
+            is_reproduced = True
+            if ledger.repair(driver, version):
+                return
+        else:
+            clean = clean or driver
+        if number >= MOST_DRIVERS:
+            break
+    if is_reproduced:
+        return
+    if clean is not None:
+        reason = f"It did not fail in {clean.label}, which proves nothing about real use. {HOW_TO_RUN}"
+        _give_up(ledger, suspect, "unreproduced", reason, clean.evidence)
+    else:
+        if ledger.pool.settings.min_evidence != STRONGEST_FIRST[-1]:
+            blockers.append(f"--min-evidence {ledger.pool.settings.min_evidence} rules out weaker drivers")
+        causes = [f" {blocker}" for blocker in dict.fromkeys(blockers)]
+        _give_up(ledger, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, HOW_TO_RUN]), None)
+
+
+def weaker_drivers(project: Project, suspect: Suspect, pool: Pool) -> Iterator[Driver | Blocked]:
+    allowed = STRONGEST_FIRST[: STRONGEST_FIRST.index(pool.settings.min_evidence) + 1]
+    for evidence, drivers in (("unit", unit.drivers), ("stand-ins", stand_ins.drivers)):
+        if evidence in allowed:
+            yield from drivers(project, suspect, pool.any())
+
+
+def _give_up(ledger: Ledger, suspect: Suspect, status: Status, reason: str, evidence: Evidence | None) -> None:
+    if suspect.confident and (suspect.site.file, suspect.site.line) not in ledger.explained:
+        finding = replace(as_finding(ledger.project, suspect), status=status, reason=reason, evidence=evidence)
+        ledger.findings.append((finding, frozenset()))

@@ -1,0 +1,52 @@
+"""Several sandboxes, for threads that each run one program at a time."""
+
+from __future__ import annotations
+
+import itertools
+import queue
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from rewriter.files.project import Project
+from rewriter.sandbox.sandbox import Sandbox
+from rewriter.settings import Settings
+
+
+class Pool:
+    def __init__(self, project: Project, settings: Settings, size: int = 1) -> None:
+        self.settings = settings
+        self.size = size
+        self._all = [Sandbox(project, settings) for _ in range(size)]
+        self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
+        for sandbox in self._all:
+            self._idle.put(sandbox)
+        self._shared = Path(tempfile.mkdtemp(prefix="rewriter-")).resolve()
+        self._numbers = itertools.count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for sandbox in self._all:
+            sandbox.close()
+        shutil.rmtree(self._shared, ignore_errors=True)
+
+    @contextmanager
+    def borrow(self) -> Iterator[Sandbox]:
+        sandbox = self._idle.get()
+        try:
+            yield sandbox
+        finally:
+            self._idle.put(sandbox)
+
+    def any(self) -> Sandbox:
+        """For a caller that is the only thread running."""
+        return self._all[0]
+
+    def shared_file(self) -> str:
+        """A new name that every sandbox may write and read."""
+        return str(self._shared / f"weights{next(self._numbers)}")

@@ -1,0 +1,14 @@
+"""Why an edit is not verified."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Rule = Literal["reproduced", "reached", "related", "alive", "clean"]
+
+
+class Rejected(Exception):
+    def __init__(self, rule: Rule, reason: str) -> None:
+        super().__init__(reason)
+        self.rule = rule
+        self.reason = reason

@@ -1,0 +1,70 @@
+"""Compares what two runs computed besides gradients."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable
+
+from rewriter.sandbox.run import Line, Run, Sketch
+from rewriter.verifier.alignment import Alignment
+from rewriter.verifier.gradients import distance, norm, tolerance_of
+from rewriter.verifier.rejection import Rejected
+
+Show = Callable[[Line], str]
+
+
+def same_losses(before: Run, after: Run) -> None:
+    """Backwards may be reordered, joined or split, so it is the running totals that must meet."""
+    old, new = ([loss if math.isfinite(loss) else 0.0 for loss in run.losses] for run in (before, after))
+    if not old or not new:
+        return
+    old_totals, new_totals = list(itertools.accumulate(old)), sorted(itertools.accumulate(new))
+    slacks = [tolerance_of(before) * total for total in itertools.accumulate(map(abs, old))]
+    if not before.stopped and not after.stopped:
+        meet = abs(old_totals[-1] - sum(new)) <= slacks[-1]
+    else:
+        meet = any(
+            bisect.bisect_left(new_totals, total - slack) < bisect.bisect_right(new_totals, total + slack)
+            for total, slack in list(zip(old_totals, slacks, strict=True))[min(len(old), len(new)) // 2 :]
+        )
+    if not meet:
+        number, a, b = next(((n, a, b) for n, (a, b) in enumerate(zip(old, new, strict=False), 1) if a != b), (1, old[0], new[0]))
+        raise Rejected("related", f"the losses differ: backward {number} starts from {b:.6g} instead of {a:.6g}")
+
+
+def same_dtypes(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
+    if after.loss_dtypes - before.loss_dtypes:
+        now, was = ", ".join(sorted(after.loss_dtypes)), ", ".join(sorted(before.loss_dtypes))
+        raise Rejected("related", f"the loss is now {now} instead of {was}")
+    for line, dtypes in after.dtypes.items():
+        original = alignment.unchanged(line)
+        if original in before.dtypes and (new := dtypes - before.dtypes[original]):
+            raise Rejected("related", f"{show(original)} now computes in {', '.join(sorted(new))}")
+
+
+def same_shapes(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
+    for line, shape in after.shapes.items():
+        original = alignment.unchanged(line)
+        if original in before.shapes and before.shapes[original] != shape:
+            raise Rejected("related", f"{show(original)} now gives shape {shape} instead of {before.shapes[original]}")
+
+
+def same_reads(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
+    """Someone may rely on a write that no gradient depends on."""
+    tolerance = 10 * tolerance_of(before)
+    for line, values in after.reads.items():
+        original = alignment.unchanged(line)
+        if original in before.reads:
+            pairs = list(zip(before.reads[original], values, strict=False))
+            scale = max((norm(was) for was, _ in pairs if math.isfinite(norm(was))), default=0.0)
+            if any(_differ(was, now, tolerance, scale) for was, now in pairs):
+                raise Rejected("related", f"{show(original)} no longer reads the same values: a write is lost")
+    for name, (is_written, value) in before.held.items():
+        if is_written and name in after.held and _differ(value, after.held[name][1], tolerance, norm(value)):
+            raise Rejected("related", f"a write is lost: `{name.replace(' in ', '` in ', 1)} holds other values")
+
+
+def _differ(was: Sketch, now: Sketch, tolerance: float, scale: float) -> bool:
+    return math.isfinite(norm(was)) and not distance(was, now) <= tolerance * (scale + 0.01)

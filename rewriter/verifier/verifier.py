@@ -1,0 +1,208 @@
+"""The five rules: reproduced, reached, related, alive, clean. docs/verification.md states them for users."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Set
+from dataclasses import replace
+
+from codemods.codemod import Relation
+from codemods.hazard import Stack
+from rewriter.sandbox.program import Probe
+from rewriter.sandbox.run import Failure, Line, Run
+from rewriter.verifier import gradients, values
+from rewriter.verifier.faults import autograd_error, faults, loud, silent_faults
+from rewriter.verifier.gradients import RESIDUE, Comparison
+from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.version import Version
+
+
+class Verifier:
+    """Judges edits of one version of a program. Every method raises `Rejected`, with the reason."""
+
+    def __init__(self, before: Version) -> None:
+        self.before = before
+
+    def verify(self, after: Version, relations: Set[Relation]) -> Comparison:
+        if not faults(self.before):
+            raise Rejected("reproduced", "the program does not fail before the edit, so there is nothing to repair")
+        comparison = self.preserves(after, relations)
+        if unreached := self.unreached(after):
+            raise Rejected("reached", f"the change at {unreached[0]} never ran, so nothing is known about it")
+        return comparison
+
+    def preserves(self, after: Version, relations: Set[Relation]) -> Comparison:
+        """All that can be asked of a program that may have been working, or may not reach every edit."""
+        comparison, probe = self._related(after, relations)
+        self._clean(after, relations)
+        self._agrees_unpinned(after, probe)
+        return comparison
+
+    def on_trial(self, after: Version, relations: Set[Relation]) -> Comparison:
+        """The edit changes no gradient, though other faults may remain."""
+        return self._related(after, relations)[0]
+
+    def trace(self, version: Version, relations: Set[Relation]) -> Run:
+        return version.traced(Probe(pin=True, sum_loops="summed" in relations))
+
+    def require_judgeable(self) -> None:
+        trace = self.before.traced()
+        self._judgeable(trace, self.before)
+        # An assertion that training makes progress fails under pinning alone, and harms no comparison.
+        failure = trace.failure and (trace.failure if trace.failure.kind == "timeout" else self.before.traced(Probe()).failure)
+        if failure:
+            raise Rejected("reached", f"once past the fault, {self.describe(failure, self.before)}")
+
+    def unreached(self, after: Version) -> list[str]:
+        alignment = after.alignment
+        missed = [self.show(hunk.first, after) for hunk in alignment.written if not hunk.lines & after.plain.reached]
+        if alignment.deleted:
+            lines = tuple(sorted(line for hunk in alignment.deleted for line in hunk.lines))
+            ran = self.before.traced(Probe(pin=True, lines=lines)).reached
+            missed += [self.show(hunk.first) for hunk in alignment.deleted if not hunk.lines & ran]
+        return missed
+
+    def _related(self, after: Version, relations: Set[Relation]) -> tuple[Comparison, Probe]:
+        self.require_judgeable()
+        before, trace = self.trace(self.before, relations), self.trace(after, relations)
+        self._judgeable(trace, after)
+        for failure, version in ((before.failure, self.before), (trace.failure, after)):
+            is_shared = failure and before.failure and _kind(failure) == _kind(before.failure)
+            if failure and (failure.kind == "timeout" or not is_shared):
+                raise Rejected("clean", self.describe(failure, version))
+        if before.rollout and "constant" not in relations and not trace.rollout:
+            reason = "the loss holds an old value, which must become a constant: any other repair cancels its gradient"
+            raise Rejected("related", reason)
+        rejections = []
+        for probe in self._references(before, relations):
+            try:
+                return self._compare(after, probe, relations), probe
+            except Rejected as rejection:
+                rejections.append(rejection)
+        raise rejections[0]
+
+    def _references(self, before: Run, relations: Set[Relation]) -> Iterator[Probe]:
+        """The reference comes from the trace of before, never from what the edit happens to detach."""
+        probe = Probe(pin=True, sum_loops="summed" in relations)
+        if "constant" in relations:
+            if not before.rollout:
+                raise Rejected("related", "no backward holds an old value, so nothing may be held constant")
+            probe = replace(probe, hold=before.rollout)
+        if "truncated" not in relations:
+            yield probe
+            return
+        carried = [hazard for hazard in before.hazards if hazard.graph.is_carried]
+        if not carried:
+            raise Rejected("related", "no state is carried from one update to the next, so no graph may be cut")
+        yield replace(probe, truncate="update")
+        if any(hazard.kind == "freed" for hazard in carried):  # several backwards to a step, or no step at all
+            yield replace(probe, truncate="backward")
+
+    def _compare(self, after: Version, probe: Probe, relations: Set[Relation]) -> Comparison:
+        uncut, reference, trace = self.trace(self.before, relations), self.before.traced(probe), self.trace(after, relations)
+        if loud(trace) and (probe.truncate or probe.hold):  # on trial: cut what later edits have yet to cut
+            trace = after.traced(replace(probe, hold=trace.rollout))
+        comparison = gradients.compare(reference, trace, may_sum=probe.sum_loops)
+        if not comparison.parameters:
+            raise Rejected("reached", "no gradient other than zero was compared, which proves nothing")
+        self._alive(uncut, reference, trace)
+        values.same_dtypes(reference, trace, after.alignment, self.show)
+        is_running_loss = any(c.is_scalar for h in uncut.hazards if h.graph.is_carried for c in h.graph.crossings)
+        if not (probe.truncate and is_running_loss):
+            values.same_losses(reference, trace)
+        if _same_schedule(reference, trace) or not any(hazard.is_stale for hazard in uncut.hazards):
+            values.same_shapes(reference, trace, after.alignment, self.show)
+        if any(not hazard.is_stale for hazard in uncut.hazards) or not uncut.hazards:
+            if not probe.sum_loops and not (probe.truncate and is_running_loss):
+                values.same_reads(reference, trace, after.alignment, self.show)
+        if lost := reference.weight_writes - trace.weight_writes:
+            raise Rejected("related", f"the weights are no longer written by {', '.join(sorted(lost))}")
+        return comparison
+
+    def _alive(self, uncut: Run, reference: Run, after: Run) -> None:
+        for stack in reference.dead_terms:
+            raise Rejected("alive", f"the loss term at {self._show_stack(stack, self.before)} no longer feeds any gradient")
+        for key, old in gradients.compared_streams(uncut).items():
+            new = after.streams.get(key)
+            if new is None:
+                raise Rejected("alive", f"{old.name} no longer takes any step")
+            # Over the same stretch, unless a loop's steps have become one.
+            summed = any(step.continues_loop for step in old.steps) and len(new.steps) < len(old.steps)
+            stretch = old if summed else replace(old, steps=old.steps[: len(new.steps)])
+            for parameter in gradients.trained(stretch) - gradients.trained(new):
+                if reference is not uncut or not any(gradients.norm(s.gradients.get(parameter, ())) for s in new.steps):
+                    raise Rejected("alive", f"{old.parameters[parameter]} is no longer trained by {old.name}")
+            for number, (was, now) in enumerate(zip(old.steps, new.steps, strict=False) if not summed else (), 1):
+                if gradients.size(now) < RESIDUE * gradients.size(was) and reference is not uncut:
+                    raise Rejected("alive", f"step {number} of {old.name} no longer receives a gradient")
+
+    def _clean(self, after: Version, relations: Set[Relation]) -> None:
+        before, trace, plain = self.before.traced(), self.trace(after, relations), after.plain
+        if failure := autograd_error(plain) or plain.failure:
+            raise Rejected("clean", f"on plain torch, {self.describe(failure, after)}")
+        for hazard in loud(trace):
+            raise Rejected("clean", f"a trace still shows a hazard at {self._show_stack(hazard.changed, after)}")
+        for hazard in silent_faults(after, trace):
+            line = hazard.changed and after.alignment.unchanged((hazard.changed[-1].file, hazard.changed[-1].line))
+            known = {(h.changed[-1].file, h.changed[-1].line) if h.changed else () for h in before.hazards if h.is_silent}
+            if not loud(before) or line not in known:
+                where = self._show_stack(hazard.changed, after)
+                raise Rejected("clean", f"the error is only silenced: {where} changes a saved tensor unnoticed")
+        if trace.outdated and any(hazard.graph.is_outdated for hazard in before.hazards):
+            where = self._show_stack(trace.outdated[0], after)
+            raise Rejected("clean", f"the error is only silenced: {where} is still from weights that have changed since")
+        if not _is_finite(plain) and _is_finite(self.before.traced(Probe())):
+            raise Rejected("clean", "with real steps, a gradient is no longer finite")
+
+    def _agrees_unpinned(self, after: Version, probe: Probe) -> None:
+        """Pinning hides what happens to the weights, so an edit that reorders nothing must also agree without it."""
+        before, trace = self.before.traced(probe), after.traced(Probe(pin=True, sum_loops=probe.sum_loops))
+        if any(hazard.is_stale for hazard in before.hazards) and not _same_schedule(before, trace):
+            return
+        has_silent = any(hazard.is_silent for hazard in trace.hazards)
+        real = after.traced(Probe()) if has_silent else after.plain
+        try:
+            gradients.compare(self.before.traced(replace(probe, pin=False, sum_loops=False)), real, pinned=False)
+        except Rejected as rejection:
+            raise Rejected("related", f"with real steps, {rejection.reason}") from None
+
+    def _judgeable(self, trace: Run, version: Version) -> None:
+        for what, stack in trace.unjudged:
+            where = f" at {self._show_stack(stack, version)}" if stack else ""
+            raise Rejected("reached", f"the run uses {what}{where}, under which gradients cannot be judged")
+
+    def describe(self, failure: Failure, version: Version) -> str:
+        where = self._show_stack(failure.stack, version) if failure.stack else "the program"
+        message = failure.message.partition(". Hint:")[0].strip().partition("\n")[0]
+        if failure.kind == "exception":
+            return f"{where} raises {message}"
+        if failure.kind == "guard":
+            return f"{where} failed because {message} (--no-guard allows that)"
+        advice = " (raise --timeout, or lower --steps)" if failure.kind == "timeout" else ""
+        return f"{where} {message}{advice}"
+
+    def show(self, line: Line, version: Version | None = None) -> str:
+        project = (version or self.before).project
+        cell, number = None, line[1]
+        with contextlib.suppress(Exception):  # a frame may lie in a file that is not the project's own
+            cell, number = project.source(line[0]).locate(line[1])
+        return f"{project.display(line[0])}:{'' if cell is None else f'cell {cell}:'}{number}"
+
+    def _show_stack(self, stack: Stack, version: Version) -> str:
+        return self.show((stack[-1].file, stack[-1].line), version) if stack else "an unknown line"
+
+
+def _kind(failure: Failure) -> tuple[str, str]:
+    return failure.kind, failure.message.partition(":")[0]
+
+
+def _same_schedule(before: Run, after: Run) -> bool:
+    return all(a == b for a, b in zip(before.schedule, after.schedule, strict=False)) and (
+        len(before.schedule) == len(after.schedule) or (before.stopped and after.stopped)
+    )
+
+
+def _is_finite(run: Run) -> bool:
+    streams = gradients.compared_streams(run, pinned=False).values()
+    return all(math.isfinite(gradients.size(step)) for stream in streams for step in stream.steps)
