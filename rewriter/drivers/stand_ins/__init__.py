@@ -35,10 +35,5 @@ def planning_request(project: Project, suspect: Suspect) -> dict[str, Any]:
     start = suspect.backward or suspect.site
     sites = list(dict.fromkeys(site for site in (start, suspect.site, suspect.changed, suspect.saved) if site))
     routes = find_routes(project, start, sites[1:])
-    trains = suspect.backward is not None
-    return {
-        "targets": sorted({(site.file, site.line) for site in sites}),
-        "entries": routes.entries if trains else [entry for entry in routes.entries if entry[1]],
-        "guards": routes.guards,
-        "trains": trains,
-    }
+    entries = [(file, scope, trains or suspect.backward is not None) for file, scope, trains in routes.entries]
+    return {"targets": sorted({(site.file, site.line) for site in sites}), "entries": entries, "guards": routes.guards}

@@ -43,8 +43,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Routes:
-    entries: tuple[tuple[str, str], ...]
-    """File and scope, those that show most of the program first."""
+    entries: tuple[tuple[str, str, bool], ...]
+    """File, scope and whether it runs a backward of its own, those that show most of the program first."""
     guards: tuple[tuple[str, int, bool, int], ...]
     """File and line of an `if`, the outcome that leads on, and the number of calls still to go."""
 
@@ -77,7 +77,8 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
     functions = [scope for scope in callers if scope.name and not scope.nested]
     nearest = sorted(functions, key=lambda scope: (scope.file != start.file, callers[scope][0]))[:_MOST_FUNCTIONS]
     outermost_first = sorted(nearest, key=lambda scope: -callers[scope][0])
-    entries = tuple((scope.file, scope.name) for scope in [*scripts[:_MOST_SCRIPTS], *outermost_first])
+    chosen = [*scripts[:_MOST_SCRIPTS], *outermost_first]
+    entries = tuple((scope.file, scope.name, not scope.name or "backward" in scope.mentions) for scope in chosen)
     return Routes(entries, tuple(dict.fromkeys(guards)))
 
 

@@ -119,7 +119,7 @@ class Weighted(Module):
         return self.layer(values_in([args, kwargs]))
 
     def layer(self, sources: list[Value]) -> Value:
-        world.current().count("layer calls")
+        world.current().count("operations")
         sources = [source for source in sources if not is_constant(source)] or sources[:1]
         tensors = [tensor_of(source) for source in sources] or [smooth.constant(0.6)]
         weight = tensor_of(self.weight)

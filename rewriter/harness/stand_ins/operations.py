@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from . import saving, smooth, training
+from . import saving, smooth, training, world
 from .value import (
     Facts,
     Value,
@@ -39,6 +39,7 @@ class Indexed(NamedTuple):
 
 def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = True) -> Any:
     """`torch.name(*args)`, or `args[0].name(*args[1:])`."""
+    world.current().count("operations")
     if not args and kwargs:
         first = next((key for key in ("input", "data", "tensors") if key in kwargs), None)
         if first is not None:

@@ -47,7 +47,7 @@ class Settled:
 
 def main(payload: dict[str, Any]) -> dict[str, Any]:
     planner = Planner([tuple(target) for target in payload["targets"]], [Guard(*row) for row in payload["guards"]])
-    entries = [Plan(file, scope, payload["trains"]) for file, scope in payload["entries"]]
+    entries = [Plan(*entry) for entry in payload["entries"]]
     reasons = ["no function or script leads to the suspect"]
     best: list[Settled] = []
     for position, entry in enumerate(entries):

@@ -18,8 +18,8 @@ from .world import Finished, World, is_autograd_fault
 UPDATES = 20
 FEWEST_VISITS = 4
 _MOST_ITERATIONS = 20_000
-_MOST_LAYERS = 4_000
-"""Calls of layers in one run. A larger network gets fewer updates."""
+_MOST_OPERATIONS = 5_000
+"""In one run. A larger network gets fewer updates."""
 
 Purpose = Literal[
     "arrive",  # ends soon after the suspect's lines have run
@@ -75,9 +75,9 @@ class Rehearsal(World):
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
         self.iterations += 1
-        layers = self.counts["layer calls"] / _MOST_LAYERS
-        spent = max(self.steps, self.backwards // 3) >= UPDATES or layers > 1
-        hopeless = self.backwards > 10 * UPDATES or layers > 5 or self.iterations > _MOST_ITERATIONS
+        work = self.counts["operations"] / _MOST_OPERATIONS
+        spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 1
+        hopeless = self.backwards > 10 * UPDATES or work > 6 or self.iterations > _MOST_ITERATIONS
         outer = self.plan.outer or "".join(self.nest[:1])
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)

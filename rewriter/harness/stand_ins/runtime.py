@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from torch import nn
@@ -100,7 +100,9 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
     run = world.current()
     outermost = key == run.plan.outer and key not in run.loops
     endless = isinstance(iterable, (itertools.count, itertools.cycle))
-    limit = MANY if outermost else FEW if endless else _LONGEST_LOOP
+    limit = (
+        MANY if outermost else FEW if endless else _LONGEST_LOOP if isinstance(iterable, Sized) else _LONGEST_LOOP // 2
+    )
     items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
     depth = len(run.loops)
     try:
