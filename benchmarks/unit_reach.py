@@ -70,7 +70,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     outcomes, seconds = [], []
-    with tempfile.TemporaryDirectory() as scratch, Sandbox(open_project([Path(scratch)], Settings()), Settings()) as box:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Sandbox(open_project([Path(scratch)], Settings()), Settings()) as box,
+    ):
         for repository in options.repositories:
             rng = random.Random(f"{repository.name}{options.seed}")
             found = [(path, *place) for path in sorted(repository.rglob("*.py")) for place in places(path, rng)]

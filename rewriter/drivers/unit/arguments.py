@@ -6,7 +6,7 @@ import ast
 import re
 
 from rewriter.drivers.unit.calls import ENTRY_METHODS, Call, Calls, trains
-from rewriter.drivers.unit.index import Definition, last_name, names_in
+from rewriter.drivers.unit.index import Definition, entries, last_name, names_in
 
 _METADATA = frozenset({"device", "dim", "dtype", "is_cuda", "ndim", "numel", "shape", "size"})
 _OUTSIDE_GRAPH = _METADATA | {"argmax", "argmin", "bool", "data", "detach", "item", "len", "long", "numpy", "tolist"}
@@ -189,20 +189,20 @@ class Arguments:
         return False
 
     @staticmethod
-    def threaded(function: Definition) -> dict[str, int | str | None]:
-        """Parameters that are state to hand from call to call, each with its place in the result."""
-        found: dict[str, int | str | None] = {}
-        for node in ast.walk(function.node):
-            if not isinstance(node, ast.Return) or node.value is None:
-                continue
-            parts: dict[int | str | None, ast.expr] = {None: node.value}
-            if isinstance(node.value, ast.Tuple):
-                parts = dict(enumerate(node.value.elts))
-            for place, part in parts.items():
-                for element in getattr(part, "elts", [part]):
-                    name = getattr(element, "id", "")
-                    if name in function.parameters and _STATE.search(name):
-                        found[name] = place
+    def threaded(function: Definition) -> dict[str, list[int | str]]:
+        """Parameters that are state to hand from call to call, each with the keys that lead to it in the result."""
+        found: dict[str, list[int | str]] = {}
+        returns = (node.value for node in ast.walk(function.node) if isinstance(node, ast.Return) and node.value)
+        pending: list[tuple[ast.expr, list[int | str]]] = [(value, []) for value in returns]
+        while pending:
+            node, keys = pending.pop()
+            elements = getattr(node, "elts", [])
+            name = getattr(elements[0] if len(elements) == 1 else node, "id", "")
+            if name in function.parameters and _STATE.search(name):
+                found[name] = keys
+            else:
+                parts: list[tuple[int | str, ast.expr]] = [*enumerate(elements), *entries(node).items()]
+                pending += [(part, [*keys, key]) for key, part in parts]
         return found
 
     def repeated(self, function: Definition) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -11,16 +12,18 @@ from rewriter.drivers.unit.index import (
     Function,
     Index,
     Mention,
-    entries,
     last_name,
     names_in,
+    passed_arguments,
     registered_name,
     unique,
 )
 
 ENTRY_METHODS = ("forward", "__call__")
 _GRAD_OFF = frozenset({"no_grad", "inference_mode"})
-_INFERENCE = re.compile(r"(^|_)(eval|evaluate|test|valid|validate|validation|infer|inference|predict|detect|generate|demo|plot|visuali[sz]e|post_?process|nms|beam)(_|$)")
+_INFERENCE = re.compile(
+    r"(^|_)(eval|evaluate|test|valid|validate|validation|infer|inference|predict|detect|generate|demo|plot|visuali[sz]e|post_?process|nms|beam)(_|$)"
+)
 _INFERENCE_FLAGS = ("rev", "reverse", "inverse", "is_test", "inference")
 # Methods that every library has, so that the receiver must be known.
 _COMMON_METHODS = frozenset({"add", "apply", "decode", "encode", "get", "reset", "sample", "step", "train", "update"})
@@ -35,10 +38,7 @@ class Call:
     """The callee follows another layer in a `Sequential`, so the arguments written here are not its own."""
 
     def argument(self, function: Definition, parameter: str) -> ast.expr | None:
-        position = function.parameters.index(parameter)
-        if position < len(self.node.args) and not any(isinstance(a, ast.Starred) for a in self.node.args[:position]):
-            return self.node.args[position]
-        return next((keyword.value for keyword in self.node.keywords if keyword.arg == parameter), None)
+        return passed_arguments(self.node, function.parameters).get(parameter)
 
 
 def trains(node: ast.AST) -> bool:
@@ -116,21 +116,26 @@ class Calls:
         """Where instances come from, seen through subclasses, factories and registries."""
         makers = [owner, *self.index.subclasses(owner), *self.factories(owner)]
         mentions = [mention for maker in makers for mention in self.index.references(maker)]
-        found = [made for mention in mentions for made in self._through_registry(mention) or [mention]]
+        found = [made for mention in mentions for made in (*self._handed_on(mention), mention)]
         return [mention for mention in found if not isinstance(self.index.parent(mention.node), ast.ClassDef)]
 
-    def _through_registry(self, mention: Mention) -> list[Mention]:
-        """For `dict(type="Net", head=dict(type="Head"))`, where `Net` uses its parameter `head`."""
-        if not isinstance(mention.node, ast.Constant):
-            return []
-        lineage = [node for node in self.index.ancestors(mention.node) if registered_name(node)]
-        name = registered_name(lineage[1]) if len(lineage) > 1 else None
-        outer = self.index.resolve(str(name.value), mention.file) if name else None
-        if outer is None:
-            return []
-        keys = [key for key, value in entries(lineage[1]).items() if value is lineage[0]]
-        uses = [use for key in keys for use in self.index.mentions.get(key, [])]
-        return [use for use in uses if use.scope and outer in (use.scope, use.scope.owner)]
+    def _handed_on(self, mention: Mention) -> list[Mention]:
+        """For `Net(head=Head)` and `dict(type="Net", head=dict(type="Head"))`, where `Net` uses its `head`."""
+        node: ast.AST = mention.node
+        for outer in self.index.ancestors(node):
+            if isinstance(outer, ast.stmt):
+                break
+            registered = registered_name(outer)
+            is_call = isinstance(outer, ast.Call) and node is not outer.func
+            receiver = self.index.resolve(str(registered.value) if registered else last_name(outer), mention.file)
+            if receiver and receiver.is_class and registered is not mention.node and (registered or is_call):
+                constructor = self.index.method(receiver, "__init__")
+                passed = passed_arguments(outer, constructor.parameters if constructor else [])
+                keys = [key for key, value in passed.items() if value in (node, getattr(node, "value", None))]
+                uses = [use for key in keys for use in self.index.mentions.get(key, [])]
+                return [use for use in uses if use.scope and use.scope.owner is receiver]
+            node = outer
+        return []
 
     def _holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
         """The names that hold an instance, each with its construction and whether it lies within a `Sequential`."""
@@ -160,6 +165,9 @@ class Calls:
     @staticmethod
     def _receivers(use: Mention, statement: ast.stmt) -> list[str]:
         match statement:
+            case ast.Assign(targets=[ast.Tuple(targets)], value=ast.Tuple(values)):
+                pairs = zip(targets, values, strict=False)
+                return [last_name(target) for target, value in pairs if use.node in ast.walk(value)]
             case ast.Assign(targets=targets):
                 return [last_name(target) for target in targets if last_name(target)]
             case ast.AugAssign(target=target) | ast.AnnAssign(target=target) | ast.For(target=target):
@@ -172,7 +180,7 @@ class Calls:
 
     def _follows_a_layer(self, node: ast.AST, statement: ast.stmt) -> bool:
         lineage = [node, *self.index.ancestors(node)]
-        for inner, outer in zip(lineage, lineage[1 : lineage.index(statement)], strict=False):
+        for inner, outer in itertools.pairwise(lineage[: lineage.index(statement)]):
             if isinstance(outer, ast.Call) and last_name(outer) == "Sequential" and inner in outer.args:
                 return inner is not outer.args[0] or isinstance(inner, ast.Starred)
         return False

@@ -10,7 +10,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from rewriter.drivers.unit.index import Definition, Function, Index, entries, last_name, registered_name
+from rewriter.drivers.unit.index import (
+    Definition,
+    Function,
+    Index,
+    entries,
+    last_name,
+    passed_arguments,
+    registered_name,
+)
 
 Hint = tuple[str, str]
 """An expression, and the file in whose namespace it is evaluated ("" for a literal)."""
@@ -62,11 +70,7 @@ class Hints:
         if callee is None:
             return
         function = self._index.method(callee, "__init__") if callee.is_class else callee
-        passed = entries(node)
-        if isinstance(node, ast.Call) and not registered:
-            positional = itertools.takewhile(lambda argument: not isinstance(argument, ast.Starred), node.args)
-            passed = dict(zip(function.parameters if function else (), positional, strict=False))
-            passed.update({keyword.arg: keyword.value for keyword in node.keywords if keyword.arg})
+        passed = passed_arguments(node, function.parameters if function else [])
         scope = self._index.around(file, node.lineno)
         for name, value in passed.items():
             if hint := self._hint(value, file, scope):

@@ -6,7 +6,7 @@ Matching is loose on purpose: it only proposes what to build, and a run shows wh
 from __future__ import annotations
 
 import ast
-import os
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -88,8 +88,19 @@ def registered_name(node: ast.AST) -> ast.Constant | None:
     return name if isinstance(name, ast.Constant) and isinstance(name.value, str) else None
 
 
+def passed_arguments(node: ast.AST, parameters: list[str]) -> dict[str, ast.expr]:
+    """What a call, or a registry's dictionary, passes for each parameter."""
+    if not isinstance(node, ast.Call) or registered_name(node):
+        return entries(node)
+    positional = itertools.takewhile(lambda argument: not isinstance(argument, ast.Starred), node.args)
+    named = {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg}
+    return {**dict(zip(parameters, positional, strict=False)), **named}
+
+
 def closeness(file: str, other: str) -> int:
-    return len(os.path.commonprefix([file.split("/"), other.split("/")]))
+    """How many leading parts two paths share."""
+    pairs = zip(file.split("/"), other.split("/"), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 class Index:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,8 @@ from rewriter.drivers.driver import Blocked, Driver
 from rewriter.drivers.unit import wording
 from rewriter.drivers.unit.calls import Calls, trains
 from rewriter.drivers.unit.hints import Hints
-from rewriter.drivers.unit.index import Index
-from rewriter.drivers.unit.subjects import Subjects, sites
+from rewriter.drivers.unit.index import Definition, Index
+from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
 from rewriter.sandbox.program import Program
 from rewriter.scan.suspect import Suspect
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
 
 _IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
-SECONDS = {True: 12.0, False: 3.0}
-"""CPU time for the search, by whether the scan is confident."""
+SECONDS = {True: 12.0, False: 8.0}
+"""CPU time for one search, by whether the scan is confident."""
+HURRIED_AFTER = 45.0
+"""Once a project's searches have taken this long, each further one gets a third of its time."""
 
 _planners: weakref.WeakKeyDictionary[Sandbox, Planner] = weakref.WeakKeyDictionary()
 
@@ -47,6 +50,7 @@ class Planner:
         self.subjects = Subjects(self.calls)
         self.hints = Hints(self.index, project.root).table()
         self._found: list[tuple[object, dict[str, Any], Driver]] = []
+        self._spent = 0.0
         self._blocked: dict[object, Blocked] = {}
 
     def drivers(self, suspect: Suspect, sandbox: Sandbox) -> Iterator[Driver | Blocked]:
@@ -54,8 +58,9 @@ class Planner:
         innermost = self.index.around(site.file, site.line)
         if innermost is None or trains(innermost.node):
             return
-        if self.calls.only_for_inference(innermost):
-            yield Blocked(f"{innermost.qualified} seems to run only for inference, so it was not run under autograd")
+        statement = self.subjects.statement(site)
+        if self.calls.only_for_inference(innermost) or (statement and self.calls.in_inference_branch(statement)):
+            yield Blocked("this code seems to run only for inference, so it was not run under autograd")
             return
         lines = self.subjects.lines(site)
         kind = suspect.fault == "leaf-write", suspect.fault == "derived-once"
@@ -70,14 +75,18 @@ class Planner:
         brief = self._brief(suspect, innermost, lines)
         if not brief["levels"]:
             return
+        started = time.monotonic()
         run = sandbox.run(Program("call", "unit.probe:main", payload=brief), timeout=brief["seconds"] * 4 + 20)
+        self._spent += time.monotonic() - started
         if run.failure:
             self._blocked[innermost, kind] = Blocked(f"building {innermost.qualified} failed: {run.failure.message}")
             yield self._blocked[innermost, kind]
             return
         for found in run.value["plans"]:
             program = Program("call", "unit.replay:main", payload=found["plan"])
-            driver = Driver("unit", wording.label(found["plan"]), program, wording.assumptions(found, run.value["notes"]))
+            driver = Driver(
+                "unit", wording.label(found["plan"]), program, wording.assumptions(found, run.value["notes"])
+            )
             self._found.append(((innermost, kind), found, driver))
             yield driver
         if not run.value["plans"]:
@@ -86,15 +95,16 @@ class Planner:
                 self._blocked[innermost, kind] = blocked
             yield blocked
 
-    def _brief(self, suspect: Suspect, innermost: Any, lines: list[tuple[str, int]]) -> dict[str, Any]:
-        levels = enumerate(self.subjects.levels(innermost, suspect))
+    def _brief(self, suspect: Suspect, innermost: Definition, lines: list[tuple[str, int]]) -> dict[str, Any]:
+        levels = self.subjects.levels(innermost, suspect)
         return {
             "fault": suspect.fault,
-            "confident": suspect.confident,
-            "seconds": SECONDS[suspect.confident],
-            "levels": [[{**self.subjects.describe(s), "level": depth} for s in level] for depth, level in levels],
+            "seconds": SECONDS[suspect.confident] / (3 if self._spent > HURRIED_AFTER else 1),
+            "levels": [
+                [self.subjects.describe(s, levels[:depth]) for s in level] for depth, level in enumerate(levels)
+            ],
             "lines": lines,
             "blamed": lines + self.subjects.lines(suspect.site),
-            "conditions": sorted(set().union(*map(self.subjects.conditions, sites(suspect)))),
+            "conditions": self.subjects.conditions(suspect, levels),
             "hints": self.hints,
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,7 @@ class Subjects:
         named = unique(self.index.around(site.file, site.line) for site in (*suspect.via, *sites(suspect)))
         level = self._subjects(innermost)
         seen = set(level)
-        levels = []
+        levels: list[list[Subject]] = []
         while level and len(levels) < LEVELS:
             levels.append(level)
             outer = [caller for subject in level for caller in self._callers(subject)]
@@ -57,21 +58,29 @@ class Subjects:
 
     def _callers(self, subject: Subject) -> list[Subject]:
         scopes = [call.scope for call in self.calls.of(subject.function) if not self.calls.without_grad(call)]
+        if subject.owner:
+            scopes = [scope for scope in scopes if scope and self._can_hold(scope, subject.owner)]
         if subject.owner and subject.function.name in (*ENTRY_METHODS, "__init__"):
-            scopes += [made.scope for made in self.calls.constructions(subject.owner) if made.scope and made.scope.owner]
-        elif subject.owner is None:
-            scopes += [made.scope for made in self.index.references(subject.function) if made.scope and made.scope.owner]
+            scopes += [made.scope.owner for made in self.calls.constructions(subject.owner) if made.scope]
         found = [caller for scope in unique(scopes) for caller in self._subjects(scope)]
         return [caller for caller in found if self._may_return_a_graph(caller)]
 
+    def _can_hold(self, scope: Definition, owner: Definition) -> bool:
+        """Whether building and calling `scope` can bring a real instance of `owner` with it."""
+        homes = {made.scope.owner or made.scope for made in self.calls.constructions(owner) if made.scope}
+        family = (owner, *self.index.subclasses(owner), *self.index.bases(owner))
+        return (scope.owner or scope) in homes or scope.owner in family
+
     def _may_return_a_graph(self, subject: Subject) -> bool:
         node = subject.function.node
+        if subject.owner and trains(subject.owner.node) and not self.index.method(subject.owner, "forward"):
+            return False  # A trainer's constructor wants data, loggers and checkpoints.
         if subject.function.name == "__init__":
             return "Module" in names_in(subject.owner.node if subject.owner else node)
         return any(isinstance(part, ast.Return) and part.value for part in ast.walk(node))
 
-    def describe(self, subject: Subject) -> dict[str, Any]:
-        """The subject as the probe reads it."""
+    def describe(self, subject: Subject, inner: list[list[Subject]]) -> dict[str, Any]:
+        """The subject as the probe reads it. `inner` holds the levels below its own."""
         function, arguments = subject.function, self.arguments
         makers = []
         if subject.owner:
@@ -79,10 +88,13 @@ class Subjects:
             makers = [subject.owner, *self.calls.factories(subject.owner)[:3], *heirs[:3]]
         parameters = [] if function.name == "__init__" else function.parameters
         return {
+            "level": len(inner),
+            "parts": sorted({part.owner.name for level in inner for part in level if part.owner}),
             "file": function.file,
             "function": function.qualified,
             "makers": [(maker.file, maker.name) for maker in makers],
             "computed": [name for name in parameters if arguments.computed(function, name)],
+            "called": bool(self.calls.of(function)),
             "same": arguments.same(function),
             "threaded": arguments.threaded(function),
             "repeated": arguments.repeated(function),
@@ -90,16 +102,37 @@ class Subjects:
             "readers": {name: arguments.readers(function, name) for name in parameters},
         }
 
+    def statement(self, site: Site) -> ast.stmt | None:
+        around = self.index.around(site.file, site.line)
+        for node in ast.walk(around.node) if around else ():
+            simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
+            if simple and isinstance(node, ast.stmt) and node.lineno <= site.line <= (node.end_lineno or 0):
+                return node
+        return None
+
     def lines(self, site: Site) -> list[tuple[str, int]]:
         """The lines of the simple statement at a site, any of which a frame may report."""
-        for node in ast.walk(self.index.trees.get(site.file, ast.Pass())):
-            if isinstance(node, ast.stmt) and not hasattr(node, "body"):
-                span = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-                if site.line in span:
-                    return [(site.file, line) for line in span]
-        return [(site.file, site.line)]
+        node = self.statement(site)
+        first, last = (node.lineno, node.end_lineno or node.lineno) if node else (site.line, site.line)
+        return [(site.file, line) for line in range(first, last + 1)]
 
-    def conditions(self, site: Site) -> set[str]:
+    def conditions(self, suspect: Suspect, levels: list[list[Subject]]) -> dict[str, list[str]]:
+        """By file, the names that decide whether the suspect runs, and the calls and constructions that lead to it."""
+        places = sites(suspect)
+        chain = [subject for level in levels for subject in level]
+        homes = {subject.owner or subject.function for subject in chain}
+        for subject in chain:
+            uses = [
+                *self.calls.of(subject.function),
+                *(self.calls.constructions(subject.owner) if subject.owner else ()),
+            ]
+            places += [Site(u.file, u.node.lineno) for u in uses if u.scope and (u.scope.owner or u.scope) in homes]
+        found: dict[str, set[str]] = defaultdict(set)
+        for place in places:
+            found[place.file] |= self._conditions(place, with_statement=place in sites(suspect))
+        return {file: sorted(names) for file, names in found.items()}
+
+    def _conditions(self, site: Site, *, with_statement: bool) -> set[str]:
         """The names in the statement at a site and in the conditions that lead to it."""
         around = self.index.around(site.file, site.line)
         names: set[str] = set()
@@ -111,7 +144,7 @@ class Subjects:
                 names |= names_in(node.test)
             elif isinstance(node, ast.For) and inside:
                 names |= names_in(node.iter)
-            elif inside and not hasattr(node, "body"):
+            elif inside and with_statement and not hasattr(node, "body"):
                 names |= names_in(node)
         return names
 

@@ -52,7 +52,9 @@ def assumptions(found: Json, notes: list[str]) -> tuple[str, ...]:
     switches = [
         f"{path.rpartition('.')[2]}={text}"
         for path, (kind, text, *_) in choices.items()
-        if kind == "code" and (text == "True" or text.startswith("'")) and choices.get(_holder(path), [""])[0] == "options"
+        if kind == "code"
+        and (text == "True" or text.startswith("'"))
+        and choices.get(_holder(path), [""])[0] == "options"
     ]
     if switches:
         said.append(f"the options include {_listed(switches)}")

@@ -75,7 +75,7 @@ class _Mapping:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._used = False
-        self._on_gpu: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._on_gpu: Any = WeakIdKeyDictionary()
 
     def use(self) -> None:
         if not self._used:

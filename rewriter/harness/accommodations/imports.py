@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib.abc
 import linecache
 import sys
 import sysconfig
@@ -46,15 +47,12 @@ class StubModule(ModuleType):
         return value
 
 
-class StubLoader:
+class StubLoader(importlib.abc.Loader):
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return StubModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__all__"] = []
-
-    def load_module(self, name: str) -> ModuleType:
-        raise ImportError(name)
 
 
 class MissingPackages:

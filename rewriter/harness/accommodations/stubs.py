@@ -99,18 +99,20 @@ class _Inherited:
             return super().__getattr__(name)  # type: ignore[misc]
         except AttributeError:
             # `hasattr(self, "cache")` must stay false until the class itself sets it.
-            if name.startswith("_") or name in _assigned_attributes(self.__class__):  # type: ignore[arg-type]
+            if name not in _inherited_attributes(self.__class__):  # type: ignore[arg-type]
                 raise
         return torch.device("cpu") if name == "device" else Stub(f"{type(self).__name__}.{name}")
 
 
 @functools.cache
-def _assigned_attributes(owner: type) -> frozenset[str]:
-    names: set[str] = set()
+def _inherited_attributes(owner: type) -> frozenset[str]:
+    """Those that the class's own methods use, and neither set nor spell out as a string."""
+    used: set[str] = set()
+    own: set[str] = set()
     for base in owner.__mro__:
         for method in vars(base).values():
-            if base is not torch.nn.Module and inspect.isfunction(method):
-                steps = dis.get_instructions(method)
-                names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
-                names.update(text for text in method.__code__.co_consts if isinstance(text, str))
-    return frozenset(names)
+            if base not in (torch.nn.Module, _Inherited) and inspect.isfunction(method):
+                used.update(method.__code__.co_names)
+                own.update(step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR")
+                own.update(text for text in method.__code__.co_consts if isinstance(text, str))
+    return frozenset(used - own)

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -92,8 +93,11 @@ class Exercise:
                 if path.startswith("global.") and path.count(":") == 2 and path.endswith(":"):
                     file, name, _ = path.removeprefix("global.").split(":")
                     namespace = vars(loader.module(file))
+                    if name in namespace:
+                        undo.callback(namespace.__setitem__, name, namespace[name])
+                    else:
+                        undo.callback(namespace.pop, name, None)
                     namespace[name] = self.values.get(Slot(path, name, "", file))
-                    undo.callback(namespace.pop, name, None)
             for (file, function), watcher in self.watchers.items():
                 self._watch(file, function, watcher, undo)
             yield
@@ -102,7 +106,7 @@ class Exercise:
         loader = self.values.loader
         owner, _, name = qualified.rpartition(".")
         homes = [loader.find(file, owner)] if owner else [loader.module(file), *loader.modules()]
-        original = vars(homes[0]).get(name)
+        original: Any = vars(homes[0]).get(name)
         function = getattr(original, "__func__", original)
         if not inspect.isfunction(function):
             return
@@ -114,7 +118,7 @@ class Exercise:
 
         for home in homes:
             if vars(home).get(name) is original:
-                setattr(home, name, watched if function is original else type(original)(watched))  # type: ignore[misc]
+                setattr(home, name, watched if function is original else type(original)(watched))  # type: ignore[call-arg]
                 undo.callback(setattr, home, name, original)
 
     def _read_arguments(self, names: list[str], arguments: dict[str, Any], call: Callable[[], Any]) -> Any:
@@ -133,6 +137,9 @@ class Exercise:
             self.subject = self.values.get(Slot("self", "self"))
         finally:
             torch._C._set_deterministic_algorithms(False)
+        owner = self.plan.function.partition(".")[0]
+        if owner not in (base.__name__ for base in type(self.subject).__mro__):
+            raise TypeError(f"{self.values.choices['self'].text} gave no {owner}")
         with torch.no_grad():
             for parameter in self.parameters():
                 if not parameter.numel():
@@ -181,7 +188,7 @@ class Exercise:
         for call in range(0 if self._constructs_only else self.plan.calls):
             positional, named = self.arguments((update, call))
             for name, place in self.plan.threaded.items() if results else ():
-                named[name] = results[-1] if place is None else results[-1][place]
+                named[name] = functools.reduce(operator.getitem, place, results[-1])
             results.append(self._call(positional, named))
         state = self.state()
         for store, name in (state[name] for name in self.plan.read_state if name in state):
@@ -209,7 +216,7 @@ class Exercise:
         except Exception as error:
             if stop is None or frames.summary(error) != stop.message:
                 raise
-            pairs = zip(frames.callers(error), stop.variables)
+            pairs = zip(frames.callers(error), stop.variables)  # noqa: B905  (Python 3.9)
             return [frame.f_locals.get(name) for (frame, _), names in pairs for name in names]
 
     @contextlib.contextmanager

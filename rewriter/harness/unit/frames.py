@@ -14,6 +14,7 @@ from types import FrameType
 import torch
 
 Line = tuple[str, int]
+_OUT_OF_GRAPH = frozenset({"argmax", "data", "detach", "device", "dtype", "item", "long", "shape", "size", "tolist"})
 _HARNESS = str(Path(__file__).parents[1])
 
 
@@ -34,6 +35,12 @@ def project_file(path: str) -> str:
 @functools.cache
 def syntax(file: str) -> ast.Module:
     return ast.parse(importlib.util.decode_source(Path(root(), file).read_bytes()), file)
+
+
+def assigned(file: str) -> set[str]:
+    """The names that top-level assignments bind."""
+    targets = (target for node in syntax(file).body if isinstance(node, ast.Assign) for target in node.targets)
+    return {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
 
 
 def stack(frame: FrameType | None) -> Iterator[Line]:
@@ -94,6 +101,9 @@ def still_used(frame: FrameType, line: int) -> list[str]:
     loops = [node for node in around if isinstance(node, (ast.For, ast.While))]
     start = (loops[0] if loops else around[-1]).lineno
     names = [node for node in ast.walk(functions[-1]) if isinstance(node, ast.Name) and node.lineno >= start]
+    attributes = (node for node in ast.walk(functions[-1]) if isinstance(node, ast.Attribute))
+    taken_out = {node.value for node in attributes if node.attr in _OUT_OF_GRAPH}
+    names = [name for name in names if name not in taken_out]
     names.sort(key=lambda name: (name.lineno, isinstance(name.ctx, ast.Store)))
     first = {name.id: name for name in reversed(names)}
     return sorted(name for name in first if isinstance(first[name].ctx, ast.Load) and name != "self")

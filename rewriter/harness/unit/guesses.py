@@ -28,12 +28,15 @@ _IMAGE = _words(r"im(g|age)?_?(size|shape)|resolution|height|^[hw]$")
 _EXACT = _words(r"seed|theta|range|scale|_base$|^base$|_id$|_idx$|_index$|temperature")
 _DROPOUT = _words(r"drop|^p$")
 _WEIGHTS = _words(r"pretrain|checkpoint|ckpt|resume|cuda|gpu|fp16|amp$|half|distributed|sync|parallel")
-_INFERENCE = _words(r"^(is_?|for_)?(test|eval|val|infer|inference|deploy|export|onnx|trace|sample|predict)(ing|_mode)?$")
+_INFERENCE = _words(
+    r"^(is_?|for_)?(test|eval|val|infer|inference|deploy|export|onnx|trace|sample|predict)(ing|_mode)?$"
+)
 _REVERSE = _words(r"^(rev|reverse|inverse|invert)$")
-_SCALARS = (
+_SCALARS: tuple[tuple[re.Pattern[str], list[object]], ...] = (
     (_words(r"^device|_device$"), ["cpu"]),
     (_words(r"^(phase|mode|split|stage)$"), ["train"]),
     (_words(r"^(is_?)?train(ing)?$"), [True]),
+    (_words(r"(^|_)(name|file|prefix)$"), ["unit"]),
     (_DROPOUT, [0.1]),
     (_words(r"kernel|^k_?size$|^ks$"), [3, 1]),
     (_words(r"stride|dilation|padding$|^pad$|_(id|idx|index)$|^(dim|axis)$"), [1, 0]),
@@ -50,7 +53,7 @@ _CONFIG = _words(r"^(args?|opts?|options|cfg|conf|config|configs|hp|hps|h?params
 _LAYER = _words(r"(model|net|network|encoder|decoder|backbone|module|criterion|embeddings|bert|_fn|func|layer\d*)$")
 _FILLS = (
     (_words(r"lengths?$|lens?$"), "lengths"),
-    (_words(r"mask|done"), "mask"),
+    (_words(r"masks?$|done"), "mask"),
     (_words(r"(^|_)(ids?|idx|inds?|index|indices|tokens?|labels?|words?|text|captions?|actions?|graph)$"), "index"),
     (_words(r"std|var$|sigma|prob|weight|adj"), "unit"),
 )
@@ -116,6 +119,8 @@ class Guesses:
         passed = self._hinted(f"{slot.callee}.{slot.name}")
         for alias, _ in self._hints.get(f"{slot.callee}.{slot.name}=", ()):
             passed += self._hinted(alias)
+        # `block=Bottleneck`, when the suspect lies in `Bottleneck`.
+        yield from (value for value in passed if set(re.findall(r"\w+", value.text)) & set(self._subject["parts"]))
         required = slot.default is MISSING or self._is_main_input(slot) or self._is_unset_field(slot)
         if not required:
             if _DROPOUT.search(slot.name):
@@ -125,11 +130,13 @@ class Guesses:
             yield Value("default")
         if slot.in_call and slot.path == f"call.{slot.name}" and slot.name in self._subject["same"] and required:
             yield Value("same", f"call.{self._subject['same'][slot.name]}")
-        if "[" not in slot.path[-4:]:
+        if not slot.path.endswith("]"):
             yield from self._sized(slot, passed, size)
         yield from self._annotated(slot)
         yield from self._by_usage(slot, size)
         yield from self._fallbacks(slot, size)
+        if slot.callee:
+            yield Value("default")  # A subclass may supply what its base requires.
 
     def is_passed(self, slot: Slot) -> bool:
         return bool(self._hinted(f"{slot.callee}.{slot.name}"))
@@ -143,7 +150,9 @@ class Guesses:
         return slot.annotation in ("int", "<class 'int'>") and (slot.default is None or repr(slot.default) == "-1")
 
     def _hinted(self, key: str) -> list[Value]:
-        return [Value("code", text, file) for text, file in self._hints.get(key, ()) if text != "None"]
+        return [
+            Value("code", text, file) for text, file in self._hints.get(key, ()) if text not in ("None", "[]", "()")
+        ]
 
     @staticmethod
     def _sized(slot: Slot, values: list[Value], size: int) -> Iterator[Value]:
@@ -166,7 +175,7 @@ class Guesses:
             for known in map(usage, files):
                 for name in known.family(slot.name):
                     found.update(known.uses.get(name, ()))
-            if found or (slot.in_call and slot.file and slot.path.count(".") == 1):
+            if found or self._hinted(slot.name) or (slot.in_call and slot.file and slot.path.count(".") == 1):
                 break
         return found
 
@@ -187,21 +196,28 @@ class Guesses:
         if uses["layer"] > uses["tensor"] and not scalar:
             yield from self._layers(slot)
         sized = _SIZE.search(slot.name) and not _FILLS[0][0].search(slot.name) and not uses["tensor"]
-        scalar_like = scalar or sized or uses["count"] or uses["flag"] > uses["tensor"] or _SCALARS[0][0].search(slot.name)
+        scalar_like = (
+            scalar or sized or uses["count"] or uses["flag"] > uses["tensor"] or _SCALARS[0][0].search(slot.name)
+        )
         if slot.in_call and not scalar_like:
             if uses["list"] > uses["tensor"]:
                 yield self._list(slot)
             yield self.first_tensor(slot, size)
+        if re.search(r"(?i)(^|_)(dir|path|root|folder)$", slot.name):
+            yield code("unit")
         named = list(self._sized(slot, self._hinted(slot.name), size))
         if slot.name in ("phase", "mode", "split", "stage"):
             yield code("train")
         is_list = uses["list"] > 0
+        if sized and size and named and type(first := literal(named[0])) is int and first > 3:
+            yield code(shrunk(slot.name, 64, size))  # Elsewhere the name may mean another size.
         yield from (value for value in named if isinstance(literal(value), (list, tuple)) == is_list)
         yield from (value for value in self.compared(slot) if value.text.startswith("'"))
         if _LAYER.search(slot.name) and not _DEPTH.search(slot.name) and not scalar:
             yield from self._layers(slot)
         if is_list:
-            yield code([shrunk(slot.name, 64, size or SMALL)] * self._list(slot).shape[0])
+            entry = next((options[0] for words, options in _SCALARS if words.search(slot.name)), size or SMALL)
+            yield code([entry] * self._list(slot).shape[0])
         if uses["tensor"] and not slot.in_call and not sized:
             yield tensor((size or SMALL,) * 2, "normal")
         if (uses["flag"] and len(uses) == 1 and not sized) or "bool" in slot.annotation:
@@ -224,7 +240,7 @@ class Guesses:
         return Value("list", shape=(max(2, usage(slot.file).lengths.get(slot.name, 0) if slot.file else 0),))
 
     def _fallbacks(self, slot: Slot, size: int) -> Iterator[Value]:
-        yield from map(code, (2, 1, 32, 4, None, True, False, 0.5, 0))
+        yield from map(code, (2, 1, 32, 4, None, True, False, 0.5, 0, "unit"))
         yield from (Value("options"), Value("layer"), self.first_tensor(slot, size))
         for length in (2, 3, 4, 5):
             yield Value("list", shape=(length,)) if slot.in_call else code([size or SMALL] * length)
@@ -237,7 +253,7 @@ class Guesses:
             rank = {"lengths": 1, "index": 2, "mask": usual if usual > 3 else 2}.get(fill, usual)
         batch = 2 if usual > 3 else SMALL
         width = size if size and fill in ("normal", "unit") else SMALL
-        shape = (batch, width, *[SMALL] * (rank - 2)) if rank > 3 else (batch, SMALL, width)[: rank - 1] + (width,)
+        shape = (batch, width, *[SMALL] * (rank - 2)) if rank > 3 else (*(batch, SMALL)[: rank - 1], width)
         return tensor(shape if rank > 1 else (batch,), fill)
 
     def _usual_rank(self) -> int:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from .guesses import FILLS, SMALL, Guesses, literal
+from .guesses import FILLS, SMALL, Guesses, literal, shrunk
 from .plan import MISSING, Choices, Slot, Value, code, tensor
-from .trial import Failure, Trial
+from .trial import TOO_LARGE, Failure, Trial
 
 Change = dict[str, Value]
 
@@ -29,7 +29,7 @@ _MISMATCHES = (
 )
 _RANK = re.compile(r"\dD |\d-D|[Dd]imension|\bdims?\b|too many indices|values to unpack|tuple index|must be a matrix")
 _DTYPE = re.compile(r"[Ll]ong|[Bb]ool|dtype|scalar type|indices|integer|out of (range in self|bounds)|finite|between 0")
-_TOO_SMALL = re.compile(r"too small|[Kk]ernel size|more than 1|[Pp]adding size|greater than 0|non-zero|k out of range")
+TOO_SMALL = re.compile(r"too small|[Kk]ernel size|more than 1|[Pp]adding size|greater than 0|non-zero|k out of range")
 _WRONG_KIND = re.compile(r"'(\w+)' object|'(\w+)' and '(\w+)'|not '?(\w+)'?$|of type '(\w+)'|got \(?(\w+)")
 
 
@@ -59,13 +59,16 @@ class Moves:
         self.choices: Choices = trial.plan.choices
         self.guesses = guesses
         self.size = int(self.choices["size"].text)
-        self.blamed = sorted(reversed(list(trial.slots)), key=self._blame, reverse=True)
+        # Among equals, the value that was asked for last comes first.
+        self.blamed = sorted((path for path in trial.slots if path != "self"), key=self._blame)[::-1]
         self.tensors = [path for path in self.blamed if self.choices[path].kind == "tensor"]
 
     def _blame(self, path: str) -> tuple[int, int]:
         failure, slot = self.failure, self.trial.slots[path]
         weight = next((3 - i for i, names in enumerate(failure.names) if slot.name in names), 0)
-        weight += 3 * (path in failure.inputs) + 2 * bool(re.search(rf"\b{re.escape(slot.name)}\w*\b", failure.message[12:]) and len(slot.name) > 2)
+        weight += 3 * (path in failure.inputs) + 2 * bool(
+            re.search(rf"\b{re.escape(slot.name)}\w*\b", failure.message[12:]) and len(slot.name) > 2
+        )
         kinds = {word for found in _WRONG_KIND.findall(failure.message) for word in found if word}
         held = self.trial.types.get(path, type(slot.default).__name__)
         weight += 3 * (held in kinds)
@@ -78,11 +81,17 @@ class Moves:
             slot = Slot(self.failure.undefined, name, "", self.failure.place.rpartition(":")[0])
             yield from ({slot.path: value} for value in self.guesses.candidates(slot, self.size)[:4])
             return
+        if message == TOO_LARGE:
+            yield from itertools.islice(self._reduced(), 4)
+            return
         streams: list[Iterable[Change]] = []
         if sizes := mismatch(message):
-            streams += [self._resized(*sizes), self._resized(*reversed(sizes))]
-        elif _TOO_SMALL.search(message):
-            streams.append(self._enlarged())
+            yield from itertools.islice(self._replaced(*sizes), 1)
+            streams += [self._resized(*sizes), self._resized(sizes[1], sizes[0])]
+            if len(self.failure.inputs) > 1:
+                streams.insert(1, self._as_weights(sizes))
+        elif TOO_SMALL.search(message):
+            yield from itertools.islice(filter(None, self._enlarged()), 3)
         elif _DTYPE.search(message):
             streams.append(interleaved(map(self._refilled, self.tensors)))
         if not sizes and _RANK.search(message):
@@ -94,8 +103,8 @@ class Moves:
             streams.append(interleaved(self._replaced(*pair) for pair in pairs))
             streams.append(self._to_three_channels())
         streams += [self._reranked(), self._enlarged()]
-        if "self" in self.blamed[10:]:
-            streams.append(self._alternatives("self"))
+        if "UnboundLocalError" in message:
+            streams.insert(0, [{path: code(True) for path in self.blamed if self.choices[path] == code(False)}])
         yield from interleaved(streams)
 
     def _groups(self) -> Iterator[list[str]]:
@@ -120,18 +129,20 @@ class Moves:
             self._reshaped(paths, (wanted if i in chosen else size for i, size in enumerate(shape)))
             for paths in self._groups()
             for shape in [self.choices[paths[0]].shape]
-            for chosen in _axes(shape)
+            for chosen in sorted(_axes(shape), key=lambda axes: len(axes) == 1 and axes != (1,) and wanted > 4)
             if all(shape[i] == got for i in chosen)
         )
         results = (
             {path: Value("result", form, "", (wanted,))}
             for path in self.blamed
             if self.choices[path].kind == "result"
-            for form in (("channels", "pooled") if "channels" in self.failure.message else ("last", "pooled", "channels"))
+            for form in (
+                ("channels", "pooled") if "channels" in self.failure.message else ("last", "pooled", "channels")
+            )
         )
         numbers = [change for path in self.blamed for change in self._renumbered(path, got, wanted)]
         together = {path: value for change in numbers for path, value in change.items()}
-        return interleaved([axes, results, [*numbers[:1], together, *numbers[1:]]])
+        return interleaved([axes, results, [together, *numbers]])
 
     def _renumbered(self, path: str, got: int, wanted: int) -> Iterator[Change]:
         value = self.choices[path]
@@ -168,6 +179,13 @@ class Moves:
 
         return itertools.chain(itertools.islice(interleaved(map(axes, self._groups())), 6), numbers())
 
+    def _as_weights(self, sizes: tuple[int, int]) -> Iterator[Change]:
+        """The input that joined last may be one number for each feature or sample, or be shaped like another."""
+        path = max(self.failure.inputs & set(self.tensors), key=lambda p: self.trial.first_use.get(p, 0), default="")
+        if path:
+            vectors = (self._reshaped([path], (size,)) for size in sizes)
+            yield from interleaved([vectors, (self._reshaped([path], shape) for shape in self._shapes([path]))])
+
     def _to_three_channels(self) -> Iterator[Change]:
         for paths in self._groups():
             shape = self.choices[paths[0]].shape
@@ -176,18 +194,27 @@ class Moves:
                 yield self._reshaped(paths, (*shape[:-1], 3))
 
     def _enlarged(self) -> Iterator[Change]:
-        long = [path for path in self.tensors if len(self.choices[path].shape) > 2]
+        """Longer sides, in images with their channels first or last and in sequences."""
+        shapes = {path: self.choices[path].shape for path in self.tensors}
         for side in (16, 32, 64, 128, 224, 256):
-            change: Change = {}
-            for path in long:
-                shape = self.choices[path].shape
-                if shape[-1] < side:
-                    change.update(self._reshaped([path], (*shape[:2], *[side] * (len(shape) - 2))))
-            yield change
-            for path in long:
-                shape = self.choices[path].shape
-                if len(shape) == 3 and shape[1] < side:
-                    yield self._reshaped([path], (shape[0], side, shape[2]))
+            for channels_last in sorted(
+                (False, True), key=lambda last: last != any(s[-1] < 4 for s in shapes.values() if s)
+            ):
+                change: Change = {}
+                for path, shape in shapes.items():
+                    axes = range(1, len(shape) - 1) if channels_last else range(2, len(shape))
+                    if any(shape[axis] < side for axis in axes) and (
+                        len(shape) == 3 or channels_last == (shape[-1] < 4)
+                    ):
+                        change.update(self._reshaped([path], (side if i in axes else n for i, n in enumerate(shape))))
+                yield change
+
+    def _reduced(self) -> Iterator[Change]:
+        for path in self.blamed:
+            value, slot = self.choices[path], self.trial.slots[path]
+            known = slot.default if value.kind == "default" else literal(value)
+            if type(known) in (int, list, tuple) and (small := shrunk(slot.name, known, SMALL)) != known:
+                yield {path: code(small)}
 
     def _reranked(self) -> Iterator[Change]:
         return interleaved((self._reshaped(paths, shape) for shape in self._shapes(paths)) for paths in self._groups())
@@ -220,16 +247,25 @@ class Moves:
         value, message = self.choices[path], self.failure.message
         candidates = self.guesses.candidates(self.trial.slots[path], self.size)
         wanted: tuple[str, ...] = ()
-        if attribute := re.search(r"has no attribute '(\w+)'", message):
-            wanted = ("tensor",) if hasattr(torch.Tensor, attribute[1]) else ("options", "layer")
-        elif re.search(r"subscriptable|iterable|has no len|to unpack|a sequence|index out of range", message):
-            wanted = ("list", "[", "(")
-        elif re.search(r"not callable|not a Module", message):
+        if re.search(r"not callable|not a Module|ModuleList", message):
             wanted = ("layer",)
+        elif attribute := re.search(r"has no attribute '(\w+)'", message):
+            wanted = ("tensor",) if hasattr(torch.Tensor, attribute[1]) else ("options", "layer")
+        elif "UnboundLocalError" in message:
+            wanted = ("T", "'")
+        elif re.search(
+            r"subscriptable|concatenate list|iterable|has no len|to unpack|a sequence|index out of range", message
+        ):
+            wanted = ("list", "[", "(")
         elif re.search(r"Tensor|NoneType", message) and value.kind != "tensor":
             wanted = ("tensor",)
-        elif "invalid data type 'str'" in message or "too many dimensions 'str'" in message:
-            wanted = ("options",)
+        elif re.search(r"\bstr\b|KeyError|NotImplemented", message):
+            wanted = ("'",)
+        elif "multiple values" in message:
+            wanted = ("default",)
+        if not re.search(r"unpack|index out of range|len\(|AssertionError", message):
+            lists = [other for other in candidates if other.text[:1] == "[" or other.kind == "list"]
+            candidates = [other for other in candidates if other not in lists[2:]]
         ranked = sorted(candidates, key=lambda other: other.kind not in wanted and other.text[:1] not in wanted)
         changes = ({path: other} for other in ranked if other.kind != "tensor" or value.kind != "tensor")
         if value.kind != "tensor":
@@ -243,5 +279,5 @@ def _axes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     """The dimensions that may change together, likeliest first."""
     rank = len(shape)
     if rank > 3:
-        return [(1,), tuple(range(2, rank)), *((axis,) for axis in range(rank - 1, 1, -1)), (0,)]
+        return [(1,), (rank - 1,), tuple(range(2, rank)), *((axis,) for axis in range(rank - 2, 1, -1)), (0,)]
     return [(axis,) for axis in reversed(range(rank))] + ([(1, 2)] if rank == 3 and shape[1] == shape[2] else [])

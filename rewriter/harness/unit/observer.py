@@ -39,6 +39,8 @@ class Observer(TorchFunctionMode):
         """How many lines had run when the subject and its arguments were ready."""
         self.operations = 0
         self.cost = 0.0
+        self.cramped = False
+        """A batch norm saw so few values that the gradients before it are mostly rounding."""
         self.faults: set[Line] = set()
         """The lines that saved or wrote a tensor in a hazard, with their callers."""
         self.first_use: dict[str, int] = {}
@@ -100,7 +102,7 @@ class Observer(TorchFunctionMode):
             # Go on without the write, to find arguments that suit the rest of the code too.
             self.faults.update(stack(sys._getframe()))
             result = _without_the_write(func, args, kwargs)
-        for operand, version in zip(operands, versions):
+        for operand, version in zip(operands, versions):  # noqa: B905  (Python 3.9)
             if not operand.is_inference() and operand._version != version:
                 self._writes.setdefault(_memory(operand), set()).update(stack(sys._getframe()))
         self._count(name, operands, result, origins)
@@ -112,6 +114,7 @@ class Observer(TorchFunctionMode):
         for output in tensors_in(result, 2):
             self.operations += bool(origins)
             self._origins[id(output)] = output, origins
+            self.cramped |= name == "batch_norm" and output.numel() < 6 * output.shape[1]
             products = math.prod(operands[1].shape[1:]) if name in _WEIGHTED and len(operands) > 1 else 0
             self.cost += _PER_OPERATION + output.numel() * (_PER_ELEMENT + products * _PER_PRODUCT)
         if self.cost > COSTLIEST:

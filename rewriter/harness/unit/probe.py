@@ -9,16 +9,15 @@ from typing import Any
 
 from .exercise import prepare
 from .guesses import Guesses
-from .plan import Plan, Value
+from .plan import Plan
 from .replay import STEPPED_ELEMENTS
-from .search import Goal, Search
+from .search import AFFORDABLE, CHEAP, Goal, Search
 from .trial import Bench, Trial
 from .values import needs_gradient
 
 Subject = dict[str, Any]
 MOST_UPDATES, FEWEST_UPDATES = 20, 3
 REPLAY_SECONDS = 0.6
-AFFORDABLE = REPLAY_SECONDS / FEWEST_UPDATES
 
 
 @dataclass(frozen=True)
@@ -46,28 +45,30 @@ class Probe:
         self.loader = prepare(notes)
         self.subjects = [subject for level in brief["levels"] for subject in level]
         self.bench = Bench(self.loader, [(subject["file"], subject["function"]) for subject in self.subjects])
-        self.goal = Goal({*map(tuple, brief["lines"])}, {*map(tuple, brief["blamed"])}, set(brief["conditions"]))
+        self.goal = Goal({*map(tuple, brief["lines"])}, {*map(tuple, brief["blamed"])}, brief["conditions"])
         self.deadline = time.process_time() + brief["seconds"]
 
     def outward(self) -> list[Attempt]:
         attempts: list[Attempt] = []
-        for level in self.brief["levels"]:
+        for depth, level in enumerate(self.brief["levels"]):
             found = [attempt.trial for attempt in attempts if self._reproduces(attempt.trial)]
             # A write that stays inside the subject cannot matter to its callers, which are then worth little time.
             settled = bool(found) and not self._escapes(found[-1])
-            partial = not settled and (bool(found) or self.brief["confident"])
             reached = False
             for subject in level:
                 left = self.deadline - time.process_time()
                 if left <= 0:
                     return attempts
                 seconds = min(left, self.brief["seconds"] / (16 if settled else 3.5))
-                trial = self._attempt(subject, seconds, 15 if settled else 120, partial=partial)
+                trial = self._attempt(subject, seconds, 15 if settled else 120, partial=not settled)
                 attempts.append(Attempt(subject, trial))
                 reached = self._reproduces(trial)
                 if reached:
                     break
-            if settled and (not reached or attempts[-1].trial.cost > AFFORDABLE / 4):
+            if (found and not reached) or (settled and attempts[-1].trial.cost > CHEAP):
+                break
+            ran = [attempt.subject["level"] for attempt in attempts if attempt.trial.failure is None]
+            if depth - max(ran, default=-1) > 1:
                 break
         return attempts
 
@@ -78,12 +79,13 @@ class Probe:
         return any((file, name) == (trial.plan.file, trial.plan.function) for file, name, _ in trial.written_arguments)
 
     def _attempt(self, subject: Subject, seconds: float, patience: int, *, partial: bool) -> Trial:
-        self.loader.module(subject["file"])
+        for file, _ in [(subject["file"], ""), *subject["makers"][:1]]:
+            self.loader.module(file)
         over_updates = self.brief["fault"] in ("carried", "derived-once")
         plan = Plan(
             file=subject["file"],
             function=subject["function"],
-            choices={"self": Value("new", name, file) for file, name in subject["makers"][:1]},
+            choices={},
             computed=subject["computed"],
             threaded=subject["threaded"],
             untrained=subject["untrained"],
@@ -91,9 +93,9 @@ class Probe:
             keep_state=over_updates,
             train_parameters=self.brief["fault"] == "leaf-write",
         )
-        search = Search(self.bench, Guesses(self.loader, self.brief["hints"], subject), self.goal, seconds, patience)
+        search = self._search(subject, seconds, patience)
         best = search.find(plan, repeated=subject["repeated"])
-        if best.failure or best.cost > AFFORDABLE:
+        if best.failure or (best.cost > AFFORDABLE and self._reproduces(best)):
             for trial in sorted(search.partial, key=lambda t: (t.cost > AFFORDABLE, -len(t.lines), t.cost))[:2]:
                 assert trial.failure is not None
                 if partial and self._reproduces(cut := search.run(replace(trial.plan, stop=trial.failure.stop))):
@@ -105,16 +107,30 @@ class Probe:
         ran = [a for a in attempts if a.trial.failure is None and self.goal.reached(a.trial)]
         failing = [attempt for attempt in ran if self.goal.reproduced(attempt.trial)]
         if not failing:
-            return sorted(reversed(ran), key=lambda attempt: attempt.trial.cost > AFFORDABLE / 4)[:1]
+            return sorted(ran, key=lambda attempt: attempt.trial.cost <= CHEAP)[-1:]
         chosen = failing[-1]
         for inner in reversed(failing[:-1]):
             if chosen.trial.cost > AFFORDABLE and not self._escapes(inner.trial):
                 chosen = inner
         # Real callers overrule what was assumed about them.
         callers = [a for a in attempts if a.subject["level"] == chosen.subject["level"] + 1]
-        if callers and all(caller in ran for caller in callers):
+        alike = [caller for caller in callers if caller in ran and caller.trial.plan.calls >= chosen.trial.plan.calls]
+        if callers and len(alike) == len(callers) and self._rests_on_assumption(chosen):
             return callers[:1]
-        return [chosen]
+        return [chosen if chosen.subject["called"] else self._without_side_results(chosen)]
+
+    def _without_side_results(self, attempt: Attempt) -> Attempt:
+        """With no caller to go by, a fault that only spoils a later result may only spoil a figure for the log."""
+        plan = replace(attempt.trial.plan, untrained=list(range(1, 20)))
+        trial = self._search(attempt.subject, 1, 0).run(plan)
+        return attempt if trial.failure or self.goal.reproduced(trial) else Attempt(attempt.subject, trial)
+
+    def _rests_on_assumption(self, attempt: Attempt) -> bool:
+        plain = replace(attempt.trial.plan, computed=[], calls=1)
+        return not self._reproduces(self._search(attempt.subject, 1, 0).run(plain))
+
+    def _search(self, subject: Subject, seconds: float, patience: int) -> Search:
+        return Search(self.bench, Guesses(self.loader, self.brief["hints"], subject), self.goal, seconds, patience)
 
     def finish(self, attempt: Attempt) -> dict[str, Any]:
         trial = attempt.trial

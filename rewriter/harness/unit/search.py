@@ -1,24 +1,23 @@
-"""Best-first search for a plan that runs one subject to its end, then for options under which the suspect fails."""
+"""The search for a plan that runs one subject to its end, then for options under which the suspect fails."""
 
 from __future__ import annotations
 
 import functools
-import math
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from .climb import Climb
 from .frames import Line
 from .guesses import SMALL, Guesses, allowed, literal, shrunk
-from .moves import Change, Moves, mismatch
+from .moves import Change
 from .plan import Choices, Plan, Slot, Value, code
 from .trial import Bench, Trial
 from .usage import usage
 
-SIZES = (SMALL, 0, 32)
-CHEAP = 0.05
-"""Seconds for an update, above which smaller values are looked for."""
+# Seconds for a traced update: above the first, smaller values are looked for; above the second, a shorter run.
+CHEAP, AFFORDABLE = 0.05, 0.3
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,8 @@ class Goal:
     """Of the suspect's write."""
     blamed: set[Line]
     """A hazard through any of these is the suspect's."""
-    conditions: set[str]
+    conditions: dict[str, list[str]]
+    """By file, the names that decide whether the suspect and the calls that lead to it run."""
 
     def reached(self, trial: Trial) -> bool:
         return bool(self.lines & trial.lines_with_grad) or self.reproduced(trial)
@@ -40,17 +40,13 @@ class Goal:
         return ran and self.reproduced(trial), ran and self.reached(trial), ran, len(trial.lines)
 
 
-@dataclass
-class _Node:
-    trial: Trial
-    moves: Iterator[Change]
-    effort: float
-    """Grows with each move tried from here, and with each step that got here without progress."""
-
-
-def _gap(trial: Trial) -> float:
-    sizes = mismatch(trial.failure.message) if trial.failure else None
-    return abs(math.log(sizes[0] / sizes[1])) if sizes and all(sizes) else math.inf
+def _larger_inputs(plan: Plan) -> Iterator[Change]:
+    inputs = {path: value for path, value in plan.choices.items() if value.kind == "tensor" and value.shape}
+    images = {path: value for path, value in inputs.items() if len(value.shape) > 3 and value.shape[-1] < 64}
+    for factor in (2, 4) if images else ():
+        yield {p: v._replace(shape=(*v.shape[:2], *(n * factor for n in v.shape[2:]))) for p, v in images.items()}
+    if batches := {path: value for path, value in inputs.items() if value.shape[0] == 2}:
+        yield {path: value._replace(shape=(6, *value.shape[1:])) for path, value in batches.items()}
 
 
 class Search:
@@ -72,7 +68,20 @@ class Search:
     def run(self, plan: Plan) -> Trial:
         guess = functools.partial(self._first, int(plan.choices["size"].text))
         trial = self.bench.run(plan, guess, max(self.deadline, time.process_time()) + 3)
-        print("TRIAL", plan.function, trial.progress, round(trial.cost,3), bool(trial.faults), trial.failure and (trial.failure.place, trial.failure.message[:130]), "\n      ", {k: v.shape and (v.text[:2], v.shape) or v.text[:30] or v.kind for k, v in trial.plan.choices.items() if v.kind != "default"})  # DEBUG
+        print(
+            "TRIAL",
+            plan.function,
+            trial.progress,
+            round(trial.cost, 3),
+            bool(trial.faults),
+            trial.failure and (trial.failure.place, trial.failure.message[:130]),
+            "\n      ",
+            {
+                k: (v.shape and (v.text[:2], v.shape)) or v.text[:30] or v.kind
+                for k, v in trial.plan.choices.items()
+                if v.kind != "default"
+            },
+        )  # DEBUG
         self._tried.update((frozenset(choices.items()), plan.calls) for choices in (plan.choices, trial.plan.choices))
         if trial.failure and trial.failure.stop and self.goal.reached(trial) and not plan.stop:
             self.partial.append(trial)
@@ -81,7 +90,7 @@ class Search:
     def _first(self, size: int, slot: Slot) -> Value:
         return self.guesses.candidates(slot, size)[0]
 
-    def _changed(self, plan: Plan, change: Change) -> Plan | None:
+    def changed(self, plan: Plan, change: Change) -> Plan | None:
         """None if it has been tried. What was chosen for the parts of a replaced value is forgotten."""
         replaced = tuple(path + mark for path in change if change[path] != plan.choices.get(path) for mark in ".[")
         choices: Choices = {**{p: v for p, v in plan.choices.items() if not p.startswith(replaced)}, **change}
@@ -89,63 +98,40 @@ class Search:
 
     def find(self, plan: Plan, *, repeated: bool) -> Trial:
         """The best trial of the subject. `repeated` allows two calls before one backward."""
-        starts = [replace(plan, choices={**plan.choices, "size": code(size)}) for size in SIZES]
-        makers = self.guesses.candidates(Slot("self", "self"), SMALL)[1:3]
-        starts[1:1] = [replace(plan, choices={"self": maker, "size": code(SMALL)}) for maker in makers]
-        best = self._complete(starts, set(), self.patience)
+        best = self._complete(plan)
         if best.failure is None:
-            best = self._shrink(best)
+            best = self._widen(self._shrink(best))
         if repeated and best.failure is None and (plan.threaded or not self.goal.reproduced(best)):
             twice = self.run(replace(best.plan, calls=2))
             best = twice if twice.failure is None else best
-        if not (self.goal.reproduced(best) and best.failure is None):
-            best = self._vary(best)
-        return best
+        return best if self.goal.rank(best)[0] else self._vary(best)
 
-    def _complete(self, starts: list[Plan], fixed: set[str], patience: int) -> Trial:
-        best = self.run(starts[0])
-        waiting = starts[1:]
-        nodes = [self._node(best, 0)] if best.failure else []
-        seen = {self._signature(best)}
+    def _complete(self, plan: Plan) -> Trial:
+        """Give each way to start a short turn, then the most advanced ones longer turns."""
+        own, *others = [{"self": maker} for maker in self.guesses.candidates(Slot("self", "self"), 0)[:3]] or [{}]
+        starts = [(own, SMALL), (own, 0), *((maker, 0) for maker in others), (own, 32)]
+        first = self.run(replace(plan, choices={**own, "size": code(SMALL)}))
+        if first.failure and re.search("Module|callable|attribute", first.failure.message) and not first.progress[0]:
+            starts.sort(key=lambda start: start[0] is own)  # It wants parts, which a factory has at hand.
+        climbs: list[Climb] = []
+        for maker, size in starts:
+            start = replace(plan, choices={**maker, "size": code(size)})
+            climbs.append(Climb(first if (maker, size) == (own, SMALL) else self.run(start), self.guesses, set()))
+            if self._advance(climbs[-1], min(10, self.patience // 3)) or not self.has_time:
+                break
+        for turn in range(self.patience // 20):
+            climbs.sort(key=lambda climb: (climb.done, climb.best.progress), reverse=True)
+            self._advance(climbs[0] if turn % 3 < 2 or climbs[0].done else climbs[turn // 3 % len(climbs) - 1], 20)
+        return max(climbs, key=lambda climb: (climb.done, climb.best.progress)).best
+
+    def _advance(self, climb: Climb, patience: int) -> bool:
         stalled = 0
-        while best.failure and not best.failure.ran and stalled < patience and self.has_time and (nodes or waiting):
-            parent = None
-            if waiting and (stalled % 6 == 5 or not nodes):
-                plan = waiting.pop(0)
-            else:
-                levels = sorted({node.trial.progress for node in nodes}, reverse=True)
-                parent = min(nodes, key=lambda node: node.effort + 8 * min(levels.index(node.trial.progress), 3))
-                changes = (change for change in parent.moves if change and not fixed & change.keys())
-                plan = next(filter(None, (self._changed(parent.trial.plan, change) for change in changes)), None)
-                if plan is None:
-                    nodes.remove(parent)
-                    continue
-                parent.effort += 1
-            trial = self.run(plan)
-            stalled += 1
-            if trial.failure is None or trial.failure.ran or trial.progress > best.progress:
-                best, stalled = trial, 0
-            if trial.failure and self._signature(trial) not in seen:
-                seen.add(self._signature(trial))
-                nodes.append(self._node(trial, self._effort(trial, parent)))
-        return best
-
-    @staticmethod
-    def _effort(trial: Trial, parent: _Node | None) -> float:
-        if parent is None or trial.progress > parent.trial.progress:
-            return 0
-        same = trial.progress == parent.trial.progress
-        if same and _gap(trial) < _gap(parent.trial) * 0.8 < math.inf:
-            return parent.effort - 3
-        return parent.effort + (1 if same and _gap(trial) < _gap(parent.trial) else 4)
-
-    def _node(self, trial: Trial, effort: float) -> _Node:
-        hopeless = trial.failure is not None and trial.failure.hopeless
-        return _Node(trial, iter(() if hopeless else Moves(trial, self.guesses)), effort)
-
-    @staticmethod
-    def _signature(trial: Trial) -> object:
-        return trial.progress, trial.failure and trial.failure.message
+        while not climb.done and stalled < patience and self.has_time:
+            best = climb.best
+            if not climb.step(self.changed, self.run):
+                break
+            stalled = 0 if climb.best is not best else stalled + 1
+        return climb.done
 
     def _shrink(self, best: Trial) -> Trial:
         for path, slot in best.slots.items():
@@ -157,10 +143,21 @@ class Search:
             smaller = code(small) if small is not known and small != known else None
             if value.kind == "tensor" and len(value.shape) > 1 and value.shape[0] > 2:
                 smaller = value._replace(shape=(2, *value.shape[1:]))
-            if smaller and (plan := self._changed(best.plan, {path: smaller})):
+            if smaller and (plan := self.changed(best.plan, {path: smaller})):
                 trial = self.run(plan)
                 if self.goal.rank(trial)[:3] >= self.goal.rank(best)[:3] and trial.cost < best.cost:
                     best = trial
+        return best
+
+    def _widen(self, best: Trial) -> Trial:
+        """Small inputs may have dwindled to a pixel, over which loops do not run and statistics say nothing."""
+        for change in _larger_inputs(best.plan):
+            if not self.has_time or (self.goal.reached(best) and not best.cramped):
+                break
+            trial = self.run(replace(best.plan, choices={**best.plan.choices, **change}))
+            better = self.goal.rank(trial)[:3] > self.goal.rank(best)[:3] or (not trial.cramped and best.cramped)
+            if trial.failure is None and better and trial.cost < AFFORDABLE * 1.5:
+                best = trial
         return best
 
     def _vary(self, best: Trial) -> Trial:
@@ -168,13 +165,15 @@ class Search:
         base = best
         for _ in range(3):
             for change in self._options(base):
-                plan = self._changed(base.plan, change)
+                plan = self.changed(base.plan, change)
                 if not self.has_time:
                     return best
                 if plan is None:
                     continue
                 guarding = any(self._guards(base.slots[path]) for path in change)
-                trial = self._complete([plan], set(change), 20 if guarding else 3)
+                climb = Climb(self.run(plan), self.guesses, set(change))
+                self._advance(climb, 15 if guarding else 2)
+                trial = climb.best
                 if self.goal.rank(trial)[:3] > self.goal.rank(best)[:3]:
                     best = trial
                 if self.goal.rank(best)[0]:
@@ -188,8 +187,7 @@ class Search:
 
     @functools.cached_property
     def _tested(self) -> set[str]:
-        files = {file for file, _ in self.goal.lines}
-        return set().union(*(usage(file).origins(self.goal.conditions) for file in files))
+        return set().union(*(usage(file).origins(set(names)) for file, names in self.goal.conditions.items()))
 
     def _guards(self, slot: Slot) -> bool:
         return slot.name in self._tested
@@ -220,7 +218,12 @@ class Search:
         if re.search("drop|^p$", slot.name) and not known:
             return [code(0.1)]
         if known is None and (guards or slot.in_call or self.guesses.is_passed(slot)):
-            return [other for other in candidates if other.kind != "default"][: 4 if guards else 2]
+            others = [other for other in candidates if other.kind != "default" and other.text != "None"]
+            return others[: 4 if guards else 2]
+        if guards and (type(known) is dict or value.file):
+            return [other for other in candidates if other.file or type(literal(other)) is dict][:6]
         if guards and type(known) in (int, float):
-            return [*self.guesses.compared(slot), code(known + 1), code(0.5), code(1)]
+            return [*self.guesses.compared(slot), code(known + 1 if type(known) is int else 0.5)]
+        if value.kind == "same":
+            return [self.guesses.first_tensor(slot, size)]
         return []

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..accommodations.stubs import Stub
 from . import frames
 from .exercise import Exercise, NoGradient
 from .frames import Line
@@ -20,6 +21,7 @@ from .plan import Plan, Slot, Stop, Value
 from .usage import names_in, usage
 from .values import TooLarge, Values, tensors_in
 
+TOO_LARGE = "it takes too long to run"
 _STALE = "backward through the graph a second time"
 
 
@@ -55,6 +57,7 @@ class Trial:
     progress: tuple[bool, int, int]
     """Whether the subject was built, then the lines and operations that ran in that phase."""
     cost: float
+    cramped: bool
     size: int
     """Elements in the parameters."""
     written_arguments: set[tuple[str, str, str]]
@@ -86,7 +89,7 @@ class Bench:
                 observer.built = len(observer.lines)
                 state = _train(exercise, observer)
         except (TooLarge, OutOfTime, MemoryError):
-            failure = Failure("it takes too long to run", hopeless=True)
+            failure = Failure(TOO_LARGE)
         except NoGradient as error:
             failure = Failure(str(error), hopeless=True, ran=True)
         except (Exception, SystemExit) as error:
@@ -103,6 +106,7 @@ class Bench:
             first_use=observer.first_use,
             progress=(observer.built is not None, len(observer.lines) - (observer.built or 0), observer.operations),
             cost=observer.cost / plan.updates,
+            cramped=observer.cramped,
             size=sum(parameter.numel() for parameter in exercise.parameters()),
             written_arguments=written,
             written_state=state,
@@ -178,7 +182,10 @@ def _examine(error: BaseException, observer: Observer) -> Failure:
     attributes = getattr(frame.f_locals.get("self"), "__dict__", {})
     nearby = [scope[name] for scope in (frame.f_locals, attributes) for name in sorted(names) if name in scope]
     numbers = [node.value for part in parts for node in ast.walk(part) if isinstance(node, ast.Constant)] + nearby
-    undefined = re.match(r"NameError: name '(\w+)'", message)
+    undefined = re.findall(r"^NameError: name '(\w+)'", message)
+    if "Stub" in message:
+        stubs = (name for name in sorted(names) if isinstance(frame.f_globals.get(name), Stub))
+        undefined += [name for name in stubs if name in frames.assigned(file)]
     place = f"{file}:{line}"
     return Failure(
         message=message,
@@ -186,6 +193,6 @@ def _examine(error: BaseException, observer: Observer) -> Failure:
         names=[names, origins, usage(file).origins(origins | outer)],
         inputs=observer.origins([*observer.operands, *tensors_in(nearby, 2)]),
         numbers=[number for number in numbers if type(number) is int],
-        undefined=f"global.{file}:{undefined[1]}:" if undefined else "",
+        undefined=f"global.{file}:{undefined[0]}:" if undefined else "",
         stop=None if observer.built is None else Stop(message, [frames.still_used(*at) for at in passed], place),
     )

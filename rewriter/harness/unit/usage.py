@@ -64,7 +64,10 @@ class Usage:
             position = getattr(node.slice, "value", None)
             if type(position) is int:
                 self._at_least(node.value, position + 1)
-            yield node.value, "options" if last_name(node) else "tensor" if isinstance(node.slice, ast.Tuple) else "list"
+            yield (
+                node.value,
+                "options" if last_name(node) else "tensor" if isinstance(node.slice, ast.Tuple) else "list",
+            )
         elif isinstance(node, ast.Call):
             callee = last_name(node.func)
             if not isinstance(node.func, ast.Attribute) or callee not in dir(torch.Tensor):

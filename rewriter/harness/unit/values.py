@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 
 from ..accommodations.stubs import Stub
-from .frames import project_file
+from .frames import project_file, stack
 from .loader import Loader
 from .plan import MISSING, Choices, Slot, Value
 
@@ -194,7 +195,8 @@ class Options:
             raise TypeError("'Options' object is not a sequence")
         if name in vars(self):
             return vars(self)[name]
-        return self._values.get(Slot(f"{self._slot.path}.{name}", name, "", self._slot.file, default))
+        file, _ = next(stack(sys._getframe()), (self._slot.file, 0))
+        return self._values.get(Slot(f"{self._slot.path}.{name}", name, "", file, default))
 
     def __setitem__(self, name: str, value: Any) -> None:
         vars(self)[name] = value

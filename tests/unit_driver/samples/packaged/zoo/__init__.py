@@ -1,0 +1,3 @@
+from .nowhere import anything
+
+raise SystemExit("compile the extension first")
