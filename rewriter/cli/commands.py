@@ -102,7 +102,7 @@ def diagnose(
     output.require_report_path(report)
     with StatusLine(quiet=quiet) as status:
         result = rewriter.diagnose(line, progress=status, **_running(python, steps, timeout, memory, no_guard))
-    _finish(result, output.Request("diagnose", output_format, run=[line]), report)
+    _finish(result, output.Request("diagnose", output_format), report)
 
 
 def verify(

@@ -77,9 +77,18 @@ def write_report(path: str | None, outcome: Result | Verdict, title: str) -> Non
 
 
 def _unusable(result: Result, request: Request) -> list[str]:
-    """A file met on a walk may be passed over; one that the user named, or a command, may not."""
-    named = {os.path.abspath(path) for path in request.paths} | {os.path.realpath(path) for path in request.paths}
-    return [item.path for item in result.skipped if os.path.abspath(item.path) in named or item.path in request.run]
+    """A file met on a walk may be passed over. A command may not, nor a named file on which there is no verdict."""
+    if request.command == "diagnose":
+        return []
+    named = {resolve(path) for path in request.paths for resolve in (os.path.abspath, os.path.realpath)}
+    judged = {place.path for finding in result.findings for place in (finding, *finding.related)}
+    return [
+        item.path
+        for item in result.skipped
+        if item.path in request.run
+        or not os.path.lexists(item.path)  # a missing path, or a configured command
+        or (os.path.abspath(item.path) in named and item.path not in judged)
+    ]
 
 
 def _show_text(result: Result, request: Request, stream: TextIO) -> None:
@@ -108,15 +117,11 @@ def _summary(result: Result, request: Request) -> str:
 def _advice(result: Result, request: Request) -> list[str]:
     statuses = {finding.status for finding in result.findings}
     fix = shlex.join(["rewriter", "fix", *(request.paths if len(request.paths) <= 3 else ["PATH..."])])
-    if request.command == "diagnose":
-        return [f"To repair and verify: {fix} --run {shlex.quote(request.run[0])}"] if statuses else []
     advice = []
     if "suspect" in statuses:
         advice.append(f"Nothing was run. To reproduce, repair and verify: {fix}")
     if request.diff and result.patch:
         advice.append("Nothing was written. Apply the patch with `git apply`, or run again without --diff.")
-    if "unsafe" in statuses:
-        advice.append("Read the notes of the unsafe repairs; if they hold for your model, add --unsafe-fixes.")
     if request.command == "fix" and not (statuses or result.ran or request.run or _unusable(result, request)):
         advice.append(f'No fault was found, but nothing was run. If training fails: {fix} --run "python train.py"')
     return advice
