@@ -50,8 +50,5 @@ def _git(folder: Path, *arguments: str, seconds: float = _LOCAL_SECONDS, index: 
         environment["GIT_INDEX_FILE"] = str(index)
     done = processes.run(["git", *arguments], folder, seconds, environment)
     if done.returncode:
-        said = processes.complaint(done).splitlines()
-        raise RewriterError(
-            f"git {arguments[0]}: {next((line for line in said if line.startswith('fatal')), said[-1])}"
-        )
+        raise RewriterError(f"git {arguments[0]}: {processes.complaint(done)}")
     return os.fsdecode(done.stdout).strip()

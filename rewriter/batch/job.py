@@ -130,12 +130,12 @@ def _fix(job: Job, folder: Path, scratch: Path) -> Outcome:
         result = json.loads(done.stdout)
     except ValueError:
         raise RewriterError(processes.complaint(done)) from None
+    # Results with exit code 2: a command of the repository's could not be used.
+    unusable = "; ".join(f"{item['path']}: {item['reason']}" for item in result["skipped"])
     return Outcome(
         job.repository.name,
         without_credentials(job.repository.source),
-        error=None
-        if done.returncode in (0, 1)
-        else "; ".join(f"{item['path']}: {item['reason']}" for item in result["skipped"]) or processes.complaint(done),
+        error=None if done.returncode in (0, 1) else unusable or processes.complaint(done),
         findings=result["findings"],
         skipped=result["skipped"],
         patch=result["patch"],

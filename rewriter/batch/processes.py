@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -45,11 +46,12 @@ def stop_all() -> None:
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
-    """The last that a failed process said."""
+    """Why a process failed, in one line."""
     if done.returncode < 0:
         return f"killed by signal {-done.returncode}"
-    lines = done.stderr.decode(errors="replace").strip().splitlines()
-    return "\n".join(lines[-8:]).removeprefix("error: ") or f"exit code {done.returncode}"
+    said = done.stderr.decode(errors="replace").strip()
+    marked = re.findall(r"^(?:error|fatal): (.*)", said, re.MULTILINE | re.IGNORECASE)
+    return str(marked[0]) if marked else said.rpartition("\n")[2] or f"exit code {done.returncode}"
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

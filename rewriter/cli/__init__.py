@@ -28,10 +28,10 @@ def main() -> NoReturn:
         sys.exit(1)
     except RewriterError as error:
         complain(str(error))
-    except Exception:
+    except Exception as error:
         # Python's own exit code would be 1, which here means a finding or a rejected repair.
         import traceback
 
         traceback.print_exc()
-        complain("rewriter itself failed; please report the traceback above")
+        complain(f"rewriter itself failed, with {type(error).__name__}: {error}. Please report this.")
     sys.exit(2)

@@ -35,6 +35,7 @@ class Walk:
     targets: set[str] = field(default_factory=set)
     context: set[str] = field(default_factory=set)
     problems: dict[str, str] = field(default_factory=dict)
+    _ignored_packages: list[Path] = field(default_factory=list)
     _entered: set[str] = field(default_factory=set)
 
     def add_target(self, path: Path) -> None:
@@ -55,6 +56,10 @@ class Walk:
             self._descend(home.package, Home(home.package))
         if home.related != "nothing":
             self._descend(home.root, home)
+        # A `models/` or `datasets/` meant for weights and data often hides a package that the rest imports.
+        while self._ignored_packages:
+            package = self._ignored_packages.pop()
+            self._descend(package, Home(package))
 
     def _descend(self, top: Path, home: Home | None) -> None:
         """With a `home`, files are context: problems go unreported, and the effort is bounded."""
@@ -75,9 +80,12 @@ class Walk:
                 if name in _NEVER_ENTERED or not (is_folder or name.endswith(SUFFIXES) or entry.is_symlink()):
                     continue
                 path = entry.path + os.sep if is_folder else entry.path
-                if is_ignored(path, layers) or self._is_excluded(path):
+                if self._is_excluded(path):
                     continue
-                if is_folder:
+                if is_ignored(path, layers):
+                    if is_folder and os.path.exists(path + "__init__.py"):
+                        self._ignored_packages.append(Path(path))
+                elif is_folder:
                     if self._may_enter(entry.path, home if folder == str(top) else None):
                         pending.append((entry.path, layers))
                 elif not entry.is_symlink():

@@ -22,7 +22,7 @@ class DiffLine:
     kind: Kind
     text: str = ""
     number: int | None = None
-    """In the old file, for a removed line; otherwise in the new one."""
+    """In the new file."""
 
 
 def readable(patch: str) -> list[DiffLine]:
@@ -31,7 +31,7 @@ def readable(patch: str) -> list[DiffLine]:
         shown.append(DiffLine("file", printable(file.path)))
         for index, hunk in enumerate(file):
             lines = [
-                DiffLine(_KINDS[line.line_type], line.value, line.target_line_no or line.source_line_no)
+                DiffLine(_KINDS[line.line_type], line.value, line.target_line_no)
                 for line in hunk
                 if line.line_type in _KINDS
             ]

@@ -52,8 +52,8 @@ def count(number: int, noun: str) -> str:
 
 def sentence(text: str) -> str:
     text = text.strip()
-    first_word = text.partition(" ")[0]
-    text = text[:1].upper() + text[1:] if first_word.isalpha() and first_word != "torch" else text
+    if re.match(r"(?!(?:torch|python|pytest|rewriter|torchrun)\b)[a-z-]+,? ", text):  # a word, not a name or a path
+        text = text[0].upper() + text[1:]
     return text if text.endswith((".", "?", "!")) or "\n" in text else f"{text}."
 
 

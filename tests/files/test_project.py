@@ -91,7 +91,13 @@ def test_gitignore_and_environments():
     assert opened("build", "gen_a.py").targets == {"build/b.py", "gen_a.py"}
 
 
-def test_exclude_also_holds_for_a_named_file(monkeypatch):
+def test_an_ignored_package_is_read_but_is_no_target():
+    make(".git/HEAD", "a.py", "lib/models/__init__.py", "lib/models/net.py", **{".gitignore": "models"})
+    project = opened(".")
+    assert (project.files, project.targets) == (("a.py", "lib/models/__init__.py", "lib/models/net.py"), {"a.py"})
+
+
+def test_exclude_also_holds_for_a_named_file():
     make("pyproject.toml", "a.py", "old/b.py", "src/old/c.py", "src/d_test.py")
     exclude = ("/old", "*_test.py")
     assert opened(".", exclude=exclude).files == ("a.py", "src/old/c.py")

@@ -55,7 +55,7 @@ def test_text_tells_the_fault_the_edit_and_the_proof():
         "  needed here   train.ipynb:cell 3:9  loss.backward()\n\n"
         "  Repair    Write `h = h + x`.\n\n"
         "       1    h = x.relu()  # \ufffd\n"
-        "       2  - h += x\n"
+        "          - h += x\n"
         "       2  + h = h + x\n\n"
         "  Ran       Block(4), before and after the edit\n"
         "  Evidence  unit: your class or function, called with synthesized arguments\n"
