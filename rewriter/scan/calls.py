@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rewriter.scan import foreign, networks
 from rewriter.scan.modules import Library, Module
@@ -27,6 +27,7 @@ from rewriter.scan.values import (
     Instance,
     Items,
     Layer,
+    Optimizer,
     Partial,
     Symbol,
     Table,
@@ -37,9 +38,12 @@ from rewriter.scan.values import (
 MOST_DEPTH = 16
 FUEL_FOR_A_NETWORK = 6_000
 """Steps for building or calling one network, after which its remaining parts are not followed."""
+FUEL_FOR_A_DETOUR = 250
+FUEL_FOR_ALL_DETOURS = 3_000
 
+_ABOUT_TRAINING = re.compile(r"nn\.[A-Z]|optim\w*\.|\.parameters\(|\.detach|\.clear\(|[Nn]et\w*\(|[Mm]odel\(")
 WITHOUT_GRAPH = re.compile(r"no_?grad|inference_mode")
-_YIELD = re.compile(r"^[^#\"'\n]*\byield\b", re.MULTILINE)
+_YIELD = re.compile(r"yield(?<=[ (]yield)\b")
 
 
 class Calls(Objects):
@@ -49,6 +53,11 @@ class Calls(Objects):
         self.returns: list[Junction] = []
         self._active: list[ast.AST] = []
         self._reserve: int | None = None
+        self._detour: int | None = None
+        """The fuel that was left when the current detour began."""
+        self._detours_left = FUEL_FOR_ALL_DETOURS
+        self.trainers: Mapping[str, int] = {}
+        """The names of the functions that lead to a backward, each with the number of calls on the way."""
 
     @abstractmethod
     def block(self, statements: Sequence[ast.stmt]) -> Value | None: ...
@@ -113,13 +122,22 @@ class Calls(Objects):
             return False
         if self._reserve is not None and self.fuel < self._reserve:
             return False
-        # A file that never mentions torch matters only for what it does with tensors that it is given.
-        return (
-            function.outer.module.mentions_torch
-            or function.outer.module is self.top.module
-            or _length(function) < 40
-            or any(self.tape.needs_grad(value) == YES for value in arguments.all())
-        )
+        if self._detour is None:
+            affordable = self._detours_left > 0 or _length(function) < 12
+        else:
+            affordable = self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
+        return affordable or self._matters(function, arguments)
+
+    def _matters(self, function: Function, arguments: Arguments) -> bool:
+        """Whether a call plainly has to do with training. Any other is a detour, and is followed only briefly."""
+        if function.scope.rpartition(".")[2] in self.trainers:
+            return True
+        for value in arguments.all():
+            if isinstance(value, Layer | Optimizer) or (isinstance(value, Instance) and value.cls.network):
+                return True
+            if self.tape.needs_grad(value) == YES:
+                return True
+        return function.outer.module.matches(function.node, _ABOUT_TRAINING)
 
     def _call_function(self, function: Function, arguments: Arguments) -> Value:
         receiver = arguments.positional[0] if function.owner and arguments.positional else None
@@ -145,16 +163,17 @@ class Calls(Objects):
         frame.depth = tape.frame.depth + 1
         if function.owner is not None and arguments.positional:
             frame.receiver = arguments.positional[0]
-        saved = tape.frame, tape.at, tape.recording, tape.deferred, self._reserve
+        saved = tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve
         if self._reserve is None and _is_part_of_network(frame):
             self._reserve = self.fuel - FUEL_FOR_A_NETWORK - 40 * _length(function)
         if any(WITHOUT_GRAPH.search(mark) for mark in decorators(function)):
             tape.recording = False
-        if module.has_generators and _YIELD.search(module.segment(node)):
-            frame.yields, tape.deferred = [], True
+        if module.matches(node, _YIELD):
+            frame.yields, tape.doubtful = [], True
         tape.frame = frame
         before = self.paths.guard
-        self.entered.add(node)
+        detour, fuel = self._detour, self.fuel
+        self._detour = None if self._matters(function, arguments) else detour or fuel
         self._active.append(node)
         self.returns.append(self.paths.junction(frame.names))
         try:
@@ -163,8 +182,11 @@ class Calls(Objects):
         finally:
             self.returns.pop()
             self._active.pop()
-            tape.frame, tape.at, tape.recording, tape.deferred, self._reserve = saved
-        self.paths.guard = before
+            tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve = saved
+        if detour is None and self._detour is not None and self.fuel_at_last_layer > fuel:
+            self._detours_left -= fuel - self.fuel
+        self.paths.guard, self._detour = before, detour
+        self.entered.add(node)
         if frame.yields:
             return Items(frame.yields, exact=False)
         return result or unknown()

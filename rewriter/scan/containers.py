@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from rewriter.scan import networks, tensors
 from rewriter.scan.machine import Machine
 from rewriter.scan.operations import NOTHING
@@ -9,6 +11,7 @@ from rewriter.scan.tape import ELEMENT
 from rewriter.scan.values import (
     MAYBE,
     NONE,
+    YES,
     Arguments,
     Choice,
     Const,
@@ -37,7 +40,11 @@ def sequence(run: Machine, value: Value) -> Items:
             return Items(merged, all(part.exact for _, part in parts))
         guard, longest = max(value.options, key=lambda option: _size(option[1]))
         found = sequence(run, longest)
-        guards = {at: guard | (found.guards or {}).get(at, 0) for at in range(len(found.values))}
+        # Where the others are beginnings of the longest, the rest of it is there only under its conditions.
+        others = [option.values for _, option in value.options if isinstance(option, Items) and option is not longest]
+        extends = all(other == found.values[: len(other)] for other in others)
+        common = min(map(len, others), default=0) if extends else len(found.values)
+        guards = {at: (at >= common and guard) | (found.guards or {}).get(at, 0) for at in range(len(found.values))}
         return Items(found.values, False, guards)
     if isinstance(value, Instance) and isinstance(value.base, Items):
         value = value.base
@@ -45,7 +52,13 @@ def sequence(run: Machine, value: Value) -> Items:
         value = Items([key if isinstance(key, Value) else Const(key) for key in value.entries], value.exact)
     if isinstance(value, Items) and (value.values or value.exact):
         return value
-    return Items([element(run, value), element(run, value)], exact=False)
+    found = [element(run, value), element(run, value)]
+    if isinstance(value, Symbol) and not value.storage.tensor and value.grad == YES:
+        # What looked like a network's output may be a generator, which makes each item when it is asked for.
+        for part in found:
+            if isinstance(part, Symbol) and part.node is not None:
+                part.node.sure = False
+    return Items(found, exact=False)
 
 
 def _size(value: Value) -> float:
@@ -211,6 +224,8 @@ def items_method(run: Machine, items: Items, name: str, arguments: Arguments) ->
     given = arguments.all()
     if name in ("append", "add", "add_module", "appendleft") and given:
         append(run, items, given[-1])
+        if isinstance(at := run.tape.at, ast.Call) and isinstance(at.func, ast.Attribute):
+            run.note_binding(at.func.value, given[-1], "", attribute=False)
     elif name == "insert" and len(given) == 2:
         append(run, items, given[1])
         if key_of(given[0]) == 0:

@@ -13,6 +13,7 @@ from rewriter.scan.tape import ELEMENT, UNLESS_RENEWED, UNLESS_RESET, Backward, 
 from rewriter.scan.values import YES, Binding, Def, Instance, Node, Place, Storage
 
 _OPERATORS = {"mul": "a product", "div": "a division", "pow": "a power", "matmul": "a matrix product"}
+_PROBABILITIES = ("log_prob", "gather", "log", "indexing", "log_softmax")
 _FILLER_WORDS = frozenset({"self", "opt", "optim", "optimizer", "optimiser", "step", "net", "model", "network"})
 
 
@@ -239,6 +240,8 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
     where = binding.place if binding else None
     sure = _surely_kept(backward, loop, route, binding)
     if any(map(_subtracts_fresh, new[:6], [old[-1], *new])) and (not carried or old[-1].listed):
+        made = next((link.binding for link in reversed(old) if link.binding and link.operation in _PROBABILITIES), None)
+        name, where = (_quote(made.target), made.place) if made else (name, where)
         message = f"{name} is an old value that keeps the graph of its rollout, so later updates reach stale weights"
         return stale.report("rollout", "detach-rollout", message, where, sure)
     made_once = binding is not None and (binding.place.frame.scope.endswith(".__init__") or "cache" in binding.name)
@@ -256,6 +259,8 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
             return stale.report("step-loop", "accumulate-then-step", message, None, sure)
         within = _within_turn(stale, {stale.conflict.storage})
         return stale.report("stepped", within.rule, within.message, None, sure)
+    if not loop.open:
+        return _within_turn(stale, {stale.conflict.storage})
     message = f"{name} is computed once from parameters, but every update backpropagates through it"
     return stale.report("derived-once", "recompute-forward", message, where, sure)
 
@@ -263,8 +268,7 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
 def _subtracts_fresh(node: Node, old: Node) -> bool:
     """Whether `node` compares an old value with a new one, as PPO's ratio does."""
     return node.operation in ("sub", "div") and any(
-        other is not old and other.operation in ("log_prob", "gather", "log", "sum", "exp", "indexing", "log_softmax")
-        for other in node.inputs
+        other is not old and other.operation in (*_PROBABILITIES, "sum", "exp") for other in node.inputs
     )
 
 
@@ -278,6 +282,9 @@ def _surely_kept(backward: Backward, loop: Loop, route: list[Node], binding: Bin
     owner = binding.place.frame.receiver if binding else None
     if binding is None or not binding.attribute or not isinstance(owner, Instance):
         return False
+    if binding.place.frame.function and binding.place.frame.scope.rpartition(".")[2] != "__init__":
+        if any(place.frame.scope.endswith(".__init__") for place in binding.place.stack()):
+            return False
     running = {place.frame.scope.rpartition(".")[2] for place in binding.place.stack()} | {"__init__"}
     renews = re.compile(rf"\.{re.escape(binding.name)}\b[^=\n]*(=[^=]|detach|clear)")
     return not any(

@@ -10,6 +10,7 @@ from rewriter.scan.operations import INTERNAL, NOTHING
 from rewriter.scan.values import (
     FALSE,
     NONE,
+    TRUE,
     YES,
     Arguments,
     Class,
@@ -97,7 +98,7 @@ def _torch(run: Machine, dotted: str, name: str, arguments: Arguments) -> Value:
         return run.call(first, Arguments(arguments.positional[1:]))
     if name == "set_grad_enabled":
         tape.recording = flag(first) is not False
-        return NONE
+        return TRUE if isinstance(first, Const) else NONE
     if name == "is_grad_enabled":
         return Const(tape.recording)
     if name in ("is_scripting", "is_tracing", "_is_tracing", "is_in_onnx_export", "is_compiling"):

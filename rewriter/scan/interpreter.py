@@ -16,6 +16,7 @@ from rewriter.scan.paths import Junction
 from rewriter.scan.tape import Loop
 from rewriter.scan.values import (
     NONE,
+    TRUE,
     Arguments,
     Const,
     Def,
@@ -171,7 +172,15 @@ class Interpreter(Expressions):
 
     def _while(self, node: ast.While) -> Value | None:
         def turn() -> Value | None:
-            return NONE if self.test(node.test).true is None else self.block(node.body)
+            truth = self.test(node.test)
+            # The first turn is taken whenever it can be: a loop that never ran would hide nothing.
+            leaves = truth.false if self.tape.loops[-1].turn or truth.true is None else None
+            return self.paths.fork([(0 if leaves is None else truth.true, body), (leaves, stop)])
+
+        def stop() -> None:
+            self.paths.arrive(self._jumps[-1][1], NONE)
+
+        body = partial(self.block, node.body)
 
         return self.loop(Items([NONE, NONE], exact=False), None, turn)
 
@@ -188,6 +197,7 @@ class Interpreter(Expressions):
             tape.tick(), paths.guard, tape.frame, target, not items.exact or len(turns) < len(items.values), assumed
         )
         end = paths.junction()
+        present = paths.whether(guard for guard, _ in turns)
         going: Value | None = NONE
 
         def turn(value: Value) -> Value | None:
@@ -204,11 +214,11 @@ class Interpreter(Expressions):
         tape.loops.append(state)
         try:
             for state.turn, (guard, value) in enumerate(turns):
-                guard &= ~paths.guard
-                skip = paths.otherwise(guard) if guard else None
-                going = paths.fork([(guard, partial(turn, value)), (skip, lambda: NONE)])
+                going = paths.fork([(present[guard].true, partial(turn, value)), (present[guard].false, lambda: NONE)])
                 if going is None:
                     break
+                if state.unsettled and state.open and len(turns) == state.turn + 1 == 2:
+                    turns.append((guard, value))
         finally:
             tape.loops.pop()
         return paths.join(end, going)
@@ -236,18 +246,21 @@ class Interpreter(Expressions):
             self.paths.arrive(self.returns[-1], value)
 
     def _with(self, node: ast.With | ast.AsyncWith) -> Value | None:
-        recording = self.tape.recording
+        before = self.tape.recording, self.tape.doubtful
         for item in node.items:
             name = dotted(item.context_expr)
             value = self.evaluate(item.context_expr)
-            if WITHOUT_GRAPH.search(name) or name.endswith("enable_grad"):
+            if name.endswith("set_grad_enabled") and self.tape.recording:
+                # A switch on anything but the phase, such as whether a trunk is shared, may well be off.
+                self.tape.doubtful |= "train" not in ast.unparse(item.context_expr).lower() and value is not TRUE
+            elif WITHOUT_GRAPH.search(name) or name.endswith("enable_grad"):
                 self.tape.recording = name.endswith("enable_grad")
             if item.optional_vars is not None:
                 self.assign(item.optional_vars, value)
         try:
             return self.block(node.body)
         finally:
-            self.tape.recording = recording
+            self.tape.recording, self.tape.doubtful = before
 
     def _try(self, node: ast.Try) -> Value | None:
         return self.block(node.body + node.orelse + node.finalbody)

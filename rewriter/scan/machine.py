@@ -28,6 +28,7 @@ class Machine(ABC):
         self.top = Frame(module, "", {})
         self.tape = Tape(self.paths, self.top, START)
         self.fuel = fuel
+        self.fuel_at_last_layer = fuel + 1
         self.building = 0
         """How many constructors of networks are running."""
         self.positions = itertools.count()
@@ -47,6 +48,9 @@ class Machine(ABC):
 
     @abstractmethod
     def set_attribute(self, owner: Value, name: str, value: Value) -> None: ...
+
+    @abstractmethod
+    def note_binding(self, target: ast.expr, value: Value, name: str, *, attribute: bool) -> None: ...
 
     def remember(self, key: Hashable, make: Callable[[], Value] = Plain) -> Value:
         """The same value for the same key, so that a repeated `step % 5` is one condition."""

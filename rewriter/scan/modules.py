@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import posixpath
+import re
 import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,9 @@ from rewriter.files.syntax import parse
 # A tree takes some 30 times the memory of its text.
 MOST_CHARACTERS_KEPT = 4_000_000
 
+MOST_IMPORTS = 40
+"""A file that imports more of the project than this is a catalogue, and is not searched through."""
+
 # Their meaning comes from the tables, even when their own source is what is checked.
 ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
 
@@ -27,7 +31,7 @@ class Module:
         self.text = text
         self.tree = parse(name, text)
         self.mentions_torch = "torch" in text or "import *" in text
-        self.has_generators = "yield" in text
+        self._matches: dict[tuple[ast.AST, re.Pattern[str]], bool] = {}
 
     @cached_property
     def lines(self) -> list[str]:
@@ -36,6 +40,12 @@ class Module:
     def segment(self, node: ast.stmt | ast.expr) -> str:
         """The lines that `node` spans: searching them is far cheaper than walking its tree."""
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+    def matches(self, node: ast.stmt | ast.expr, pattern: re.Pattern[str]) -> bool:
+        key = node, pattern
+        if key not in self._matches:
+            self._matches[key] = pattern.search(self.segment(node)) is not None
+        return self._matches[key]
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
@@ -130,6 +140,14 @@ class Library:
         except RewriterError:
             return None
 
+    def may_define(self, path: str, name: str) -> bool:
+        """A test on the text, which spares parsing most of the files behind a star import."""
+        try:
+            text = self.text(self._files[path]) if path in self._files else ""
+        except RewriterError:
+            return False
+        return name in text or "import *" in text
+
     def child(self, path: str, name: str) -> str | None:
         child = posixpath.join(path, name)
         return child if child in self._paths else None
@@ -173,4 +191,5 @@ class Library:
                 path = self.resolve(module.name, statement.module or "", statement.level)
                 if path is not None:
                     paths += [self.child(path, alias.name) or path for alias in statement.names]
-        return list(dict.fromkeys(self._files[path] for path in paths if path in self._files))
+        files = list(dict.fromkeys(self._files[path] for path in paths if path in self._files))
+        return files if len(files) <= MOST_IMPORTS else []

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rewriter.scan.machine import Machine
-from rewriter.scan.modules import Library, Module, flattened
+from rewriter.scan.modules import MOST_IMPORTS, Library, Module, flattened
 from rewriter.scan.values import (
     Class,
     Const,
@@ -90,11 +90,13 @@ class Names(Machine):
             found = top.names.get(name)
             # A module's constant is often a switch that is set from elsewhere.
             return Plain(default=found) if isinstance(found, Const) else found
-        if hasattr(builtins, name):
+        if hasattr(builtins, name) or len(top.module.star_imports) > MOST_IMPORTS:
             return None
         for star in top.module.star_imports:
             path = self.library.resolve(top.module.name, star.module or "", star.level)
-            if path is not None and (found := self._member(path, name)) is not None:
+            if path is None:
+                continue
+            if self.library.may_define(path, name) and (found := self._member(path, name)) is not None:
                 return found
         return None
 

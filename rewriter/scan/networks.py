@@ -46,17 +46,19 @@ _OTHER_FUNCTION = LayerKind("a layer", NOTHING)
 _LOSS_NAME = re.compile(r"crit(?!ic)|loss|^(mse|bce|ce|l1|l2|nll|kl)", re.IGNORECASE)
 _NETWORK_NAME = re.compile(
     r"net|model|actor|critic|policy|coder|generator|discrim|classif|head|backbone|conv|linear|fc|mlp|layer|block|"
-    r"rnn|lstm|gru|cell|att(n|ention)|proj|embed|extractor|predictor|forward|^(gen|dis|disc|[gdfc]\d?|[wu]_\w+)$",
+    r"rnn|lstm|gru|cell|att(n|ention)|proj|embed|extractor|predictor|^forward|^(gen|dis|disc|[gdfc]\d?|[wu]_\w+)$",
     re.IGNORECASE,
 )
 _WEIGHTLESS_NAME = re.compile(r"drop|act(?!or)|pool|identity|pad|sample|transform|fn$|func|noise", re.IGNORECASE)
 _KEEPS_INPUT_NAME = re.compile(r"conv|linear|fc|mlp|att(n|ention)|proj|ffn|norm|block|layer", re.IGNORECASE)
+_FACTORY_NAME = re.compile(r"class$|cls$|^_?(build|make|create|load|get_(model|net)|from_|init)|_fn$|^[A-Z][a-z]{3}")
 _CUTS_NAME = re.compile(r"detach|repackage|numpy|to_np|stop_grad|no_grad|init_?hidden|item$", re.IGNORECASE)
 
 
 def build(run: Machine, name: str, arguments: Arguments) -> Value:
     """An instance of the class `name` of `torch.nn`."""
     given = arguments.positional
+    run.fuel_at_last_layer = run.fuel
     if name == "Parameter":
         wanted = arguments.get(1, "requires_grad")
         return leaf(grad=NO if isinstance(wanted, Const) and not wanted.value else YES)
@@ -109,18 +111,17 @@ def call_layer(run: Machine, layer: Layer, arguments: Arguments) -> Value:
 
 
 def call_sequence(run: Machine, layers: Items, value: Value) -> Value:
-    at = run.tape.at
+    at, before, guards = run.tape.at, run.paths.guard, dict(layers.guards or {})
+    present = run.paths.whether([0, *guards.values()])
     for position, layer in enumerate(list(layers.values)):
         run.tape.at = at
-        guard = (layers.guards or {}).get(position, 0) & ~run.paths.guard
+        truth = present[guards.get(position, 0)]
         call = partial(run.call, layer, Arguments([value]))
-        if not guard:
+        if truth.false is None:
             value = call()
-            continue
-        before, kept = run.paths.guard, value
-        arms = [(guard, call), (run.paths.otherwise(guard), partial(run.paths.narrow, kept))]
-        value = run.paths.fork(arms) or kept
-        run.paths.guard = before
+        else:
+            value = run.paths.fork([(truth.true, call), (truth.false, partial(run.paths.narrow, value))]) or value
+            run.paths.guard = before
     return value
 
 
@@ -141,7 +142,7 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
         cut = unknown()
         cut.detached = True
         return cut
-    if callee.node is not None:
+    if callee.node is not None and as_method:
         operands.append(callee)
     if callee.weights is None and _LOSS_NAME.search(name):
         return run.tape.apply("the loss", INTERNAL, operands, tensor=False)
@@ -151,7 +152,7 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
     )
     # While a network is being built, `norm_layer(width)` makes a layer; it does not run one.
     fed = any(symbol.storage.tensor or not run.building for part in operands for _, symbol in run.tape.symbols(part))
-    if not fed:
+    if not fed or (_FACTORY_NAME.search(name) and callee.weights is None and not _given_graph(run, operands)):
         return unknown()
     if callee.weights is not None or ((named or in_network) and not _WEIGHTLESS_NAME.search(name)):
         return call_opaque(run, parent if as_method and name == "forward" and parent else callee, operands, name)
@@ -160,6 +161,10 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
         result.node.sure = False
         result.grad = MAYBE
     return result
+
+
+def _given_graph(run: Machine, operands: list[Value]) -> bool:
+    return any(run.tape.needs_grad(operand) == YES for operand in operands)
 
 
 def call_opaque(run: Machine, network: Symbol | Instance, operands: list[Value], name: str) -> Symbol:
@@ -198,7 +203,7 @@ def leaves(value: Value, seen: set[Value] | None = None) -> Iterator[Storage]:
     elif isinstance(value, Symbol):
         if value.storage.leaf:
             yield from value.members or (value.storage,)
-        elif not value.storage.tensor and value.node is None:
+        elif not value.storage.tensor and (value.node is None or len(seen) == 1):
             yield weights_of(value)
             parts = [part for part in (value.attributes or {}).values() if isinstance(part, Symbol) and part.weights]
     elif isinstance(value, Instance) and (value.cls.network or len(seen) == 1):
@@ -208,6 +213,15 @@ def leaves(value: Value, seen: set[Value] | None = None) -> Iterator[Storage]:
         parts = _contents(value)
     for part in parts:
         yield from leaves(part, seen)
+
+
+def _layers(value: Value, seen: set[Value]) -> Iterator[Layer]:
+    if value not in seen:
+        seen.add(value)
+        if isinstance(value, Layer) and value.weight is not None:
+            yield value
+        for part in value.attributes.values() if isinstance(value, Instance) else _contents(value):
+            yield from _layers(part, seen)
 
 
 def _contents(value: Value) -> list[Value]:
@@ -220,8 +234,15 @@ def _contents(value: Value) -> list[Value]:
 
 def network_method(run: Machine, network: Value, name: str, arguments: Arguments) -> Value | None:
     """A method that every `nn.Module` has; None for any other."""
+    if name == "apply" and arguments.positional and not isinstance(network, Symbol):
+        at = run.tape.at
+        for layer in {layer.name: layer for layer in _layers(network, set())}.values():
+            run.tape.at = at
+            run.call(arguments.positional[0], Arguments([layer]))
     if name in RETURN_SELF:
         return network
+    if name == "modules" and (layers := list(_layers(network, set()))):
+        return Items(list(layers), exact=False)
     if name in ("parameters", "named_parameters"):
         members = tuple(leaves(network))
         every = leaf(grad=max((storage.grad for storage in members if not storage.presumed), default=-1))

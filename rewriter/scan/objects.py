@@ -228,6 +228,7 @@ class Objects(Names):
         if name in ("find", "startswith", "endswith", "lower", "upper", "count"):
             return self.remember((receiver, name, *map(containers.key_of, given)))
         if name == "zero_grad":
+            self.set_attribute(receiver, "zero_grad()", TRUE)
             return NONE
         if name in ("get", "pop") and given and isinstance(given[0], Const):
             return containers.subscript(self, receiver, given[0])
@@ -249,7 +250,8 @@ class Objects(Names):
             if isinstance(stepped, Symbol):
                 stepped = Optimizer([], exact=False)
             return self.call_method(stepped, "step", Arguments([]))
-        if _OPTIMIZER_VARIABLE.search(subject) and not _NOT_OPTIMIZER_VARIABLE.search(subject + receiver.name):
+        named = _OPTIMIZER_VARIABLE.search(subject) and not _NOT_OPTIMIZER_VARIABLE.search(subject + receiver.name)
+        if named or ("zero_grad()" in (receiver.attributes or {}) and not arguments.positional):
             return networks.optimizer_method(self, Optimizer([], exact=False), "step", arguments)
         return unknown()
 

@@ -51,7 +51,8 @@ OPERATIONS: dict[str, Saves] = {
         (ALL, "div atan2 maximum minimum gather prelu grid_sample conv1d conv2d conv3d conv_transpose2d"),
         (ALL, "mse_loss smooth_l1_loss huber_loss nll_loss binary_cross_entropy binary_cross_entropy_with_logits"),
         (OTHERS, "masked_fill index_select cross_entropy"),
-        (INTERNAL, "sort topk dropout dropout2d l1_loss kl_div cosine_similarity"),
+        (INTERNAL, "sort topk dropout dropout2d l1_loss"),
+        (ALL, "kl_div cosine_similarity"),
         (Saves(first=True, others=True, output=True), "cdist"),
     )
     for name in names.split()
@@ -138,6 +139,6 @@ LAYERS: dict[str, LayerKind] = {
     **_layers("LSTMCell", LayerKind("LSTMCell", ALL, "for-input", returns="pair")),
     **_layers("GRU RNN", LayerKind("the recurrent layer", ALL, "saved", returns="pair")),
     **_layers("LSTM", LayerKind("LSTM", ALL, "saved", returns="pair-of-state")),
-    **_layers("MultiheadAttention", LayerKind("attention", INTERNAL, "saved", returns="pair")),
-    **_layers("TransformerEncoderLayer TransformerDecoderLayer", LayerKind("attention", INTERNAL, "saved")),
+    **_layers("MultiheadAttention", LayerKind("attention", FIRST, "saved", returns="pair")),
+    **_layers("TransformerEncoderLayer TransformerDecoderLayer", LayerKind("attention", FIRST, "saved")),
 }

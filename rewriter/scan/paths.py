@@ -50,11 +50,18 @@ class Paths:
     def possible(self, guard: Guard) -> bool:
         return not guard & (guard >> 1) & self._holds
 
-    def otherwise(self, guard: Guard) -> Guard:
-        """What is known when `guard` fails: the opposite of a single condition, or else nothing."""
-        if guard.bit_count() != 1:
-            return 0
-        return guard << 1 if guard & self._holds else guard >> 1
+    def whether(self, guards: Iterable[Guard]) -> dict[Guard, Truth]:
+        """For the items of a list: when each is present, and when absent. An item implies those with fewer conditions."""
+        own = {guard: guard & ~self.guard for guard in guards}
+        joint = {bits: self.condition(("all", bits)) for bits in own.values() if bits.bit_count() > 1}
+        found = {}
+        for guard, bits in own.items():
+            if bits in joint:
+                implied = sum(truth.true or 0 for fewer, truth in joint.items() if not fewer & ~bits)
+                found[guard] = Truth(bits | implied, joint[bits].false)
+            else:
+                found[guard] = Truth(bits, (bits << 1 if bits & self._holds else bits >> 1) or None)
+        return found
 
     def store(self, slots: Slots, key: object, value: Value) -> None:
         self._undo.append((slots, key, slots.get(key)))

@@ -47,6 +47,8 @@ class Loop:
     """Not in the source: a method is called twice, as a training loop would call it."""
     turn_start: int = 0
     turn: int = 0
+    unsettled: bool = False
+    """A backward reached an earlier turn's graph without harm, which one more turn may bring."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,8 @@ class Tape:
     frame: Frame
     at: ast.stmt | ast.expr
     recording: bool = True
-    deferred: bool = False
-    """Inside a generator, whose operations really run later than they are recorded."""
+    doubtful: bool = False
+    """Recording may really be off, or this is a generator, whose operations run later than they are recorded."""
     time: int = 1
     loops: list[Loop] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
@@ -129,7 +131,7 @@ class Tape:
         return max((symbol.needs_grad() for _, symbol in self.symbols(value)), default=NO)
 
     def node(self, operation: str, operands: Iterable[Value] = (), guard: Guard = 0) -> Node:
-        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], sure=not self.deferred)
+        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], sure=not self.doubtful)
         for operand in operands:
             if isinstance(operand, Symbol):
                 _connect(node, operand)
@@ -236,6 +238,8 @@ class Tape:
         leaves = frozenset(storage for node in consumers for storage in node.leaves)
         earlier = frozenset(node for node in consumers if node.visited)
         conflicts = tuple(conflict for node in consumers for conflict in self._conflicts(node))
+        for loop in self.loops if earlier and not conflicts else ():
+            loop.unsettled |= any(loop.start < node.time < loop.turn_start for node in earlier)
         for conflict in conflicts:
             conflict.node.reported |= conflict.sure
         for node in consumers:

@@ -15,7 +15,7 @@ from rewriter.scan.machine import OutOfFuel, dotted
 from rewriter.scan.modules import Library, Module
 from rewriter.scan.names import inherits
 from rewriter.scan.objects import decorators
-from rewriter.scan.roots import Root, Roots
+from rewriter.scan.roots import WRITE, Root, Roots
 from rewriter.scan.suspect import Report, Suspect
 from rewriter.scan.tape import Refusal
 from rewriter.scan.values import (
@@ -42,8 +42,10 @@ FUEL_PER_LINE = 100
 
 _INFERENCE_NAME = re.compile(
     r"generat|infer|predict|eval|test|valid|post_?process|visuali|plot|export|convert|beam|search|nms|detect|load|"
-    r"decod|sampl|quantiz|prun|fuse|merge|init|reset"
+    r"decod|sampl|quantiz|prun|fuse|merge|init(?!__)|reset"
 )
+_TARGET_NAME = re.compile(r"target|label|true|gt|mask|_ids|index|indices|timestep|batch")
+_SET_UP_NAME = re.compile(r"_?(build|set_?up|(init|create|make|define)\w*_(model|net|optim))")
 _STATE_NAME = re.compile(r"state|memory|hidden|buffer|cache")
 _PLAIN_TYPES = frozenset({"int", "float", "bool", "str"})
 
@@ -63,12 +65,20 @@ class Walker:
             module = library.module(name)
             entered: set[ast.AST] = set()
             for root in self._roots.of(module):
-                if root.function not in entered or root.kind == "forward":
-                    found += _Walk(library, module, root).suspects(entered)
+                # A network that writes is also walked with every option open, whatever its users here pass.
+                if root.function not in entered or (
+                    root.kind == "forward" and root.owner and module.matches(root.owner, WRITE)
+                ):
+                    walk = _Walk(library, module, root)
+                    walk.run.trainers = self._roots.trainers(module)
+                    found += walk.suspects(entered)
         except RewriterError as error:
             problem = str(error)
         except RecursionError:
             problem = "nested too deeply to analyse"
+        except Exception as error:
+            # One odd file must not cost the findings in all the others.
+            problem = f"the analysis failed, which is a bug in rewriter: {error!r}"
         return Report(tuple(dict.fromkeys(found)), problem, tuple(sorted(library.read)))
 
 
@@ -82,19 +92,26 @@ class _Walk:
         function = self.root.function
         lines = (function.end_lineno or 0) - function.lineno if function else len(self.module.lines)
         self.run = Interpreter(self.library, self.module, FUEL[self.root.kind] + FUEL_PER_LINE * lines)
-        self.run.fills_unseen = function is not None
+        self.run.fills_unseen = function is not None or self.root.owner is not None
         self.start = self.run.tape.at
 
     def suspects(self, entered: set[ast.AST]) -> list[Suspect]:
         """Adds the functions that it followed to `entered`."""
         function = self.root.function
         with suppress(OutOfFuel):
-            if function is None:
-                self.run.block(self.module.tree.body)
-            else:
+            if function is not None:
                 self._call_root(function.name)
-            entered |= self.run.entered
+            elif self.root.owner is None:
+                self.run.block(self.module.tree.body)
+            elif isinstance(cls := self.run.lookup(self.root.owner.name), Class):
+                inherited = [name for base in cls.lineage[1:] for name in base.members if name not in cls.members]
+                if heights := {name: self.run.trainers[name] for name in inherited if name in self.run.trainers}:
+                    self._call_root(max(heights, key=heights.__getitem__))
+        entered |= self.run.entered
         found = list(faults.suspects(self.run.tape))
+        if "Optimizer" in self.module.text and self.root.kind == "function":
+            # An optimizer's functions work on tensors without a graph.
+            return [suspect for suspect in found if suspect.confident]
         if self.root.kind == "function" and function is not None and _INFERENCE_NAME.search(function.name):
             # Such functions are usually called without a graph.
             return [replace(suspect, confident=False) for suspect in found]
@@ -115,6 +132,8 @@ class _Walk:
             return
         instance = self._build(found)
         if name != "__init__" and isinstance(instance, Instance):
+            if self.root.kind == "training":
+                self._set_up(instance)
             self._repeat(method, instance, 1 if self.root.kind == "function" else 2)
 
     def _build(self, cls: Class) -> Value:
@@ -125,6 +144,14 @@ class _Walk:
         self.run.tape.at = self.start
         return self.run.call(cls, arguments)
 
+    def _set_up(self, instance: Instance) -> None:
+        """Run the methods that make networks and optimizers, unless the constructor has."""
+        run = self.run
+        for name in [name for cls in instance.cls.lineage for name in cls.members if _SET_UP_NAME.match(name)]:
+            method = run.class_member(instance.cls, name)
+            if isinstance(method, Function) and method.node not in run.entered and name not in run.trainers:
+                self._call(method, instance, self._arguments(method, skip=1, grad=NO, build=False))
+
     def _repeat(self, function: Function, instance: Instance | None, times: int) -> None:
         """Call `function` as a training loop would, to see what one update leaves behind for the next."""
         run, tape = self.run, self.run.tape
@@ -134,8 +161,8 @@ class _Walk:
                 return NONE
             arguments = self._arguments(function, skip=instance is not None, grad=MAYBE, build=True)
             given = [value for value in arguments.named.values() if isinstance(value, Symbol)]
-            if self.root.kind == "forward" and given:
-                given[0].grad = YES
+            if given and (self.root.kind == "forward" or "loss" in function.scope.lower()):
+                given[0].grad = NO if _TARGET_NAME.search(given[0].name) else YES
             result = self._call(function, instance, arguments)
             if self.root.kind == "training":
                 return NONE
@@ -168,7 +195,9 @@ class _Walk:
         named: dict[str, Value] = {}
         for parameter in (signature.posonlyargs + signature.args)[skip:] + signature.kwonlyargs:
             written = defaults.get(parameter.arg)
-            if isinstance(written, ast.Attribute | ast.Name):
+            if isinstance(written, ast.Attribute | ast.Name) or (
+                isinstance(written, ast.Tuple | ast.List) and written.elts
+            ):
                 continue
             default = Const(written.value) if isinstance(written, ast.Constant) else None
             kind = dotted(parameter.annotation) if parameter.annotation else ""
