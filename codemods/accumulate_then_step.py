@@ -42,7 +42,7 @@ from codemods.hazard import Hazard
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement, statements, walk
-from codemods.syntax.training import steps, zeroes
+from codemods.syntax.training import runs_backward, steps, zeroes
 from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
 
 SUMMARY = "Accumulate the samples' gradients in the loop, and step once after it."
@@ -79,8 +79,10 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
 
 def _readings(file: File, loop: Loop, backward: Statement, step: Statement) -> Iterator[StepLoop]:
     block = file.siblings(backward)
-    opening = [s for s in block[: block.index(backward)] if zeroes(s)]
-    later = block[block.index(backward) + 1 :]
+    # The loop may update an actor and then a critic; their statements all move together.
+    backwards = [index for index, s in enumerate(block) if s is backward or runs_backward(s)]
+    opening = [s for s in block[: backwards[-1]] if zeroes(s)]
+    later = [s for index, s in enumerate(block) if index > backwards[0] and index not in backwards and s not in opening]
     closing: list[Statement] = []
     for statement in later:
         treats_gradients = any("grad" in name or "unscale" in name for name in reads(statement))

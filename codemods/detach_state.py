@@ -33,6 +33,7 @@ written only with `--unsafe-fixes`.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import libcst as cst
@@ -61,11 +62,11 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if boundary is None or not any(held):
             continue
         chosen = [_most_likely(code, c, here) for c, here in zip(crossings, held, strict=True) if here]
-        holders = list(dict.fromkeys(holder for group in chosen for holder in group))
         if all(crossing.is_scalar for crossing in crossings):
-            yield from _reset(file, boundary, holders)
-        yield from _detached_after(file, boundary, holders)
-        yield from _detached_after(file, boundary, list(dict.fromkeys(holder for here in held for holder in here)))
+            yield from _reset(file, boundary, _fewest(chosen))
+        yield from _detached_after(file, boundary, _fewest(chosen))
+        for groups in (chosen, held):
+            yield from _detached_after(file, boundary, [holder for group in groups for holder in group])
     yield from _detached_where_read(hazard, code)
 
 
@@ -75,6 +76,15 @@ def _most_likely(code: Code, crossing: Crossing, holders: list[Holder]) -> list[
     mentioned = {name.rpartition(".")[2] for statement in consumers for name in reads(statement)}
     named = [holder for holder in holders if holder.expression.rpartition(".")[2] in mentioned]
     return named or [holder for holder in holders if "." in holder.expression] or holders
+
+
+def _fewest(choices: list[list[Holder]]) -> list[Holder]:
+    """One holder from each list, the same one where it can be."""
+    picked = []
+    while choices:
+        picked.append(Counter(holder for holders in choices for holder in holders).most_common(1)[0][0])
+        choices = [holders for holders in choices if picked[-1] not in holders]
+    return picked
 
 
 def _end_of_update(file: File, boundary: Statement) -> Statement:

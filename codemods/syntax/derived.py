@@ -24,7 +24,7 @@ def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             builders.setdefault(function, (file, set()))[1].add(statement)
     for function, (file, stale) in builders.items():
         yield from _uncached(file, function, stale, held)
-        if isinstance(file.parent(file.parent(function)), cst.ClassDef):
+        if file.enclosing(function, cst.ClassDef) is not None:
             yield from _out_of_constructor(code, file, function, stale)
 
 

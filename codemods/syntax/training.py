@@ -17,17 +17,17 @@ STEPPERS = re.compile(r"opt|sched|scaler|(^|[._])lr", re.IGNORECASE)
 
 
 def zeroes(statement: Statement) -> bool:
-    return any(callee(call) == "zero_grad" for call in calls(statement)) and not _runs_backward(statement)
+    return any(callee(call) == "zero_grad" for call in calls(statement)) and not runs_backward(statement)
 
 
 def steps(statement: Statement) -> bool:
     """An optimizer's, a scheduler's or a scaler's step, but not an environment's."""
-    return not _runs_backward(statement) and any(
+    return not runs_backward(statement) and any(
         callee(call) in ("step", "update") and STEPPERS.search(dotted(call.func) or "") for call in calls(statement)
     )
 
 
-def _runs_backward(statement: Statement) -> bool:
+def runs_backward(statement: Statement) -> bool:
     return any("backward" in callee(call) for call in calls(statement))
 
 

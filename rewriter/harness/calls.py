@@ -10,10 +10,10 @@ import torch
 from . import names
 from .graph import Graph, Node, born, now
 from .stacks import Stack
-from .updates import parameters
 
 MOST_OPTIMIZERS = 12
 SAMPLE = "sample"  # the mark on a node that picks one sample out of a batch
+Steppers = dict[int, torch.optim.Optimizer]
 
 
 @dataclass
@@ -21,8 +21,9 @@ class BackwardCall:
     stack: Stack
     spellings: dict[int, list[str] | None] = field(default_factory=dict)
     """For each optimizer's `id`, how to list its parameters here."""
-    steppers: dict[int, torch.optim.Optimizer] = field(default_factory=dict)
-    """The optimizers that stepped right after it."""
+    steppers: Steppers = field(default_factory=dict)
+    """The optimizers that stepped right after it last ran."""
+    first_steppers: Steppers = field(default_factory=dict)
     last: int = -1
     """When it last ran."""
     steps_then: int = 0
@@ -30,23 +31,22 @@ class BackwardCall:
     keeps_graph: bool = False
     is_reused: bool = False
 
-    def learn_spellings(self, optimizers: list[torch.optim.Optimizer], frame: FrameType) -> None:
+    def begin(self, optimizers: list[torch.optim.Optimizer], frame: FrameType | None) -> None:
+        """In a loop over agents, the spelling that suits the first, `agent.actor`, suits them all."""
+        self.first_steppers, self.steppers = self.first_steppers or self.steppers, {}
         for optimizer in optimizers[:MOST_OPTIMIZERS]:
-            if id(optimizer) not in self.spellings:
+            if frame is not None and id(optimizer) not in self.spellings:
                 self.spellings[id(optimizer)] = names.parameters_of(optimizer, frame)
 
     def inputs(self) -> str | None:
         """An expression for `backward(inputs=...)`."""
-        spellings = [self.spellings.get(key) for key in self.steppers]
+        spellings = [self.spellings.get(key) for key in self.first_steppers or self.steppers]
         if not spellings or not all(spellings):
             return None
         items = [item for spelling in spellings for item in spelling or ()]
         if len(items) == 1 and items[0].startswith("*"):
             return f"[{items[0][2:-1]}]" if items[0].startswith("*(") else f"list({items[0][1:]})"
         return f"[{', '.join(items)}]"
-
-    def feeds(self, leaves: set[int]) -> bool:
-        return not self.steppers or any(id(p) in leaves for o in self.steppers.values() for p in parameters(o))
 
     def continues_loop(self, graph: Graph, steps: int) -> bool:
         """Has there been a step since this call last ran, and does it now consume another graph stored before?"""

@@ -25,9 +25,10 @@ class Modules:
         self._repeats = repeats
         self._of_class: Counter[str] = Counter()
         self._identities: dict[int, tuple[nn.Module, str]] = {}
-        self._built: dict[int, Stack] = {}
+        self._built_at: dict[int, Stack] = {}
         self._calls: Counter[str] = Counter()
         self._buffers: dict[int, OrderedDict[str, Buffers]] = {}
+        self.built: list[nn.Module] = []
         self.running: list[nn.Module] = []
 
     def install(self) -> None:
@@ -37,7 +38,8 @@ class Modules:
         def constructing(module: nn.Module, *args: Any, **kwargs: Any) -> None:
             construct(module, *args, **kwargs)
             self._identity(module)
-            self._built[id(module)] = self._stacks.capture()
+            self.built.append(module)
+            self._built_at[id(module)] = self._stacks.capture()
 
         @functools.wraps(call)
         def calling(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +57,7 @@ class Modules:
     def in_place_layer(self) -> Stack:
         """Where the running module was built, if that is where it was told to work in place."""
         if self.running and vars(self.running[-1]).get("inplace"):
-            return self._built.get(id(self.running[-1]), ())
+            return self._built_at.get(id(self.running[-1]), ())
         return ()
 
     def is_repeat(self, stack: Stack) -> bool:

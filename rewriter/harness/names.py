@@ -74,7 +74,7 @@ def parameters_of(optimizer: torch.optim.Optimizer, frame: types.FrameType) -> l
     return None
 
 
-def labels(frames: list[types.FrameType]) -> dict[int, str]:
+def labels(frames: list[types.FrameType], modules: list[torch.nn.Module]) -> dict[int, str]:
     """A name for each optimizer and parameter in sight, by `id`."""
     found: dict[int, str] = {}
     for frame in frames:
@@ -87,6 +87,9 @@ def labels(frames: list[types.FrameType]) -> dict[int, str]:
         for name, value in frame.f_locals.items():
             if issubclass(type(value), torch.nn.Parameter):
                 found.setdefault(id(value), name)
+    for module in modules:
+        for name, parameter in module.named_parameters():
+            found.setdefault(id(parameter), f"{type(module).__name__}.{name}")
     return found
 
 

@@ -113,7 +113,7 @@ class Operations(TorchFunctionMode):
 
     def _write_leaf(self, call: Call) -> Any:
         tracer = self._tracer
-        write = tracer.leaf_writes.meet(call.stack, call.frame, call.operands, self._in_forward(call))
+        write = tracer.leaf_writes.meet(call.name, call.stack, call.frame, call.operands, self._in_forward(call))
         change = self._change(call)
         change.facts["is_update"] = not write.is_copied
         tracer.hazards.refused("leaf-write", change)
@@ -122,6 +122,8 @@ class Operations(TorchFunctionMode):
             with torch.no_grad():
                 return call.func(*call.args, **call.kwargs)
         target = call.targets[0]
+        if tracer.weights.is_weight(target):
+            tracer.weights.use(target)
         call.targets = [tracer.leaf_writes.copy_of(target, write, call.frame)]
         result = call.func(call.targets[0], *call.args[1:], **call.kwargs)
         # `self.weight *= x` assigns its result, which must still be the Parameter.

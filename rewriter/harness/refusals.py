@@ -15,6 +15,7 @@ from .stacks import Stack, by_line
 from .tensors import tensors_in
 
 COPY = "copy"  # the mark on a node that came from a write to a leaf's copy
+COMPOUNDS = {"add", "sub", "mul", "div", "pow", "exp", "neg", "sigmoid", "tanh", "sqrt", "log", "dropout"}
 STORES_VARIABLE = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
@@ -69,6 +70,7 @@ class LeafWrite:
     is_rebinding: bool
     is_early: bool
     is_parameter: bool
+    compounds: bool
     repeats: bool = False
     feeds_backward: bool = False
     first_written: dict[int, tuple[torch.Tensor, int]] = field(default_factory=dict)
@@ -83,7 +85,7 @@ class LeafWrites:
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor, FrameType | None]] = {}
         self._backwards = 0
 
-    def meet(self, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool) -> LeafWrite:
+    def meet(self, operation: str, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool) -> LeafWrite:
         leaf = _base(operands[0])
         if by_line(stack) not in self._writes:
             # A buffer made with `requires_grad=True` and filled from a network is no weight.
@@ -93,7 +95,7 @@ class LeafWrites:
             )
             is_copied = (in_forward or collects) != (by_line(stack) in self._flip)
             is_rebinding = frame is not None and assignment_kind(frame) == "variable"
-            self._writes[by_line(stack)] = LeafWrite(stack, is_copied, is_rebinding, self._backwards == 0, is_parameter)
+            self._writes[by_line(stack)] = LeafWrite(stack, is_copied, is_rebinding, self._backwards == 0, is_parameter, operation.strip("_") in COMPOUNDS)
         write = self._writes[by_line(stack)]
         write.repeats |= write.first_written.setdefault(id(leaf), (leaf, self._backwards))[1] < self._backwards
         return write

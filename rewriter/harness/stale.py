@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from .calls import BackwardCall
+from .calls import BackwardCall, Steppers
 from .cuts import from_earlier_iteration
 from .graph import Graph, Node, Timeline, born
 from .marks import COMPARISON, EXPONENTIAL
 from .snapshot import Change
 from .stacks import Stack
+from .updates import parameters
 
 MOST_OPERATIONS = 300
 HOLDERS = "holders"
@@ -24,7 +25,8 @@ class StaleGraph:
     earlier: BackwardCall | None
     built: dict[Stack, None] = field(default_factory=dict)
     crossings: dict[tuple[Stack, Stack], tuple[set[Any], bool]] = field(default_factory=dict)
-    leaves: set[int] = field(default_factory=set)
+    destinations: list[tuple[set[int], Steppers]] = field(default_factory=list)
+    """Each time: the leaves under the spoilt nodes, and the optimizers that went on to step."""
     rollout: set[Stack] = field(default_factory=set)
     times: int = 0
     times_renewed: int = 0
@@ -40,17 +42,24 @@ class StaleGraph:
         for node in sorted(old, key=born):
             if len(self.built) < MOST_OPERATIONS:
                 self.built[timeline.stack_of(node)] = None
-        self.leaves |= {id(leaf) for leaf in graph.leaves(graph.below(spoilt))}
+        self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(spoilt))}, self.call.steppers))
         entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
         for node in on_path - old:
             entries += [(child, result, timeline.stack_of(node)) for child, result in graph.inputs[node] if child in old]
         for node, result, consumer in sorted(entries, key=lambda entry: (born(entry[0]), entry[1], repr(entry[2]))):
             is_scalar = all(size == 1 for size in node._input_metadata[result].shape)
-            holders, _ = self.crossings.setdefault((timeline.stack_of(node), consumer), (set(), is_scalar))
-            holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
+            for producer in self._producers(graph, node, timeline):
+                holders, _ = self.crossings.setdefault((producer, consumer), (set(), is_scalar))
+                holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
         self._note_renewal(graph, on_path)
         if _holds_old_value(graph, on_path):
-            self.rollout |= {timeline.stack_of(node) for node in graph.inputs if born(node) < change.when}
+            self.rollout |= {timeline.stack_of(node) for node, weights in graph.weights.items() if weights and born(node) < change.when}
+
+    def _producers(self, graph: Graph, node: Node, timeline: Timeline) -> list[Stack]:
+        """Where the user's code made the tensor, looking through what a framework did to it, such as batching."""
+        framework = graph.below([node], lambda inner: timeline.stack_of(inner) == self.call.stack)
+        made = [child for inner in framework for child, _ in graph.inputs[inner] if child not in framework]
+        return list(dict.fromkeys(map(timeline.stack_of, sorted(made, key=born) or [node])))
 
     def _note_renewal(self, graph: Graph, on_path: set[Node]) -> None:
         """Carried state is new at each update; a tensor that was derived once is not."""
@@ -58,6 +67,10 @@ class StaleGraph:
         self.times_renewed += any(id(self) not in node.metadata for node in carried)
         for node in carried:
             node.metadata[id(self)] = True
+
+    def _is_needless(self) -> bool:
+        stepped = [({id(p) for o in steppers.values() for p in parameters(o)}, leaves) for leaves, steppers in self.destinations]
+        return any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
 
     def report(self) -> dict[str, Any]:
         return {
@@ -71,7 +84,7 @@ class StaleGraph:
             "flags": {
                 "is_freed": self.is_freed,
                 "is_outdated": self.is_outdated,
-                "is_needless": not self.call.feeds(self.leaves),
+                "is_needless": self._is_needless(),
                 "is_stored": self.times_stored > 0,
                 "is_carried": 2 * self.times_renewed > self.times,
                 "holds_old_value": bool(self.rollout),

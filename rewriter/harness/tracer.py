@@ -58,6 +58,7 @@ class Tracer:
     def install(self) -> None:
         self.weights.install()
         self.modules.install()
+        self.updates.modules = self.modules.built
         self.snapshots.install()
         if self.weights.is_pinning:
             _steady_loss_scale()
@@ -84,8 +85,7 @@ class Tracer:
         if self._backwards in HELD_AT:
             self.readings.note_held(self._backwards)
         call = self._last_call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
-        if frames:
-            call.learn_spellings(self.updates.optimizers, frames[-1])
+        call.begin(self.updates.optimizers, frames[-1] if frames else None)
         self._unjudged.inspect(graph, self.timeline)
         self.weights.trained(graph.leaves())
         is_stored = self.updates.continues_loop = call.continues_loop(graph, self._steps)

@@ -27,6 +27,8 @@ class Updates:
         self._steps = steps
         self._sum_loops = sum_loops
         self.optimizers: list[torch.optim.Optimizer] = []
+        self.modules: list[torch.nn.Module] = []
+        """To name the parameters of a model that no variable in sight holds."""
         self.streams: dict[str, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
         self._leaf_keys: dict[int, tuple[torch.Tensor, str]] = {}
@@ -127,7 +129,7 @@ class Updates:
 
     @functools.cached_property
     def _labels(self) -> dict[int, str]:
-        return names.labels(self._stacks.frames())
+        return names.labels(self._stacks.frames(), self.modules)
 
     def _leaf_key(self, leaf: torch.Tensor) -> str:
         """By first value, since an edit may change the order in which a backward meets the leaves."""

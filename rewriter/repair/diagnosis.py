@@ -33,6 +33,6 @@ def explain(version: Version, driver: Driver) -> Result:
     unseen = [f"it uses {what}, under which hazards may be unseen" for what, _ in trace.unjudged]
     if trace.failure is not None:
         unseen.append(f"the trace ended early: {Verifier(version).describe(trace.failure, version)}")
-    ran = () if found else (f"{driver.label}: no fault in {len(version.plain.losses)} backwards",)
+    ran = () if found else (f"No fault in {len(version.plain.losses)} backwards of {driver.label}",)
     name = version.project.display(driver.program.target) if driver.program.kind == "script" else driver.program.target
     return Result(tuple(found), tuple(Skipped(name, reason) for reason in unseen), ran=ran)

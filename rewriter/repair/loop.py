@@ -90,7 +90,7 @@ def _without_fault(outcome: Outcome) -> str:
     assert outcome.version is not None
     trace = outcome.version.traced()
     updates = sum(len(stream.steps) for stream in compared_streams(outcome.version.plain).values())
-    line = f"{outcome.driver.label}: no fault in {updates} update{'s' * (updates != 1)}"
+    line = f"No fault in {updates} update{'s' * (updates != 1)} of {outcome.driver.label}"
     if trace.unjudged:
         return f"{line}; it uses {trace.unjudged[0][0]}, under which silent faults cannot be seen"
     return line if trace.failure is None else f"{line}; its trace ended early, so silent faults may be unseen"

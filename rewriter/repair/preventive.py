@@ -56,7 +56,7 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
                 found = verified([*(found.edits if found else ()), edit])
             except Rejected as rejection:
                 place = findings.describe(edit.hazards, before, driver)
-                stays.append(f"{place.path}:{place.line} stays in place: otherwise {rejection.reason}")
+                stays.append(f"The assignment at {place.path}:{place.line} stays in place: otherwise {rejection.reason}")
         return found
 
     solution = largest_set(edits)

@@ -160,6 +160,8 @@ class Search:
                             rejections.append((codemod.name, problem))
                 except RewriterError as error:
                     rejections.append((codemod.name, str(error)))
+                except Exception as error:  # code that a codemod cannot read is a miss, and the run goes on
+                    rejections.append((codemod.name, f"it failed on this code, which is a bug: {error!r:.120}"))
 
     def _finished(self, edits: tuple[Edit, ...], after: Version, left: list[Hazard]) -> Solution:
         solution = self._verified(edits, after, left)

@@ -58,6 +58,8 @@ class LeafWrite:
     is_rebinding: bool
     is_early: bool
     is_parameter: bool
+    compounds: bool
+    """Doing it twice differs from doing it once, unlike a clamp or a fill."""
     repeats: bool
     feeds_backward: bool
 

@@ -93,7 +93,7 @@ class Version:
         every_forward = [
             write.stack
             for write in first.leaf_writes
-            if not write.is_copied and write.is_rebinding and write.is_early and write.repeats
+            if not write.is_copied and (write.is_rebinding or write.compounds) and write.is_early and write.repeats
         ]
         if every_forward:
             second = self._run(self._complete(Probe(pin=True), (*once_only, *every_forward)))
