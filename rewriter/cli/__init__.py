@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from types import FrameType
 from typing import NoReturn
 
 from rewriter.cli.commands import run_command
@@ -17,8 +18,7 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # As an exception, a termination unwinds: runs are stopped, and a half-written repair is rolled back.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _unwind)
     try:
         run_command(sys.argv[1:])
     except KeyboardInterrupt:
@@ -35,3 +35,9 @@ def main() -> NoReturn:
         traceback.print_exc()
         complain(f"rewriter itself failed, with {type(error).__name__}: {error}. Please report this.")
     sys.exit(2)
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    """As an exception, a termination stops the runs and rolls back a half-written repair."""
+    signal.signal(number, lambda *_: None)  # `timeout` sends it twice, and the second would cut that short
+    sys.exit(128 + number)

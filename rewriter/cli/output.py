@@ -13,6 +13,7 @@ from typing import Literal, TextIO
 from rewriter.cli.flags import Format
 from rewriter.cli.terminal import page_for, say
 from rewriter.errors import RewriterError
+from rewriter.files.project import display, root_of
 from rewriter.reports import text, wording
 from rewriter.results import Result, Verdict
 
@@ -81,7 +82,8 @@ def _unusable(result: Result, request: Request) -> list[str]:
     if request.command == "diagnose":
         return []
     named = {resolve(path) for path in request.paths for resolve in (os.path.abspath, os.path.realpath)}
-    judged = {place.path for finding in result.findings for place in (finding, *finding.related)}
+    judged = {finding.path for finding in result.findings}
+    judged |= {place.path for finding in result.findings for place in finding.related}
     return [
         item.path
         for item in result.skipped
@@ -121,7 +123,10 @@ def _advice(result: Result, request: Request) -> list[str]:
     if "suspect" in statuses:
         advice.append(f"Nothing was run. To reproduce, repair and verify: {fix}")
     if request.diff and result.patch:
-        advice.append("Nothing was written. Apply the patch with `git apply`, or run again without --diff.")
+        paths = [Path(path) for path in request.paths if os.path.exists(path)]
+        inside = all(path.resolve().is_relative_to(Path.cwd()) for path in paths)
+        where = "" if inside else f" in {display(root_of(paths))}"
+        advice.append(f"Nothing was written. Apply the patch{where} with `git apply`, or run again without --diff.")
     if request.command == "fix" and not (statuses or result.ran or request.run or _unusable(result, request)):
         advice.append(f'No fault was found, but nothing was run. If training fails: {fix} --run "python train.py"')
     return advice

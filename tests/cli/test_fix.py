@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pexpect
@@ -104,6 +105,42 @@ def test_what_cannot_be_repaired_is_named_and_left_alone(tree, sh, broken):
     for name, cause in {"locked.py": "read-only", "two.py": "Python 2", "link.py": "out of the tree"}.items():
         assert re.search(rf"{name}: skipped: .*{cause}", shown)
     assert "limit of 120 levels" in " ".join(shown.split())
+
+
+FULL_DISK = """
+import errno, os
+replace = os.replace
+def failing(source, target):
+    if str(target).endswith("second.py"):
+        assert "h = h + x" in open("first.py").read()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    replace(source, target)
+os.replace = failing
+"""
+
+
+def test_a_repair_that_spans_files_is_rolled_back_when_a_write_fails(tree, sh, broken, tmp_path):
+    model, _, training = broken.partition("model = Block()")
+    driver = f"import torch, first, second\nmodel = torch.nn.Sequential(first.Block(), second.Block()){training}"
+    files = {"first.py": model.encode(), "second.py": model.encode(), "train.py": driver.encode()}
+    tree({**files, "../site/sitecustomize.py": FULL_DISK})
+    path = os.pathsep.join(filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")]))
+    shown = sh("rewriter", "fix", code=1, env={**os.environ, "PYTHONPATH": path}).stdout
+    assert shown.count("Not written. second.py: it cannot be written: No space left") == 2
+    assert contents(os.listdir()) == files
+
+
+def test_a_terminated_run_leaves_no_scratch_files(tree, broken, tmp_path):
+    tree({"train.py": broken, "../slow": "#!/bin/sh\nexec sleep 60\n", "../scratch/keep": ""})
+    Path("../slow").chmod(0o755)
+    environment = {**os.environ, "TMPDIR": str(tmp_path / "scratch")}
+    session = pexpect.spawn("rewriter fix --python ../slow", env=environment, timeout=120)
+    session.expect("Running python train.py")
+    assert len(os.listdir("../scratch")) > 1
+    session.kill(signal.SIGTERM)
+    session.expect(pexpect.EOF)
+    assert session.wait() == 128 + signal.SIGTERM
+    assert os.listdir("../scratch") == ["keep"]
 
 
 def test_interactive_review_on_a_terminal(tree, broken):
