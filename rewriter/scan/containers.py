@@ -52,13 +52,13 @@ def sequence(run: Machine, value: Value) -> Items:
         value = Items([key if isinstance(key, Value) else Const(key) for key in value.entries], value.exact)
     if isinstance(value, Items) and (value.values or value.exact):
         return value
-    found = [element(run, value), element(run, value)]
+    sample = [element(run, value), element(run, value)]
     if isinstance(value, Symbol) and not value.storage.tensor and value.grad == YES:
         # What looked like a network's output may be a generator, which makes each item when it is asked for.
-        for part in found:
+        for part in sample:
             if isinstance(part, Symbol) and part.node is not None:
                 part.node.sure = False
-    return Items(found, exact=False)
+    return Items(sample, exact=False)
 
 
 def _size(value: Value) -> float:
@@ -168,9 +168,9 @@ def set_item(run: Machine, container: Items | Table, index: Value, value: Value)
 
 def cut(items: Items, bounds: list[Value]) -> Items:
     """A slice. With unknown bounds it is a sample of the whole."""
-    numbers = [bound.value for bound in bounds if isinstance(bound, Const)]
+    numbers = [it.value for it in bounds if isinstance(it, Const) and isinstance(it.value, int | None)]
     positions = range(len(items.values))
-    exact = len(numbers) == 3 and all(isinstance(number, int | None) for number in numbers) and numbers[2] != 0
+    exact = len(numbers) == 3 and numbers[2] != 0
     if exact:
         positions = positions[slice(*numbers)]
     guards = (

@@ -174,7 +174,7 @@ class Expressions(Calls):
                 return Const(fold(left.value, right.value))
             if isinstance(left, Plain) and left.turn is not None:
                 moved = partial(Plain, fold(left.turn, right.value), None, left.last and fold is operator.add)
-                return self.remember((type(kind), left, right.value), moved)
+                return self.remember((fold, left, right.value), moved)
         plain = not symbols or integral
         key = type(kind), containers.key_of(left), containers.key_of(right)
         return self.remember(key) if plain else self.remember(key, unknown)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ def _refused(refusal: Refusal) -> Suspect:
     if refusal.kind == "argument":
         message = f"{name} is changed in place, but it belongs to the caller, who may need it for backward"
         return _suspect("overwritten", "out-of-place", message, where, story, False)
-    if target.storage.presumed:
+    if target.storage.presumed and target.members:
         # The parameters of an unknown network may be frozen, unless they are seen to have gradients.
         trained = any(storage.has_grad for storage in target.members)
         sure &= trained or ".grad" in change.place.frame.module.segment(change.place.at)
@@ -174,7 +175,7 @@ def _beside(place: Place, other: Place | None) -> Place:
     stack = place.stack()
     if other is not None:
         shared = {id(call.frame.names) for call in other.stack()}
-        for outer, inner in zip(stack, stack[1:], strict=False):
+        for outer, inner in itertools.pairwise(stack):
             if inner.frame.scope.endswith(".forward") and id(inner.frame.names) not in shared:
                 return outer if outer.at.col_offset >= 0 else place
     return place
@@ -282,10 +283,12 @@ def _surely_kept(backward: Backward, loop: Loop, route: list[Node], binding: Bin
     owner = binding.place.frame.receiver if binding else None
     if binding is None or not binding.attribute or not isinstance(owner, Instance):
         return False
-    if binding.place.frame.function and binding.place.frame.scope.rpartition(".")[2] != "__init__":
-        if any(place.frame.scope.endswith(".__init__") for place in binding.place.stack()):
-            return False
-    running = {place.frame.scope.rpartition(".")[2] for place in binding.place.stack()} | {"__init__"}
+    storer = binding.place.frame.scope.rpartition(".")[2]
+    running = {place.frame.scope.rpartition(".")[2] for place in binding.place.stack()}
+    if "__init__" in running and storer != "__init__":
+        # What the constructor leaves to a method, others can call that method to renew.
+        return False
+    running.add("__init__")
     renews = re.compile(rf"\.{re.escape(binding.name)}\b[^=\n]*(=[^=]|detach|clear)")
     return not any(
         isinstance(method, Def) and name not in running and renews.search(cls.outer.module.segment(method))

@@ -84,9 +84,8 @@ def dotted(node: ast.AST) -> str:
     while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
         if isinstance(node, ast.Attribute):
             parts.append(node.attr)
-        elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-            if isinstance(node.slice.value, str):
-                parts.append(node.slice.value)
+        elif isinstance(node, ast.Subscript) and isinstance(key := getattr(node.slice, "value", None), str):
+            parts.append(key)
         node = node.func if isinstance(node, ast.Call) else node.value
     if isinstance(node, ast.Name):
         parts.append(node.id)

@@ -163,9 +163,9 @@ class Names(Machine):
             if isinstance(statement, Def):
                 return Function(statement, owner.outer, f"{owner.scope}.{name}", owner)
             if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
-                if isinstance(statement.value, ast.Name) and statement.value.id in owner.members.keys() - {name}:
-                    if isinstance(owner.members[statement.value.id], Def):
-                        return self.class_member(owner, statement.value.id)
+                alias = statement.value.id if isinstance(statement.value, ast.Name) else ""
+                if isinstance(owner.members.get(alias), Def):
+                    return self.class_member(owner, alias)
                 return self._class_attribute(owner, statement.value)
         return None
 

@@ -127,13 +127,14 @@ class Objects(Names):
             part.name = name
         else:
             found = Symbol(Storage(), min(symbol.grad, MAYBE), symbol.node, name, symbol, detached=symbol.detached)
+            found.storage.presumed = name in ("weight", "bias") and not symbol.detached
         symbol.attributes = symbol.attributes or {}
         symbol.attributes[name] = found
         return found
 
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
         for _, option in options(owner):
-            if isinstance(option, Instance):
+            if isinstance(option, Instance) and name != "training":
                 self.paths.store(option.attributes, name, value)
                 if isinstance(option.base, Items) and isinstance(value, Layer | Instance | Items):
                     containers.append(self, option.base, value)
@@ -168,9 +169,9 @@ class Objects(Names):
 
     def call_method(self, receiver: Value, name: str, arguments: Arguments) -> Value:
         if isinstance(receiver, Choice):
-            if all(isinstance(option, Symbol | Const | Plain) for _, option in receiver.options):
-                if (result := self._tensor_method(receiver, name, arguments)) is not None:
-                    return result
+            only_tensors = all(isinstance(option, Symbol | Const | Plain) for _, option in receiver.options)
+            if only_tensors and (result := self._tensor_method(receiver, name, arguments)) is not None:
+                return result
             usable = self.paths.choose(option for option in receiver.options if not isinstance(option[1], Const))
             return self.each(usable, lambda option: self.call_method(option, name, arguments))
         if isinstance(receiver, Symbol):

@@ -51,7 +51,7 @@ class Paths:
         return not guard & (guard >> 1) & self._holds
 
     def whether(self, guards: Iterable[Guard]) -> dict[Guard, Truth]:
-        """For the items of a list: when each is present, and when absent. An item implies those with fewer conditions."""
+        """When each item of a list is present, and when absent. An item implies those with fewer conditions."""
         own = {guard: guard & ~self.guard for guard in guards}
         joint = {bits: self.condition(("all", bits)) for bits in own.values() if bits.bit_count() > 1}
         found = {}

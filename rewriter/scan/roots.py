@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,19 +13,30 @@ from rewriter.scan.modules import Library, Module, flattened
 from rewriter.scan.values import Def
 
 IMPORT_HOPS = 3
+MOST_CALLS_ON_THE_WAY = 5
 
-MOST_CALLS_TO_BACKWARD = 5
-
-_BACKWARD = re.compile(r"backward\((?:(?<=\.backward\()|(?<=manual_backward\())")
-_PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")
-WRITE = re.compile(r"[-+*/]= |[-+*/]=\w|[a-z0-9]_\(|\] *=[^=]|inplace|\bout=|LU\(.*True")
+# Counters, tuples, strings and dictionaries with literal keys are left out.
+WRITE = re.compile(
+    r"""[-+*/]=(?! ?(?:1$|\[|f?["']|\([\w.\[\]]+,\)))|[a-z0-9]_\((?<!requires_grad_\()"""
+    r"""|\n[ \t]*+[\w.]++\[(?!["'][^]]*\] *=).*\] *=[^=]"""
+    r"|inplace|\bout=|(?:LU|Dropout\w*)\(.*True",
+    re.MULTILINE,
+)
+_DERIVES = re.compile(r"self\.\w+ = .*self\.(?!_?(?:make|build|get|init|config))\w+(?:\(|\.\w+\(|\.weight)|cached")
+_DERIVES_FROM_PARAMETER = re.compile(r"self\.(\w+) = [\w.]*Parameter\((?:.*\n)+?\s*self\.\w+ = .*self\.\1\b")
 _SAVES_OR_LEAF = re.compile(
     r"(?:relu|sigmoid|tanh|exp|softmax|sqrt|norm|normalize|pow|matmul|bmm|chunk|unbind|parameters|Parameter|"
-    r"model|net|_loss|criterion|torch\.(?:sum|split|mean))\(|requires_grad|nn\.[A-Z]\w+\("
+    r"[ .](?:model|net)|_loss|criterion|torch\.(?:sum|split|mean))\(|requires_grad|nn\.[A-Z]\w+\("
 )
+_BACKWARD = re.compile(r"backward\((?:(?<=\.backward\()|(?<=manual_backward\())")
+_PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")
 _CALLED = re.compile(r"\b(\w++)\(")
+_NAMED = re.compile(r"\b(?:\w++(?=\()|[A-Z]\w++)")
 _OPTIMIZES = re.compile(r"\.parameters\(|loss")
 _TRAINING_WORDS = re.compile(r"optim|[Tt]rain|[Aa]gent|[Ss]olver|learn")
+
+Heights = dict[str, int]
+"""The names of definitions that lead to something, each with the number of calls on the way."""
 
 
 @dataclass(frozen=True)
@@ -35,23 +47,14 @@ class Root:
     owner: ast.ClassDef | None = None
 
 
-def _functions(module: Module) -> list[tuple[Def, ast.ClassDef | None]]:
-    found: list[tuple[Def, ast.ClassDef | None]] = []
-    for statement in module.statements:
-        if isinstance(statement, Def):
-            found.append((statement, None))
-        elif isinstance(statement, ast.ClassDef):
-            found += [(member, statement) for member in flattened(statement.body) if isinstance(member, Def)]
-    return found
-
-
 class Roots:
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._trainers: dict[tuple[str, int], tuple[dict[str, int], set[str]]] = {}
+        self._known: dict[tuple[object, str, int], tuple[Heights, set[str]]] = {}
 
-    def trainers(self, module: Module) -> dict[str, int]:
-        return self._training_names(module.name, IMPORT_HOPS)
+    def trainers(self, module: Module) -> Heights:
+        """The functions, here or imported, that lead to a backward."""
+        return self._heights(self._find_trainers, module.name, IMPORT_HOPS)
 
     def of(self, module: Module) -> list[Root]:
         """Callers come before the functions that they call, since they know more about the arguments."""
@@ -65,9 +68,11 @@ class Roots:
             if trainers and (height := _height(_called(text), trainers)):
                 training.append((height, Root("training", function, owner)))
             elif owner is not None and function.name in ("forward", "training_step"):
-                forwards.append(Root("forward", function, owner))
-            elif WRITE.search(text) and (_SAVES_OR_LEAF.search(text) or _is_network(owner)):
-                others.append(Root("function", function, owner))
+                if function.name == "training_step" or self._may_go_wrong(module, owner):
+                    forwards.append(Root("forward", function, owner))
+            elif WRITE.search(text):
+                if _SAVES_OR_LEAF.search(text) or (_is_network(owner) and function.name != "__init__"):
+                    others.append(Root("function", function, owner))
             elif owner is not None and "zeros(" in text and _is_network(owner) and module.matches(owner, WRITE):
                 # It may allocate the state that another method writes.
                 others.append(Root("function", function, owner))
@@ -80,41 +85,78 @@ class Roots:
         script = "\n".join(module.segment(s) for s in module.statements if not isinstance(s, Def | ast.ClassDef))
         if trainers and _height(_called(script), trainers):
             ordered.insert(0, Root("training", None))
-        elif (WRITE.search(script) or ".apply(" in script) and _SAVES_OR_LEAF.search(script):
+        elif (WRITE.search("\n" + script) or ".apply(" in script) and _SAVES_OR_LEAF.search(script):
             others.insert(0, Root("function", None))
         return ordered + forwards[::-1] + others
 
-    def _training_names(self, name: str, hops: int) -> dict[str, int]:
-        """The functions, here or imported, that lead to a backward, each with the number of calls on the way."""
-        library = self._library
-        if (name, hops) not in self._trainers:
+    def _may_go_wrong(self, module: Module, network: ast.ClassDef) -> bool:
+        """Whether a network, or a part of it, writes in place or keeps a tensor that it has computed."""
+        if any(module.matches(network, pattern) for pattern in (WRITE, _DERIVES, _DERIVES_FROM_PARAMETER)):
+            return True
+        return network.name in self._heights(self._find_writers, module.name, 2)
+
+    def _heights(self, find: Callable[[str, int], Heights], name: str, hops: int) -> Heights:
+        """Remembers the answer of `find`, along with the files that it read."""
+        library, key = self._library, (find, name, hops)
+        if key not in self._known:
             outer, library.read = library.read, set()
             try:
-                self._trainers[name, hops] = self._find_training_names(name, hops), library.read
+                self._known[key] = find(name, hops), library.read
+            except RewriterError:
+                self._known[key] = {}, library.read
             finally:
                 library.read = outer
-        found, read = self._trainers[name, hops]
+        found, read = self._known[key]
         library.read |= read
         return found
 
-    def _find_training_names(self, name: str, hops: int) -> dict[str, int]:
-        try:
-            text = self._library.text(name)
-            found = {"backward": 0, "manual_backward": 0} if _calls_backward(text) else {}
-            passes_on = hops > 0 and (name.endswith("__init__.py") or bool(_TRAINING_WORDS.search(text)))
-            if not found and not passes_on:
-                return {}
-            module = self._library.module(name)
-        except RewriterError:
+    def _imported(self, find: Callable[[str, int], Heights], module: Module, hops: int) -> Heights:
+        files = self._library.imports(module) if hops else []
+        return {name: height for file in files for name, height in self._heights(find, file, hops - 1).items()}
+
+    def _find_trainers(self, name: str, hops: int) -> Heights:
+        text = self._library.text(name)
+        own = {"backward": 0, "manual_backward": 0} if _calls_backward(text) else {}
+        passes_on = hops > 0 and (name.endswith("__init__.py") or bool(_TRAINING_WORDS.search(text)))
+        if not own and not passes_on:
             return {}
-        for imported in self._library.imports(module) if passes_on else ():
-            found = self._training_names(imported, hops - 1) | found
-        functions = [(f.name, _called(module.segment(f))) for f, _ in _functions(module)] if found else []
-        for _ in range(MOST_CALLS_TO_BACKWARD):
-            for function, called in functions:
-                if function not in found and not function.startswith("__") and (height := _height(called, found)):
-                    found[function] = height
-        return found
+        module = self._library.module(name)
+        found = self._imported(self._find_trainers, module, hops if passes_on else 0) | own
+        functions = [function for function, _ in _functions(module) if found and not function.name.startswith("__")]
+        return _spread(found, [(function.name, _called(module.segment(function))) for function in functions])
+
+    def _find_writers(self, name: str, hops: int) -> Heights:
+        text = self._library.text(name)
+        if not name.endswith("__init__.py") and "nn" not in text and "torch" not in text:
+            return {}
+        module = self._library.module(name)
+        found = self._imported(self._find_writers, module, hops)
+        definitions = [
+            statement
+            for statement in module.statements
+            if isinstance(statement, Def) or (isinstance(statement, ast.ClassDef) and _is_network(statement))
+        ]
+        found |= {definition.name: 0 for definition in definitions if module.matches(definition, WRITE)}
+        return _spread(found, [(it.name, set(_NAMED.findall(module.segment(it)))) for it in definitions if found])
+
+
+def _functions(module: Module) -> list[tuple[Def, ast.ClassDef | None]]:
+    found: list[tuple[Def, ast.ClassDef | None]] = []
+    for statement in module.statements:
+        if isinstance(statement, Def):
+            found.append((statement, None))
+        elif isinstance(statement, ast.ClassDef):
+            found += [(member, statement) for member in flattened(statement.body) if isinstance(member, Def)]
+    return found
+
+
+def _spread(found: Heights, definitions: list[tuple[str, set[str]]]) -> Heights:
+    """Add the definitions that use what has been found, and those that use them."""
+    for _ in range(MOST_CALLS_ON_THE_WAY):
+        for name, used in definitions:
+            if name not in found and (height := _height(used, found)):
+                found[name] = height
+    return found
 
 
 def _calls_backward(text: str) -> bool:
@@ -129,10 +171,13 @@ def _called(text: str) -> set[str]:
     return names if "backward" not in names or _calls_backward(text) else names - {"backward"}
 
 
-def _height(called: set[str], trainers: dict[str, int]) -> int:
-    heights = (trainers[name] + 1 for name in trainers.keys() & called)
-    return max((height for height in heights if height <= MOST_CALLS_TO_BACKWARD), default=0)
+def _height(used: set[str], known: Heights) -> int:
+    heights = (known[name] + 1 for name in used if name in known)
+    return max((height for height in heights if height <= MOST_CALLS_ON_THE_WAY), default=0)
 
 
 def _is_network(owner: ast.ClassDef | None) -> bool:
-    return owner is not None and any(isinstance(member, Def) and member.name == "forward" for member in owner.body)
+    if owner is None:
+        return False
+    sequential = any(isinstance(base, ast.Attribute) and base.attr == "Sequential" for base in owner.bases)
+    return sequential or any(isinstance(member, Def) and member.name == "forward" for member in owner.body)

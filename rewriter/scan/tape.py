@@ -206,6 +206,8 @@ class Tape:
                 continue
             if storage.leaf and storage.grad and not symbol.detached:
                 self.refusals.append(Refusal("leaf", change, symbol, storage.grad))
+            elif storage.presumed and storage.tensor and not storage.leaf and not symbol.detached:
+                self.refusals.append(Refusal("leaf", change, symbol, YES))
             elif symbol.sibling_of and symbol.needs_grad():
                 self.refusals.append(Refusal("view", change, symbol, symbol.needs_grad()))
             elif incoming:

@@ -185,6 +185,8 @@ def set_requires_grad(run: Machine, symbol: Symbol, wanted: bool | None) -> None
     loops = run.tape.loops
     partly = bool(symbol.members and loops) and run.paths.guard != loops[-1].guard
     level = MAYBE if wanted is None or partly else YES if wanted else NO
+    if not wanted and not symbol.storage.leaf:
+        symbol.storage.presumed = False
     if symbol.storage.leaf and not symbol.detached:
         for storage in (symbol.storage, *symbol.members):
             storage.grad = level

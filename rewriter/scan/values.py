@@ -82,7 +82,7 @@ class Storage:
     changes: list[Change] = field(default_factory=list)
     has_grad: bool = False
     presumed: bool = False
-    """The weights of a network whose source was not found."""
+    """Taken for the weights of a network whose source was not found."""
 
 
 class Save(NamedTuple):

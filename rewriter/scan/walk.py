@@ -109,6 +109,10 @@ class _Walk:
                     self._call_root(max(heights, key=heights.__getitem__))
         entered |= self.run.entered
         found = list(faults.suspects(self.run.tape))
+        if self.root.kind == "function" and function is not None and function.name != "__init__":
+            # Nothing shows that such a function is not called under `no_grad`, or on a frozen layer.
+            guessed = {faults.site(it.change.place) for it in self.run.tape.refusals if _only_named_like_weights(it)}
+            found = [replace(it, confident=False) if it.site in guessed else it for it in found]
         if "Optimizer" in self.module.text and self.root.kind == "function":
             # An optimizer's functions work on tensors without a graph.
             return [suspect for suspect in found if suspect.confident]
@@ -212,6 +216,10 @@ class _Walk:
             symbol.default = default
             symbol.storage.tensor = kind.endswith("Tensor")
         return Arguments([], named, exact=False)
+
+
+def _only_named_like_weights(refusal: Refusal) -> bool:
+    return refusal.kind == "leaf" and not refusal.target.storage.leaf
 
 
 def _outputs(value: Value, depth: int = 3) -> list[Value]:

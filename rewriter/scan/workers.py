@@ -45,8 +45,14 @@ def _work(names: Sequence[str]) -> dict[str, Report]:
 
 
 def _walk(walker: Walker, names: Sequence[str]) -> dict[str, Report]:
+    found = {}
     with _tuned_for_trees():
-        return {name: walker.report(name) for name in names}
+        for name in names:
+            found[name] = walker.report(name)
+            # What survives is syntax trees, which have no cycles and need not be searched for any again.
+            gc.collect()
+            gc.freeze()
+    return found
 
 
 @contextmanager
@@ -54,9 +60,11 @@ def _tuned_for_trees() -> Iterator[None]:
     """Syntax trees are deep, and so numerous that the collector's usual pace would double the time."""
     limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
     sys.setrecursionlimit(max(limit, 3000))
-    gc.set_threshold(200_000, 5, 5)
+    gc.set_threshold(500_000)
+    gc.freeze()
     try:
         yield
     finally:
-        sys.setrecursionlimit(limit)
+        gc.unfreeze()
         gc.set_threshold(*thresholds)
+        sys.setrecursionlimit(limit)
