@@ -20,8 +20,9 @@ from rewriter.scan.suspect import Suspect
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
 
+INFERENCE_ONLY = Blocked("this code seems to run only for inference, so it was not run under autograd")
 _IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
-SECONDS = {True: 12.0, False: 8.0}
+SECONDS = {True: 10.0, False: 8.0}
 """CPU time for one search, by whether the scan is confident."""
 HURRIED_AFTER = 45.0
 """Once a project's searches have taken this long, each further one gets a third of its time."""
@@ -60,7 +61,7 @@ class Planner:
             return
         statement = self.subjects.statement(site)
         if self.calls.only_for_inference(innermost) or (statement and self.calls.in_inference_branch(statement)):
-            yield Blocked("this code seems to run only for inference, so it was not run under autograd")
+            yield INFERENCE_ONLY
             return
         lines = self.subjects.lines(site)
         kind = suspect.fault == "leaf-write", suspect.fault == "derived-once"

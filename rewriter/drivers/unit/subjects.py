@@ -9,7 +9,7 @@ from typing import Any
 
 from rewriter.drivers.unit.arguments import Arguments
 from rewriter.drivers.unit.calls import ENTRY_METHODS, Calls, trains
-from rewriter.drivers.unit.index import Definition, names_in, unique
+from rewriter.drivers.unit.index import Definition, last_name, names_in, unique
 from rewriter.scan.suspect import Site, Suspect
 
 LEVELS = 5
@@ -31,16 +31,19 @@ class Subjects:
         self.arguments = Arguments(calls)
 
     def levels(self, innermost: Definition, suspect: Suspect) -> list[list[Subject]]:
-        named = unique(self.index.around(site.file, site.line) for site in (*suspect.via, *sites(suspect)))
+        path = unique(self.index.around(site.file, site.line) for site in suspect.via)
+        named = path[: path.index(innermost) if innermost in path else None][::-1]
         level = self._subjects(innermost)
         seen = set(level)
         levels: list[list[Subject]] = []
         while level and len(levels) < LEVELS:
             levels.append(level)
             outer = [caller for subject in level for caller in self._callers(subject)]
-            if len(levels) == 1:
-                outer += [subject for definition in named for subject in self._subjects(definition)]
             fresh = [subject for subject in dict.fromkeys(outer) if subject not in seen]
+            if not any(subject.function in named for subject in fresh):
+                # The scan has followed calls that spelling does not reveal.
+                known = (subject for definition in named for subject in self._subjects(definition))
+                fresh += [subject for subject in known if subject not in seen and self._may_return_a_graph(subject)][:1]
             level = sorted(fresh, key=lambda subject: subject.function not in named)[:PER_LEVEL]
             seen.update(level)
         return levels
@@ -85,7 +88,7 @@ class Subjects:
         makers = []
         if subject.owner:
             heirs = [heir for heir in self.index.subclasses(subject.owner) if function.name not in heir.methods]
-            makers = [subject.owner, *self.calls.factories(subject.owner)[:3], *heirs[:3]]
+            makers = [subject.owner, *self._returning(subject.owner)[:3], *heirs[:3]]
         parameters = [] if function.name == "__init__" else function.parameters
         return {
             "level": len(inner),
@@ -101,6 +104,17 @@ class Subjects:
             "untrained": arguments.untrained_results(function),
             "readers": {name: arguments.readers(function, name) for name in parameters},
         }
+
+    def _returning(self, owner: Definition) -> list[Definition]:
+        """The factories that return the instance itself, rather than something that holds it."""
+
+        def returns_it(factory: Definition) -> bool:
+            nodes = list(ast.walk(factory.node))
+            results = {last_name(node.value) for node in nodes if isinstance(node, ast.Return) and node.value}
+            made = (node for node in nodes if isinstance(node, ast.Assign) and last_name(node.value) == owner.name)
+            return bool(results & {owner.name, *(last_name(node.targets[0]) for node in made)})
+
+        return list(filter(returns_it, self.calls.factories(owner)))
 
     def statement(self, site: Site) -> ast.stmt | None:
         around = self.index.around(site.file, site.line)

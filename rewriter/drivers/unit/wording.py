@@ -85,7 +85,7 @@ def _listed(names: list[str], most: int = 6) -> str:
 
 
 def obstacle(attempts: list[Json]) -> str:
-    attempt = next((attempt for attempt in attempts if not attempt["failure"]), attempts[0])
+    attempt = next((attempt for attempt in attempts if attempt["reached"] and not attempt["failure"]), attempts[0])
     function = attempt["function"]
     if attempt["failure"]:
         place = f" at {attempt['place']}" if attempt["place"] else ""

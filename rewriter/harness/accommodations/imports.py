@@ -75,8 +75,9 @@ def _is_required(frame: FrameType | None) -> bool:
     while frame is not None and "importlib" in frame.f_globals.get("__name__", ""):
         machinery.add(frame.f_code.co_name)
         frame = frame.f_back
-    # `find_spec` only asks, and `from package import name` tries a submodule before it reports the name.
-    if frame is None or "_find_and_load" not in machinery or "_handle_fromlist" in machinery:
+    # `find_spec` only asks, `from package import name` tries a submodule before it reports the name,
+    # and `import_module` loads a plug-in whose absence matters.
+    if frame is None or "_find_and_load" not in machinery or machinery & {"_handle_fromlist", "import_module"}:
         return False
     file = frame.f_code.co_filename
     return not file.startswith(_LIBRARIES) and frame.f_lineno not in _lines_with_fallback(file)

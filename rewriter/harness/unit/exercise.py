@@ -6,6 +6,7 @@ import collections
 import collections.abc
 import contextlib
 import functools
+import gc
 import inspect
 import math
 import operator
@@ -32,6 +33,7 @@ class NoGradient(Exception):
 
 def prepare(notes: list[str]) -> Loader:
     frames.root()
+    gc.freeze()  # Or each collection walks all of torch, and copies the pages that the fork shares.
     accommodations.install(notes, stub_everything=True)
     sys.argv[1:] = []
     # Scripted functions run as Python, where a hazard has a line.
@@ -216,7 +218,7 @@ class Exercise:
         except Exception as error:
             if stop is None or frames.summary(error) != stop.message:
                 raise
-            pairs = zip(frames.callers(error), stop.variables)  # noqa: B905  (Python 3.9)
+            pairs = zip(frames.callers(error), stop.variables)
             return [frame.f_locals.get(name) for (frame, _), names in pairs for name in names]
 
     @contextlib.contextmanager

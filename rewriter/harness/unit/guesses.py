@@ -39,7 +39,7 @@ _SCALARS: tuple[tuple[re.Pattern[str], list[object]], ...] = (
     (_words(r"(^|_)(name|file|prefix)$"), ["unit"]),
     (_DROPOUT, [0.1]),
     (_words(r"kernel|^k_?size$|^ks$"), [3, 1]),
-    (_words(r"stride|dilation|padding$|^pad$|_(id|idx|index)$|^(dim|axis)$"), [1, 0]),
+    (_words(r"stride|dilation|padding$|^pad$|_(id|idx|index|level)$|^(dim|axis)$"), [1, 0]),
     (_HEADS, [2, 1]),
     (_DEPTH, [2, 1]),
     (_IMAGE, [32]),
@@ -121,6 +121,8 @@ class Guesses:
             passed += self._hinted(alias)
         # `block=Bottleneck`, when the suspect lies in `Bottleneck`.
         yield from (value for value in passed if set(re.findall(r"\w+", value.text)) & set(self._subject["parts"]))
+        if _SIZE.search(slot.name) and slot.default is MISSING and slot.name != "dim":
+            passed = [value for value in passed if value.text != "0"]
         required = slot.default is MISSING or self._is_main_input(slot) or self._is_unset_field(slot)
         if not required:
             if _DROPOUT.search(slot.name):
@@ -205,7 +207,7 @@ class Guesses:
             yield self.first_tensor(slot, size)
         if re.search(r"(?i)(^|_)(dir|path|root|folder)$", slot.name):
             yield code("unit")
-        named = list(self._sized(slot, self._hinted(slot.name), size))
+        named = [v for v in self._sized(slot, self._hinted(slot.name), size) if not (sized and v.text == "0")]
         if slot.name in ("phase", "mode", "split", "stage"):
             yield code("train")
         is_list = uses["list"] > 0
@@ -232,6 +234,9 @@ class Guesses:
         yield from self.compared(slot)
 
     def _layers(self, slot: Slot) -> Iterator[Value]:
+        if not slot.in_call and re.fullmatch(r"conv(_layer)?", slot.name):
+            defined = ((file, name) for file in self._loader.files() for name in vars(self._loader.module(file)))
+            yield from (Value("code", name, file) for file, name in defined if re.search(r"conv$|^conv\d", name))
         if "norm" in slot.name:
             yield from (Value("code", f"torch.nn.{name}") for name in ("BatchNorm2d", "LayerNorm"))
         yield Value("layer")

@@ -65,47 +65,67 @@ class Moves:
 
     def _blame(self, path: str) -> tuple[int, int]:
         failure, slot = self.failure, self.trial.slots[path]
-        weight = next((3 - i for i, names in enumerate(failure.names) if slot.name in names), 0)
-        weight += 3 * (path in failure.inputs) + 2 * bool(
-            re.search(rf"\b{re.escape(slot.name)}\w*\b", failure.message[12:]) and len(slot.name) > 2
-        )
-        kinds = {word for found in _WRONG_KIND.findall(failure.message) for word in found if word}
         held = self.trial.types.get(path, type(slot.default).__name__)
-        weight += 3 * (held in kinds)
+        wrong_kind = any(held in found for found in _WRONG_KIND.findall(failure.message))
+        if self.choices[path].kind == "tensor" and not failure.about_tensors and not wrong_kind:
+            return 0, 0
+        in_statement = next((3 - i for i, names in enumerate(failure.names) if slot.name in names), 0)
+        in_message = len(slot.name) > 2 and slot.name in failure.message.partition(":")[2]
+        weight = in_statement + 2 * in_message + 3 * wrong_kind + 3 * (path in failure.inputs)
         return weight, self.trial.first_use.get(path, 0)
 
     def __iter__(self) -> Iterator[Change]:
         message = self.failure.message
         if self.failure.undefined:
-            _, name, _ = self.failure.undefined.split(":")
-            slot = Slot(self.failure.undefined, name, "", self.failure.place.rpartition(":")[0])
-            yield from ({slot.path: value} for value in self.guesses.candidates(slot, self.size)[:4])
-            return
+            file, name, _ = self.failure.undefined.removeprefix("global.").split(":")
+            slot = Slot(self.failure.undefined, name, "", file)
+            return ({slot.path: value} for value in self.guesses.candidates(slot, self.size)[:4])
         if message == TOO_LARGE:
-            yield from itertools.islice(self._reduced(), 4)
-            return
-        streams: list[Iterable[Change]] = []
+            return itertools.islice(self._reduced(), 4)
+        alternatives = interleaved(map(self._alternatives, self.blamed[:10]))
         if sizes := mismatch(message):
-            yield from itertools.islice(self._replaced(*sizes), 1)
-            streams += [self._resized(*sizes), self._resized(sizes[1], sizes[0])]
-            if len(self.failure.inputs) > 1:
-                streams.insert(1, self._as_weights(sizes))
+            streams = [*self._for_mismatch(*sizes), alternatives, self._reranked(), self._enlarged()]
+            return itertools.chain(itertools.islice(self._replaced(*sizes), 1), interleaved(streams))
+        numbers = dict.fromkeys([*map(int, re.findall(r"\b\d+\b", message)), *self.failure.numbers])
+        pairs = itertools.permutations([number for number in numbers if number][:6], 2)
+        streams = [alternatives, interleaved(itertools.starmap(self._replaced, pairs))]
+        if self.failure.about_tensors:
+            streams += [self._to_three_channels(), self._reranked(), self._enlarged()]
+        if _DTYPE.search(message) and self.failure.about_tensors:
+            streams.insert(0, interleaved(map(self._refilled, self.tensors)))
+        elif _RANK.search(message):
+            streams.insert(0, self._reranked())
+        return itertools.chain(self._obvious(), interleaved(streams))
+
+    def _obvious(self) -> Iterator[Change]:
+        message = self.failure.message
+        if re.search(r"width of zero|must be a positive|divisible|by zero", message):
+            small = [path for path in self.blamed if self.choices[path] == code(self.size)]
+            yield from ({path: code(self.size * factor) for path in small} for factor in (4, 12))
         elif TOO_SMALL.search(message):
             yield from itertools.islice(filter(None, self._enlarged()), 3)
-        elif _DTYPE.search(message):
-            streams.append(interleaved(map(self._refilled, self.tensors)))
-        if not sizes and _RANK.search(message):
-            streams.append(self._reranked())
-        streams.append(interleaved(map(self._alternatives, self.blamed[:10])))
-        if not sizes:
-            numbers = dict.fromkeys([*map(int, re.findall(r"\b\d+\b", message)), *self.failure.numbers])
-            pairs = list(itertools.permutations([number for number in numbers if number][:6], 2))
-            streams.append(interleaved(self._replaced(*pair) for pair in pairs))
-            streams.append(self._to_three_channels())
-        streams += [self._reranked(), self._enlarged()]
-        if "UnboundLocalError" in message:
-            streams.insert(0, [{path: code(True) for path in self.blamed if self.choices[path] == code(False)}])
-        yield from interleaved(streams)
+        elif "UnboundLocalError" in message:
+            yield {path: code(True) for path in self.blamed if self.choices[path] == code(False)}
+        elif any("len" in names for names in self.failure.names[:1]):
+            lengths = {len(known) for known in map(literal, self.choices.values()) if isinstance(known, (list, tuple))}
+            lists = [path for path in self.blamed if self.choices[path].kind == "list"]
+            yield from ({path: Value("list", shape=(length,)) for path in lists} for length in sorted(lengths))
+
+    def _for_mismatch(self, got: int, wanted: int) -> Iterator[Iterable[Change]]:
+        yield self._resized(got, wanted)
+        if len(self.failure.inputs) > 1:
+            yield itertools.chain([self._as_pyramid()], self._as_weights((got, wanted)))
+        if "is invalid for input" in self.failure.message:
+            yield (self._reshaped(paths, (self.choices[paths[0]].shape[0], wanted)) for paths in self._groups())
+        yield self._resized(wanted, got)
+
+    def _as_pyramid(self) -> Change:
+        """A list of feature maps, each half the size of the one before."""
+        levels = sorted(path for path in self.tensors if path.endswith("]") and len(self.choices[path].shape) == 4)
+        change: Change = {}
+        for level, path in enumerate(levels[:5]):
+            change.update(self._reshaped([path], (*self.choices[path].shape[:2], 32 >> level, 32 >> level)))
+        return change
 
     def _groups(self) -> Iterator[list[str]]:
         """The tensors to change together: all those of one shape, then each alone."""
@@ -257,6 +277,8 @@ class Moves:
             r"subscriptable|concatenate list|iterable|has no len|to unpack|a sequence|index out of range", message
         ):
             wanted = ("list", "[", "(")
+        elif "IndexError" in message:
+            wanted = ("0", "1")
         elif re.search(r"Tensor|NoneType", message) and value.kind != "tensor":
             wanted = ("tensor",)
         elif re.search(r"\bstr\b|KeyError|NotImplemented", message):

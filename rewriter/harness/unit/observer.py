@@ -102,7 +102,7 @@ class Observer(TorchFunctionMode):
             # Go on without the write, to find arguments that suit the rest of the code too.
             self.faults.update(stack(sys._getframe()))
             result = _without_the_write(func, args, kwargs)
-        for operand, version in zip(operands, versions):  # noqa: B905  (Python 3.9)
+        for operand, version in zip(operands, versions):
             if not operand.is_inference() and operand._version != version:
                 self._writes.setdefault(_memory(operand), set()).update(stack(sys._getframe()))
         self._count(name, operands, result, origins)

@@ -55,7 +55,7 @@ class Probe:
             # A write that stays inside the subject cannot matter to its callers, which are then worth little time.
             settled = bool(found) and not self._escapes(found[-1])
             reached = False
-            for subject in level:
+            for subject in level[: 2 if settled else None]:
                 left = self.deadline - time.process_time()
                 if left <= 0:
                     return attempts

@@ -18,6 +18,7 @@ from .usage import usage
 
 # Seconds for a traced update: above the first, smaller values are looked for; above the second, a shorter run.
 CHEAP, AFFORDABLE = 0.05, 0.3
+VARYING = 1.0
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,9 @@ class Search:
 
     def _vary(self, best: Trial) -> Trial:
         """Try other options, those named in the conditions around the suspect first."""
+        if self.goal.reached(best):
+            # The line ran and did no harm, which is the likeliest answer under other options too.
+            self.deadline = min(self.deadline, time.process_time() + VARYING)
         base = best
         for _ in range(3):
             for change in self._options(base):
@@ -223,7 +227,7 @@ class Search:
         if guards and (type(known) is dict or value.file):
             return [other for other in candidates if other.file or type(literal(other)) is dict][:6]
         if guards and type(known) in (int, float):
-            return [*self.guesses.compared(slot), code(known + 1 if type(known) is int else 0.5)]
+            return [*self.guesses.compared(slot), *([code(known + 1 if type(known) is int else 0.5)] * (known < 2))]
         if value.kind == "same":
             return [self.guesses.first_tensor(slot, size)]
         return []

@@ -22,6 +22,7 @@ from .usage import names_in, usage
 from .values import TooLarge, Values, tensors_in
 
 TOO_LARGE = "it takes too long to run"
+_MEASURES = frozenset({"dim", "dtype", "ndim", "ndimension", "shape", "size"})
 _STALE = "backward through the graph a second time"
 
 
@@ -33,6 +34,8 @@ class Failure:
     """In the failing statement, then those that they come from, then in the calling statements."""
     inputs: frozenset[str] = frozenset()
     """The paths of the synthesized tensors that reach the failing statement."""
+    about_tensors: bool = True
+    """It came from an operation on tensors, or from a check of a shape."""
     numbers: list[int] = field(default_factory=list)
     """What the failing statement compares or computes with."""
     undefined: str = ""
@@ -192,6 +195,7 @@ def _examine(error: BaseException, observer: Observer) -> Failure:
         place=place,
         names=[names, origins, usage(file).origins(origins | outer)],
         inputs=observer.origins([*observer.operands, *tensors_in(nearby, 2)]),
+        about_tensors=bool(observer.operands or origins & _MEASURES) or "unpack" in message,
         numbers=[number for number in numbers if type(number) is int],
         undefined=f"global.{file}:{undefined[0]}:" if undefined else "",
         stop=None if observer.built is None else Stop(message, [frames.still_used(*at) for at in passed], place),
