@@ -36,8 +36,11 @@ from rewriter.scan.values import (
 )
 
 MOST_DEPTH = 16
-FUEL_FOR_A_NETWORK = 6_000
-"""Steps for building or calling one network, after which its remaining parts are not followed."""
+# Steps for building or calling a network, and each of its direct parts. Once the whole has used up its own, a
+# part still gets a little, so that a small head is understood after a large backbone.
+FUEL_FOR_A_NETWORK = 5_000
+FUEL_FOR_A_PART = 2_500
+FUEL_FOR_A_LATE_PART = 200
 FUEL_FOR_A_DETOUR = 250
 FUEL_FOR_ALL_DETOURS = 3_000
 
@@ -53,6 +56,7 @@ class Calls(Objects):
         self.returns: list[Junction] = []
         self._active: list[ast.AST] = []
         self._reserve: int | None = None
+        self._network_reserve: int | None = None
         self._detour: int | None = None
         """The fuel that was left when the current detour began."""
         self._detours_left = FUEL_FOR_ALL_DETOURS
@@ -122,6 +126,8 @@ class Calls(Objects):
             return False
         if self._reserve is not None and self.fuel < self._reserve:
             return False
+        if self._network_reserve is not None and self.fuel < self._network_reserve - FUEL_FOR_A_NETWORK:
+            return False
         if self._detour is None:
             affordable = self._detours_left > 0 or _length(function) < 12
         else:
@@ -164,12 +170,16 @@ class Calls(Objects):
         if function.owner is not None and arguments.positional:
             frame.receiver = arguments.positional[0]
         saved = tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve
+        whole = self._network_reserve
         if self._reserve is None and _is_part_of_network(frame):
-            self._reserve = self.fuel - FUEL_FOR_A_NETWORK - 40 * _length(function)
+            if whole is None:
+                self._network_reserve = self.fuel - FUEL_FOR_A_NETWORK
+            else:
+                self._reserve = self.fuel - (FUEL_FOR_A_PART if self.fuel > whole else FUEL_FOR_A_LATE_PART)
         if any(WITHOUT_GRAPH.search(mark) for mark in decorators(function)):
             tape.recording = False
         if module.matches(node, _YIELD):
-            frame.yields, tape.doubtful = [], True
+            frame.yields = []
         tape.frame = frame
         before = self.paths.guard
         detour, fuel = self._detour, self.fuel
@@ -182,6 +192,7 @@ class Calls(Objects):
         finally:
             self.returns.pop()
             self._active.pop()
+            self._network_reserve = whole
             tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve = saved
         if detour is None and self._detour is not None and self.fuel_at_last_layer > fuel:
             self._detours_left -= fuel - self.fuel

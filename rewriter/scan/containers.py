@@ -141,7 +141,10 @@ def item(run: Machine, container: Items | Table, index: Value) -> Value:
         if isinstance(key, Value) and container.exact and container.entries:
             named = container.entries.items()
             return run.paths.choose((run.paths.condition((key, k), key).true or 0, entry) for k, entry in named)
-        return run.remember((container, key), unknown)
+        # A key that was built, such as `f"layer{i}"`, may be any of the others that were.
+        built = [entry for other, entry in container.entries.items() if isinstance(other, Value)]
+        weights = [entry for entry in built if isinstance(entry, Symbol) and entry.storage.leaf]
+        return weights[0] if weights else run.remember((container, key), unknown)
     position = _position(container, index)
     if position is not None:
         return run.paths.narrow(container.values[position])

@@ -256,6 +256,8 @@ class Expressions(Calls):
         value = NONE if node.value is None else self.evaluate(node.value)
         if self.tape.frame.yields is not None:
             self.tape.frame.yields.append(value)
+            # What follows runs only when the next item is asked for, perhaps after a step.
+            self.tape.doubtful = True
         return NONE
 
 

@@ -241,6 +241,7 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
     where = binding.place if binding else None
     sure = _surely_kept(backward, loop, route, binding)
     if any(map(_subtracts_fresh, new[:6], [old[-1], *new])) and (not carried or old[-1].listed):
+        sure |= not carried and backward.place is None
         made = next((link.binding for link in reversed(old) if link.binding and link.operation in _PROBABILITIES), None)
         name, where = (_quote(made.target), made.place) if made else (name, where)
         message = f"{name} is an old value that keeps the graph of its rollout, so later updates reach stale weights"
@@ -249,7 +250,7 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
     if carried and not made_once:
         message = f"{name} carries the graph of one update into the next"
         # Training code that was not seen may well detach a network's state from outside.
-        sure &= backward.place is not None
+        sure &= backward.place is not None or _in_training_step(backward)
         return stale.report("carried", "detach-state", message, where, sure)
     if any(link.listed for link in old) and not made_once:
         if node not in backward.earlier:
@@ -264,6 +265,13 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
         return _within_turn(stale, {stale.conflict.storage})
     message = f"{name} is computed once from parameters, but every update backpropagates through it"
     return stale.report("derived-once", "recompute-forward", message, where, sure)
+
+
+def _in_training_step(backward: Backward) -> bool:
+    """Whether the assumed backward is Lightning's, which leaves no one else to tend the state."""
+    return any(
+        call.frame.scope.endswith(".training_step") for node in backward.consumers for call in node.place.stack()
+    )
 
 
 def _subtracts_fresh(node: Node, old: Node) -> bool:

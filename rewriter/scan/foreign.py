@@ -37,6 +37,7 @@ _WRAPPERS = frozenset(
     {"DataParallel", "DistributedDataParallel", "compile", "script", "weight_norm", "spectral_norm", "tqdm"}
     | {"convert_sync_batchnorm", "progress_bar", "track", "iter", "cycle", "sorted", "scale_loss"}
 )
+_DIFFERENTIABLE_PACKAGES = frozenset({"einops", "torchvision", "torch_scatter", "torch_geometric", "kornia", "dgl"})
 _PLAIN_BUILTINS = frozenset(
     {"int", "float", "str", "bool", "round", "repr", "format", "print", "id", "hash", "any", "all", "divmod", "slice"}
 )
@@ -57,8 +58,8 @@ def call(run: Machine, dotted: str, arguments: Arguments) -> Value:
     if package == "numpy":
         # An array that indexes a tensor is saved like a tensor, and `+=` writes to it.
         return constant_tensor() if name in ("array", "arange", "zeros", "ones") else unknown()
-    if package == "einops" and name.islower():
-        return run.tape.apply(name, NOTHING, arguments.positional)
+    if package in _DIFFERENTIABLE_PACKAGES and name.islower() and run.tape.needs_grad(first or NONE) == YES:
+        return run.tape.apply(name, NOTHING, arguments.positional, tensor=package == "einops")
     if package == "math":
         return Plain()
     if name == "initialize" and "amp" in dotted:
@@ -108,6 +109,8 @@ def _torch(run: Machine, dotted: str, name: str, arguments: Arguments) -> Value:
     if name == "is_available":
         return run.remember(dotted)
     space = dotted.removesuffix(name)
+    if space in ("torch.sparse.", "torch.nn.utils.rnn."):
+        return tape.apply(name, NOTHING, arguments.all(), tensor=False)
     if space in ("torch.", "torch.nn.functional.", "torch.linalg.", "torch.special.", "torch.fft.", "torch.cuda."):
         if name in ("device", "Size", "finfo", "manual_seed", "save") or name.startswith(("is_", "get_", "_")):
             return Plain()

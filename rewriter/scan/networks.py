@@ -46,7 +46,7 @@ _OTHER_FUNCTION = LayerKind("a layer", NOTHING)
 _LOSS_NAME = re.compile(r"crit(?!ic)|loss|^(mse|bce|ce|l1|l2|nll|kl)", re.IGNORECASE)
 _NETWORK_NAME = re.compile(
     r"net|model|actor|critic|policy|coder|generator|discrim|classif|head|backbone|conv|linear|fc|mlp|layer|block|"
-    r"rnn|lstm|gru|cell|att(n|ention)|proj|embed|extractor|predictor|^forward|^(gen|dis|disc|[gdfc]\d?|[wu]_\w+)$",
+    r"rnn|lstm|gru|cell|att(n|ention)|proj|embed|extractor|predictor|agent|learner|vae|module|^forward|^(gen|dis|disc|[gdfc]\d?|[wu]_\w+)$",
     re.IGNORECASE,
 )
 _WEIGHTLESS_NAME = re.compile(r"drop|act(?!or)|pool|identity|pad|sample|transform|fn$|func|noise", re.IGNORECASE)

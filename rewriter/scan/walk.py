@@ -46,6 +46,9 @@ _INFERENCE_NAME = re.compile(
 )
 _TARGET_NAME = re.compile(r"target|label|true|gt|mask|_ids|index|indices|timestep|batch")
 _SET_UP_NAME = re.compile(r"_?(build|set_?up|(init|create|make|define)\w*_(model|net|optim))")
+_ACT_NAME = re.compile(r"act|(choose|select|get|take|pick|sample)_action")
+_STORES_LOG_PROBABILITY = re.compile(r"self\.[\w.]+(\.append\(| = ).*log_?p|self\.[\w.]*log_?p\w*(\.append\(| = )")
+_COLLECTS_THEN_YIELDS = re.compile(r"(?s)\.append\(.*\syield\s")
 _STATE_NAME = re.compile(r"state|memory|hidden|buffer|cache")
 _PLAIN_TYPES = frozenset({"int", "float", "bool", "str"})
 
@@ -156,17 +159,44 @@ class _Walk:
             if isinstance(method, Function) and method.node not in run.entered and name not in run.trainers:
                 self._call(method, instance, self._arguments(method, skip=1, grad=NO, build=False))
 
+    def _roll_out(self, agent: Instance) -> None:
+        """Act twice, if acting leaves log-probabilities in the agent for its update."""
+        run = self.run
+        for name in [name for cls in agent.cls.lineage for name in cls.members if _ACT_NAME.fullmatch(name)][:1]:
+            method = run.class_member(agent.cls, name)
+            if not isinstance(method, Function) or name in run.trainers:
+                continue
+            if method.outer.module.matches(method.node, _STORES_LOG_PROBABILITY):
+                for _ in range(2):
+                    self._call(method, agent, self._arguments(method, skip=1, grad=NO, build=False))
+
+    def _own_batches(self, module: Instance) -> list[Value]:
+        """What a Lightning module's generator yields, if it collects a whole rollout before it yields any of it."""
+        for name in module.cls.members:
+            method = self.run.class_member(module.cls, name)
+            if isinstance(method, Function) and self.module.matches(method.node, _COLLECTS_THEN_YIELDS):
+                found = self._call(method, module, self._arguments(method, skip=1, grad=NO, build=False))
+                if isinstance(found, Items) and self.run.tape.needs_grad(found) == YES:
+                    return found.values
+        return []
+
     def _repeat(self, function: Function, instance: Instance | None, times: int) -> None:
         """Call `function` as a training loop would, to see what one update leaves behind for the next."""
         run, tape = self.run, self.run.tape
+        batches = self._own_batches(instance) if instance and function.scope.endswith(".training_step") else []
 
         def update() -> Value:
-            if tape.loops[-1].turn and instance is not None and not _keeps_graph(run, instance):
+            turn = tape.loops[-1].turn
+            if turn and instance is not None and not batches and not _keeps_graph(run, instance):
                 return NONE
+            if instance is not None and self.root.kind == "training":
+                self._roll_out(instance)
             arguments = self._arguments(function, skip=instance is not None, grad=MAYBE, build=True)
             given = [value for value in arguments.named.values() if isinstance(value, Symbol)]
             if given and (self.root.kind == "forward" or "loss" in function.scope.lower()):
                 given[0].grad = NO if _TARGET_NAME.search(given[0].name) else YES
+            if batches and arguments.named:
+                arguments.named[next(iter(arguments.named))] = batches[-turn]
             result = self._call(function, instance, arguments)
             if self.root.kind == "training":
                 return NONE
