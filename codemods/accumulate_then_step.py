@@ -91,7 +91,9 @@ def _readings(file: File, loop: Loop, backward: Statement, step: Statement) -> I
             closing.append(statement)
     yield StepLoop(file, loop, backward, opening, closing)
     if step in later:  # such as a clamp of the weights, or a target network's update
-        yield StepLoop(file, loop, backward, opening, [s for s in later if s in closing or later.index(s) > later.index(step)])
+        yield StepLoop(
+            file, loop, backward, opening, [s for s in later if s in closing or later.index(s) > later.index(step)]
+        )
 
 
 def _accumulated(found: StepLoop, hazard: Hazard) -> Iterator[Candidate]:
@@ -112,7 +114,9 @@ def _guards(found: StepLoop, hazard: Hazard) -> Iterator[str | None]:
     moved = [call for statement in found.opening + found.closing for call in calls(statement)]
     clears = any(callee(call) == "zero_grad" for call in moved) and not any(keyword(c, "set_to_none") for c in moved)
     counts = any(word in (dotted(call.func) or "").lower() for call in moved for word in ("sched", "scaler", "lr"))
-    uses_sample = any(reads(statement) & (writes(found.loop) - _all_writes(found.closing)) for statement in found.closing)
+    uses_sample = any(
+        reads(statement) & (writes(found.loop) - _all_writes(found.closing)) for statement in found.closing
+    )
     if clears and not counts and not uses_sample:  # a step with no gradients does nothing
         yield None
     skips = any(isinstance(node, cst.Continue | cst.Break) for node in walk(found.loop))

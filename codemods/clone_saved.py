@@ -103,7 +103,11 @@ def _operands(operation: cst.CSTNode) -> list[cst.BaseExpression]:
         found = [element.slice.value for element in operation.slice if isinstance(element.slice, cst.Index)]
     elif isinstance(operation, cst.AugAssign):
         found = [operation.value]
-    flat = [e for item in found for e in ([x.value for x in item.elements] if isinstance(item, cst.Tuple | cst.List) else [item])]
+    flat = [
+        e
+        for item in found
+        for e in ([x.value for x in item.elements] if isinstance(item, cst.Tuple | cst.List) else [item])
+    ]
     kinds = cst.Name | cst.Attribute | cst.Subscript | cst.Call
     return [item for item in flat if isinstance(item, kinds) and dotted(item) not in NEVER_TENSORS]
 

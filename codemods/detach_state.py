@@ -112,7 +112,9 @@ def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[C
         statement
         for loop in loops
         for statement in file.siblings(loop)[: file.siblings(loop).index(loop)]
-        if isinstance(statement, cst.Assign) and writes(statement) <= names and EMPTY.fullmatch(file.source(statement.value))
+        if isinstance(statement, cst.Assign)
+        and writes(statement) <= names
+        and EMPTY.fullmatch(file.source(statement.value))
     ]
     summary = f"Start {', '.join(f'`{name}`' for name in sorted(names))} afresh for each update."
     if starts:
@@ -153,7 +155,9 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     for crossing in hazard.graph.crossings[:1]:
         for frame in crossing.consumer[len(hazard.backward) :][:1]:
             file, statement = code.file(frame.file), code.statement(frame)
-            holders = {h.expression: h.nesting for c in hazard.graph.crossings for h in c.holders if "." in h.expression}
+            holders = {
+                h.expression: h.nesting for c in hazard.graph.crossings for h in c.holders if "." in h.expression
+            }
             own = {"self." + name.partition(".")[2]: nesting for name, nesting in holders.items()}
             if statement is not None and own:
                 edit = Edit(file)

@@ -160,10 +160,18 @@ def _without_underscore(file: File, call: cst.Call, write: Write) -> Iterator[Ca
     if not _is_underscored(call):
         return
     # In `x.mul_(a).add_(b)` every call writes to `x`.
-    while isinstance(outer := file.parent(file.parent(call)), cst.Call) and _is_underscored(outer) and outer.func is file.parent(call):
+    while (
+        isinstance(outer := file.parent(file.parent(call)), cst.Call)
+        and _is_underscored(outer)
+        and outer.func is file.parent(call)
+    ):
         call = outer
     chain = [call]
-    while isinstance(func := chain[-1].func, cst.Attribute) and isinstance(func.value, cst.Call) and _is_underscored(func.value):
+    while (
+        isinstance(func := chain[-1].func, cst.Attribute)
+        and isinstance(func.value, cst.Call)
+        and _is_underscored(func.value)
+    ):
         chain.append(func.value)
     first = chain[-1]
     target = first.func.value if isinstance(first.func, cst.Attribute) else None

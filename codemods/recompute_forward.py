@@ -68,7 +68,11 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
 def _within_function(hazard: Hazard, code: Code, file: File, step: Statement, depth: int) -> Iterator[Candidate]:
     def here(stack: Stack) -> Statement | None:
         is_this_call = len(stack) > depth and stack[:depth] == hazard.backward[:depth]
-        found = file.statement(stack[depth]) if is_this_call and same_function(stack[depth], hazard.backward[depth]) else None
+        found = (
+            file.statement(stack[depth])
+            if is_this_call and same_function(stack[depth], hazard.backward[depth])
+            else None
+        )
         return found if found is not None and file.scope(found) is file.scope(step) else None
 
     stale = {statement: None for statement in map(here, hazard.graph.built) if statement is not None}

@@ -19,15 +19,14 @@ where it is consumed, or names the parameters that the backward is for.
  for x in torch.randn(5, 8, 3):
      code = encoder(x)
      encoder_optimizer.zero_grad()
-     (code - x).square().mean().backward(retain_graph=True)
+-    (code - x).square().mean().backward(retain_graph=True)
++    (code - x).square().mean().backward()
      encoder_optimizer.step()
      probe_optimizer.zero_grad()
 -    probe(code).square().mean().backward()
 +    probe(code.detach()).square().mean().backward()
      probe_optimizer.step()
 ```
-
-A `retain_graph=True` that this makes needless is dropped too.
 
 ## What changes in training
 
@@ -50,7 +49,9 @@ from codemods.syntax.uses import dotted, keyword, loads, writes
 
 
 def applies(hazard: Hazard) -> bool:
-    return hazard.is_stale and (hazard.graph.is_needless or (hazard.kind == "freed" and hazard.changed != hazard.backward))
+    return hazard.is_stale and (
+        hazard.graph.is_needless or (hazard.kind == "freed" and hazard.changed != hazard.backward)
+    )
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
@@ -91,7 +92,9 @@ def _detached_before_freeing(hazard: Hazard, code: Code) -> Iterator[Candidate]:
                 edit = Edit(file)
                 for use in uses:
                     edit.call_method(use, "detach()")
-                yield Candidate(edit.texts(), f"Detach `{dotted(uses[0])}` in the earlier loss, which does not train it.")
+                yield Candidate(
+                    edit.texts(), f"Detach `{dotted(uses[0])}` in the earlier loss, which does not train it."
+                )
 
 
 def _with_inputs(backward: Backward, code: Code) -> Iterator[Candidate]:

@@ -38,7 +38,9 @@ class Code:
 
 def shared_depth(one: Stack, other: Stack) -> int:
     """How many calls the stacks have in common, from the outside."""
-    return next((depth for depth, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    return next(
+        (depth for depth, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
+    )
 
 
 def same_function(one: Frame, other: Frame) -> bool:

@@ -56,7 +56,7 @@ def _uncached(file: File, function: cst.FunctionDef, stale: set[Statement], held
 
 def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: set[Statement]) -> Iterator[Candidate]:
     body = statements(method.body)
-    chosen = [s for s in body if s in stale and isinstance(s, cst.Assign)]
+    chosen: list[Statement] = [s for s in body if s in stale and isinstance(s, cst.Assign)]
     fresh = {name for statement in chosen for name in writes(statement)}
     # `self.table = table` adds nothing to a graph, but it is where the tensor is kept.
     chosen = [s for s in body if s in chosen or (isinstance(s, cst.Assign) and dotted(s.value) in fresh)]
@@ -71,7 +71,11 @@ def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: 
         return
     readers = [m for m in methods if m is not method and reads(m) & set(attributes)]
     summary = f"Compute {', '.join(f'`{name}`' for name in attributes)} where it is used, from the current weights."
-    if len(readers) == 1 and not any(reads(s) & set(attributes) for s in rest) and not _mentioned_elsewhere(code, file, method, attributes):
+    if (
+        len(readers) == 1
+        and not any(reads(s) & set(attributes) for s in rest)
+        and not _mentioned_elsewhere(code, file, method, attributes)
+    ):
         yield Candidate(_as_locals(file, method, chosen, attributes, readers[0]), summary)
     elif len(attributes) == 1:
         yield Candidate(_as_property(file, method, chosen, attributes[0]), summary)

@@ -89,7 +89,9 @@ class Edit:
             anchor = self.file.nest((mentioning or ordinary)[0])[-1]
             self._before[anchor] = ["import torch"]
         else:
-            body = self.file.siblings(self.file.statement_of(next(n for n in walk(self.file.module) if isinstance(n, Statement))))
+            body = self.file.siblings(
+                self.file.statement_of(next(n for n in walk(self.file.module) if isinstance(n, Statement)))
+            )
             self._before[next(s for s in body if s not in top and not _is_docstring(s))].insert(0, "import torch")
         return f"torch.{name}"
 
@@ -119,7 +121,9 @@ class Edit:
         if statement not in self._removed:
             return [(start, start, before), (end, end, after)]
         siblings = self.file.siblings(statement)
-        if statement is siblings[0] and all(s in self._removed and not self._before[s] + self._after[s] for s in siblings):
+        if statement is siblings[0] and all(
+            s in self._removed and not self._before[s] + self._after[s] for s in siblings
+        ):
             before = f"{indent}pass\n"
         if not before + after and self._leaves_gap(statement, start, end):
             start -= len(self.file.text[: start - 1].rpartition("\n")[2]) + 1
@@ -128,7 +132,9 @@ class Edit:
     def _leaves_gap(self, statement: Statement, start: int, end: int) -> bool:
         """Would the blank line above be left next to another?"""
         above, below = self.file.text[: start - 1].rpartition("\n")[2], self.file.text[end:].partition("\n")[0]
-        return start > 0 and not above.strip() and not below.strip() and statement is not self.file.siblings(statement)[0]
+        return (
+            start > 0 and not above.strip() and not below.strip() and statement is not self.file.siblings(statement)[0]
+        )
 
     def _rewritten_line(self, line: cst.CSTNode) -> Splice:
         """Statements joined by semicolons, or after a colon, stay so unless a piece needs lines of its own."""
@@ -148,7 +154,9 @@ class Edit:
 
     def _shares_line(self, statement: Statement) -> bool:
         line = self.file.parent(statement)
-        return isinstance(line, cst.SimpleStatementSuite) or (isinstance(line, cst.SimpleStatementLine) and len(line.body) > 1)
+        return isinstance(line, cst.SimpleStatementSuite) or (
+            isinstance(line, cst.SimpleStatementLine) and len(line.body) > 1
+        )
 
     def _own_lines(self, statement: Statement) -> tuple[int, int]:
         """The statement's whole lines, and the comments directly above it."""

@@ -116,7 +116,7 @@ class File:
         statement = self.statement(frame)
         if statement is None:
             return []
-        nodes = [node for node in walk(statement) if isinstance(node, OPERATIONS)]
+        nodes: list[cst.CSTNode] = [node for node in walk(statement) if isinstance(node, OPERATIONS)]
         if frame.column is None or frame.end_column is None:
             return [n for n in nodes if self.line_range(n)[0] <= frame.line <= self.line_range(n)[1]]
         start = self.offset(frame.line, self._column(frame.line, frame.column))

@@ -109,7 +109,9 @@ class Repeat:
         for index, statement in enumerate(self._earlier):
             if statement in chosen:
                 overwritten = {name for s in self._earlier[index:] if s not in moved for name in writes(s)}
-                inputs = reads(statement) - (writes(statement) if isinstance(statement, cst.BaseCompoundStatement) else set())
+                inputs = reads(statement) - (
+                    writes(statement) if isinstance(statement, cst.BaseCompoundStatement) else set()
+                )
                 inputs |= _accumulated(statement)
                 yield from ((statement, name) for name in sorted(inputs & overwritten - restored))
                 restored |= writes(statement)
@@ -118,14 +120,14 @@ class Repeat:
         """Those whose results nothing needs before the anchor, or on a path that skips it."""
         moved: set[Statement] = set()
         block = self._file.siblings(self._anchor)
-        elsewhere = [s for s in self._later if s not in block]
+        elsewhere: list[cst.CSTNode] = [s for s in self._later if s not in block]
         for around in self._file.nest(self._anchor)[1:]:
             elsewhere += [s for s in walk(around) if isinstance(s, cst.Else)]
         for index in reversed(range(len(self._earlier))):
             statement = self._earlier[index]
             if statement not in chosen or self._after or any("." in name for name in writes(statement)):
                 continue
-            staying = [s for s in self._earlier[index + 1 :] if s not in moved]
+            staying: list[cst.CSTNode] = [s for s in self._earlier[index + 1 :] if s not in moved]
             if statement not in block:
                 staying += elsewhere
                 staying += [s for s in self._file.nest(self._anchor)[1:] if _header_reads(s) & writes(statement)]
@@ -226,6 +228,6 @@ def _parameters(definition: cst.CSTNode) -> set[str]:
     return {node.name.value for node in walk(definition) if isinstance(node, cst.Param)}
 
 
-def _leaves(between: list[Statement]) -> bool:
+def _leaves(between: list[cst.CSTNode]) -> bool:
     """Could control leave before the anchor, for code that still expects the result?"""
     return any(isinstance(node, cst.Break | cst.Continue) for statement in between for node in walk(statement))

@@ -47,7 +47,9 @@ def retain(edit: Edit, call: cst.Call) -> None:
         edit.replace(given.value, "True")
 
 
-def taking_up(code: Code, crossing: Crossing, backward: Stack) -> Iterator[tuple[File, cst.BaseExpression, tuple[str, ...]]]:
+def taking_up(
+    code: Code, crossing: Crossing, backward: Stack
+) -> Iterator[tuple[File, cst.BaseExpression, tuple[str, ...]]]:
     """Where the consumer names the stale tensor, in the outermost call that does, and the containers around it."""
     start = min(shared_depth(crossing.consumer, backward), len(crossing.consumer) - 1)
     for frame in crossing.consumer[max(start, 0) :]:

@@ -40,7 +40,9 @@ def from_command(command: str, project: Project, folder: Path) -> Driver:
     if words[0] == "-m":
         args = [_within(word, folder, start, root) for word in words[2:]]
         args += ["-p", "no:cacheprovider"] if words[1] == "pytest" else []
-        program = Program("module", words[1], tuple(args), None, _name(start, root), False, processes, tuple(environment))
+        program = Program(
+            "module", words[1], tuple(args), None, _name(start, root), False, processes, tuple(environment)
+        )
         return Driver("program", command, program)
     script = next((place for base in (folder, root) if (place := (base / words[0]).resolve()).is_file()), None)
     if script is None:
@@ -51,7 +53,11 @@ def from_command(command: str, project: Project, folder: Path) -> Driver:
         start = root
     args = [_within(word, folder, start, root) for word in words[1:]]
     target = _name(script, root) if script.is_relative_to(root) else str(script)
-    return Driver("program", command, Program("script", target, tuple(args), None, _name(start, root), False, processes, tuple(environment)))
+    return Driver(
+        "program",
+        command,
+        Program("script", target, tuple(args), None, _name(start, root), False, processes, tuple(environment)),
+    )
 
 
 def _without_launcher(words: list[str]) -> tuple[list[str], int]:

@@ -105,12 +105,16 @@ class _Files:
                 continue
             for parts in (module.split(".") for module in modules):
                 stems = (base.joinpath(*parts[: depth + 1]) for base in bases for depth in range(len(parts)))
-                yield from (file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py") if file in self._names)
+                yield from (
+                    file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py") if file in self._names
+                )
 
     def driver(self, name: str) -> Driver:
         path, tree = PurePosixPath(name), self._tree(name)
         if tree and any(isinstance(node, ast.ImportFrom) and node.level for node in tree.body):
-            top = next((folder for folder in path.parents[1:] if str(folder / "__init__.py") not in self._names), path.parent)
+            top = next(
+                (folder for folder in path.parents[1:] if str(folder / "__init__.py") not in self._names), path.parent
+            )
             module = ".".join(path.with_suffix("").relative_to(top).parts)
             return Driver("program", f"python -m {module}", Program("module", module, cwd=str(top), accommodate=True))
         shown = shlex.quote(self._project.display(name))

@@ -15,8 +15,15 @@ Node = Any  # torch.autograd.graph.Node, with the private methods that its stubs
 
 def now() -> int:
     """The number that the next node will get. Nodes with smaller ones were built earlier."""
-    number: int = torch._C._autograd._get_sequence_nr()  # type: ignore[attr-defined]
+    number: int = torch._C._autograd._get_sequence_nr()
     return number
+
+
+def marks_of(result: torch.Tensor) -> dict[Any, Any]:
+    """Notes that live as long as the node that made `result`."""
+    node: Node = result.grad_fn
+    notes: dict[Any, Any] = node.metadata
+    return notes
 
 
 def born(node: Node) -> int:
@@ -63,7 +70,9 @@ class Graph:
                 pending.extend(child for child, _ in self.inputs[node])
 
     def leaves(self, nodes: Iterable[Node] | None = None) -> list[torch.Tensor]:
-        return list({id(w): w for node in (self.inputs if nodes is None else nodes) for w in self.weights[node]}.values())
+        return list(
+            {id(w): w for node in (self.inputs if nodes is None else nodes) for w in self.weights[node]}.values()
+        )
 
     def below(self, nodes: Iterable[Node], passes: Callable[[Node], bool] = lambda node: True) -> set[Node]:
         """`nodes` and what they were computed from, as far as `passes` lets a gradient go."""

@@ -8,6 +8,7 @@ import torch
 
 from .calls import SAMPLE
 from .cuts import SUM
+from .graph import marks_of
 
 COMPARISON, EXPONENTIAL = "comparison", "exponential"
 
@@ -19,18 +20,20 @@ SCALES = {"mul", "mul_", "__mul__", "__imul__", "__rmul__", "neg", "__neg__", "m
 SPLITS = {"unbind", "split", "chunk", "select", "__iter__"}
 
 
-def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.Tensor) -> None:
-    marks = result.grad_fn.metadata  # type: ignore[union-attr]
+def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.Tensor, comparison: str | None) -> None:
+    marks = marks_of(result)
     trained = [operand for operand in operands if operand.requires_grad]
     if operation in SPLITS or (operation == "__getitem__" and _picks_one(args[1])):
         marks[SAMPLE] = True
     elif operation in ("exp", "exp_"):
         marks[EXPONENTIAL] = True
+    if comparison:
+        marks[COMPARISON] = comparison
     if all(operand.numel() == 1 for operand in trained):
         marks[SUM] = operation in ADDS or operation in SUBTRACTS or (operation in SCALES and len(trained) == 1)
 
 
-def comparison(operation: str, operands: list[torch.Tensor]) -> str | None:
+def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:
     """How two results in a graph are set against each other. Asked before the operation, which may be in place."""
     if len(operands) != 2 or not (operation in SUBTRACTS or operation in DIVIDES or operation in DISTANCES):
         return None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import zlib
 from collections import Counter, OrderedDict
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,7 +33,8 @@ class Modules:
         self.running: list[nn.Module] = []
 
     def install(self) -> None:
-        construct, call = nn.Module.__init__, nn.Module._call_impl
+        construct = nn.Module.__init__
+        call: Callable[..., Any] = nn.Module._call_impl
 
         @functools.wraps(construct)
         def constructing(module: nn.Module, *args: Any, **kwargs: Any) -> None:

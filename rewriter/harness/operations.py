@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -60,7 +61,7 @@ class Call:
 
 class Operations(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._tracer = tracer
         self._last_writes: dict[int, Change] = {}
         self.is_paused = False
@@ -76,7 +77,7 @@ class Operations(TorchFunctionMode):
         frames = stacks.frames()
         call = Call(func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stacks.of(frames))
         self._use_weights(call)
-        comparison = marks.comparison(name, call.operands) if torch.is_grad_enabled() else None
+        comparison = marks.comparison_in(name, call.operands) if torch.is_grad_enabled() else None
         snapshots = self._tracer.snapshots
         snapshots.operation, snapshots.fresh = call.stack, []
         try:
@@ -127,7 +128,9 @@ class Operations(TorchFunctionMode):
         call.targets = [tracer.leaf_writes.copy_of(target, write, call.frame)]
         result = call.func(call.targets[0], *call.args[1:], **call.kwargs)
         # `self.weight *= x` assigns its result, which must still be the Parameter.
-        return target if call.frame and refusals.assignment_kind(call.frame) == "part" and result is not None else result
+        return (
+            target if call.frame and refusals.assignment_kind(call.frame) == "part" and result is not None else result
+        )
 
     def _write(self, call: Call) -> Any:
         tracer = self._tracer
@@ -170,7 +173,9 @@ class Operations(TorchFunctionMode):
 
     def _change(self, call: Call) -> Change:
         target, others = (call.targets or call.operands)[0], call.operands[1:]
-        promotes = any(other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others)
+        promotes = any(
+            other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others
+        )
         facts = {"operation": call.name, "promotes": promotes, "module": self._tracer.modules.in_place_layer()}
         return Change(call.stack, facts=facts)
 
@@ -193,16 +198,14 @@ class Operations(TorchFunctionMode):
                 )
             if saved.stack in tracer.hazards.unexplained:
                 tracer.lines.watch(saved, tracer.snapshots)
-        if result is not None and result.requires_grad and not any(result is o for o in call.operands[len(call.targets):]):
-            if result.grad_fn is not None:
-                marks.mark(call.name, call.args, call.operands, result)
-                if comparison:
-                    result.grad_fn.metadata[marks.COMPARISON] = comparison
+        is_passed_through = any(result is operand for operand in call.operands[len(call.targets) :])
+        if result is not None and not is_passed_through and result.grad_fn is not None:
+            marks.mark(call.name, call.args, call.operands, result, comparison)
         if call.stack and not tracer.modules.is_repeat(call.stack):
             if call.name in LEAVES_TORCH:
                 tracer.readings.note_read(call.stack, call.operands[0])
             elif result is not None:
-                tracer.readings.note_result(call.stack, result)
+                tracer.readings.note_result(call.stack, call.name, call.operands, result)
 
 
 def _name_of(func: Any) -> str | None:

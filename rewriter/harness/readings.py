@@ -8,7 +8,7 @@ import torch
 
 from . import names
 from .stacks import Stack, Stacks
-from .tensors import address, dtype_name, sketch
+from .tensors import address, sketch
 
 LEAVES_TORCH = {
     *("item", "tolist", "numpy", "__array__", "__repr__", "__format__"),
@@ -23,19 +23,19 @@ Line = tuple[str, int]
 class Readings:
     def __init__(self, stacks: Stacks) -> None:
         self._stacks = stacks
-        self._dtypes: dict[Line, set[str]] = {}
+        self._dtypes: dict[Line, set[tuple[Any, ...]]] = {}
         self._shapes: dict[Line, str] = {}
         self._reads: dict[Line, list[str]] = {}
         self._held: list[tuple[str, bool, str]] = []
         self.files: set[str] = set()
 
-    def note_result(self, stack: Stack, result: torch.Tensor) -> None:
+    def note_result(self, stack: Stack, operation: str, operands: list[torch.Tensor], result: torch.Tensor) -> None:
         line = (stack[-1].file, stack[-1].line)
         if line not in self._dtypes:
             self._dtypes[line] = set()
             self._shapes[line] = "ragged" if result.is_nested else str(list(result.shape))
             self.files.update(frame.file for frame in stack)
-        self._dtypes[line].add(dtype_name(result))
+        self._dtypes[line].add((operation, *(tensor.dtype for tensor in (*operands[:2], result))))
 
     def note_read(self, stack: Stack, tensor: torch.Tensor) -> None:
         reads = self._reads.setdefault((stack[-1].file, stack[-1].line), [])
@@ -56,8 +56,12 @@ class Readings:
 
     def report(self) -> dict[str, Any]:
         return {
-            "dtypes": [(*line, sorted(dtypes)) for line, dtypes in self._dtypes.items()],
+            "dtypes": [(*line, list(map(_spelt, signatures))) for line, signatures in self._dtypes.items()],
             "shapes": [(*line, shape) for line, shape in self._shapes.items()],
             "reads": [(*line, values) for line, values in self._reads.items()],
             "held": self._held,
         }
+
+
+def _spelt(signature: tuple[Any, ...]) -> list[str]:
+    return [str(part).replace("torch.", "") for part in signature]

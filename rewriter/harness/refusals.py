@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dis
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
-from .graph import Graph
+from .graph import Graph, marks_of
 from .stacks import Stack, by_line
 from .tensors import tensors_in
 
@@ -85,17 +86,19 @@ class LeafWrites:
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor, FrameType | None]] = {}
         self._backwards = 0
 
-    def meet(self, operation: str, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool) -> LeafWrite:
+    def meet(
+        self, operation: str, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool
+    ) -> LeafWrite:
         leaf = _base(operands[0])
         if by_line(stack) not in self._writes:
             # A buffer made with `requires_grad=True` and filled from a network is no weight.
             is_parameter = isinstance(leaf, torch.nn.Parameter)
-            collects = not is_parameter and any(
-                other is not leaf for other in Graph(operands[1:]).leaves()
-            )
+            collects = not is_parameter and any(other is not leaf for other in Graph(operands[1:]).leaves())
             is_copied = (in_forward or collects) != (by_line(stack) in self._flip)
             is_rebinding = frame is not None and assignment_kind(frame) == "variable"
-            self._writes[by_line(stack)] = LeafWrite(stack, is_copied, is_rebinding, self._backwards == 0, is_parameter, operation.strip("_") in COMPOUNDS)
+            self._writes[by_line(stack)] = LeafWrite(
+                stack, is_copied, is_rebinding, self._backwards == 0, is_parameter, operation.strip("_") in COMPOUNDS
+            )
         write = self._writes[by_line(stack)]
         write.repeats |= write.first_written.setdefault(id(leaf), (leaf, self._backwards))[1] < self._backwards
         return write
@@ -108,7 +111,7 @@ class LeafWrites:
             if id(leaf) not in self._copies:
                 self._copies[id(leaf)] = (leaf, leaf.clone(), frame if isinstance(leaf, torch.nn.Parameter) else None)
             copy = self._copies[id(leaf)][1]
-        copy.grad_fn.metadata[COPY] = by_line(write.stack)  # type: ignore[union-attr]
+        marks_of(copy)[COPY] = by_line(write.stack)
         return copy if write.is_rebinding else self._redirect(target)
 
     def redirected(self, args: Any, frames: list[FrameType]) -> Any:

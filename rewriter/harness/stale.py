@@ -45,7 +45,9 @@ class StaleGraph:
         self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(spoilt))}, self.call.steppers))
         entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
         for node in on_path - old:
-            entries += [(child, result, timeline.stack_of(node)) for child, result in graph.inputs[node] if child in old]
+            entries += [
+                (child, result, timeline.stack_of(node)) for child, result in graph.inputs[node] if child in old
+            ]
         for node, result, consumer in sorted(entries, key=lambda entry: (born(entry[0]), entry[1], repr(entry[2]))):
             is_scalar = all(size == 1 for size in node._input_metadata[result].shape)
             for producer in self._producers(graph, node, timeline):
@@ -53,7 +55,11 @@ class StaleGraph:
                 holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
         self._note_renewal(graph, on_path)
         if _holds_old_value(graph, on_path):
-            self.rollout |= {timeline.stack_of(node) for node, weights in graph.weights.items() if weights and born(node) < change.when}
+            self.rollout |= {
+                timeline.stack_of(node)
+                for node, weights in graph.weights.items()
+                if weights and born(node) < change.when
+            }
 
     def _producers(self, graph: Graph, node: Node, timeline: Timeline) -> list[Stack]:
         """Where the user's code made the tensor, looking through what a framework did to it, such as batching."""
@@ -69,7 +75,10 @@ class StaleGraph:
             node.metadata[id(self)] = True
 
     def _is_needless(self) -> bool:
-        stepped = [({id(p) for o in steppers.values() for p in parameters(o)}, leaves) for leaves, steppers in self.destinations]
+        stepped = [
+            ({id(p) for o in steppers.values() for p in parameters(o)}, leaves)
+            for leaves, steppers in self.destinations
+        ]
         return any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
 
     def report(self) -> dict[str, Any]:

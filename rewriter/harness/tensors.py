@@ -52,7 +52,7 @@ def sketch(tensor: torch.Tensor | None) -> str:
     values = _flat(tensor)
     if len(values) > ROWS * COLUMNS:
         total = torch.zeros(ROWS, COLUMNS, dtype=torch.float64, device="cpu")
-        for number, block in enumerate(values.split(BLOCK * COLUMNS)):
+        for number, block in enumerate(torch.split(values, BLOCK * COLUMNS)):
             padded = torch.nn.functional.pad(block.to("cpu", torch.float64), (0, -len(block) % COLUMNS))
             table = padded.view(-1, COLUMNS)
             start = number * 7919 % BLOCK  # each block reads another stretch of the projection
@@ -79,4 +79,4 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
 @functools.cache
 def _projection() -> torch.Tensor:
     generator = torch.Generator().manual_seed(1)
-    return torch.randn(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu", generator=generator) / ROWS**0.5
+    return torch.randn(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu", generator=generator).div_(ROWS**0.5)

@@ -33,7 +33,13 @@ STEADY_SCALE = 64.0
 
 class Tracer:
     def __init__(
-        self, probe: dict[str, Any], stacks: Stacks, updates: Updates, weights: Weights, lines: Lines, unjudged: Unjudged
+        self,
+        probe: dict[str, Any],
+        stacks: Stacks,
+        updates: Updates,
+        weights: Weights,
+        lines: Lines,
+        unjudged: Unjudged,
     ) -> None:
         self.stacks, self.updates, self.weights, self.lines = stacks, updates, weights, lines
         self._unjudged = unjudged

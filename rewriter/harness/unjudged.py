@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -24,7 +25,7 @@ class Unjudged:
         hooks = graph.saved_tensors_hooks
         hooks.__enter__ = self._noting("checkpointing or another saved-tensor hook", hooks.__enter__)
         graph.disable_saved_tensors_hooks = self._noting("torch.func", graph.disable_saved_tensors_hooks)
-        torch.compile = self._eager  # type: ignore[assignment]
+        torch.compile = self._eager
 
     def _noting(self, what: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)

@@ -19,7 +19,7 @@ from rewriter.results import Verdict
 from rewriter.sandbox.pool import Pool
 from rewriter.scan import scan
 from rewriter.settings import Settings
-from rewriter.verifier.faults import faults, is_noisy
+from rewriter.verifier.faults import autograd_error, faults, is_noisy
 from rewriter.verifier.gradients import Comparison
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.verifier import Verifier
@@ -32,6 +32,7 @@ MEANINGS = {
     "truncated": "Every step receives the same gradients, less those from earlier updates' graphs.",
     "constant": "Every step receives the same gradients, with the rollout's old values held constant.",
 }
+OLD_VALUE = "The loss holds an old value from a rollout, so gradients are compared with that value held constant."
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,17 @@ def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
     unreached: set[str] | None = None
     problems: list[str] = []
     worked = False
-    for driver, before in _versions(pair, pool, progress, problems, lambda: bool(proven) and not unreached):
+
+    def is_settled() -> bool:
+        return bool(proven) and not unreached
+
+    for driver, before in _versions(pair, pool, progress, problems, is_settled):
         verifier, after = Verifier(before), before.edited(pair.texts, pair.after)
         try:
+            if before.traced().unjudged:
+                verifier.require_judgeable()
             if faults(before):
-                proven.append((driver, *_inferred(verifier, after)))
+                proven.append((driver, *inferred(verifier, after)))
             elif driver.evidence == "program":
                 worked = True
                 verifier.preserves(after, {"same"})
@@ -93,8 +100,9 @@ def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
                 continue
         except Rejected as rejection:
             if rejection.rule == "related" and is_noisy(before):
-                raise RewriterError(f"{driver.label} gives other gradients on each run; seed it first") from None
-            return Verdict(False, f"In {driver.label}, {rejection.reason}.", notes=driver.assumptions)
+                return Verdict(False, f"Nothing can be compared: {driver.label} gives other gradients on each run.")
+            notes = (OLD_VALUE,) * bool(before.traced().rollout) + driver.assumptions
+            return Verdict(False, f"In {driver.label}, {rejection.reason}.", notes=notes)
         missed = set(verifier.unreached(after))
         unreached = missed if unreached is None else unreached & missed
     if not proven and not worked:
@@ -129,10 +137,11 @@ def _versions(
         raise RewriterError(f"{command.path}: {command.reason}")
     planned = [program for program in planned if program.imports is None or program.imports & changed]
     for outcome in programs.FirstRuns(project, pool, {(name, 0) for name in changed}, progress).of(planned):
-        if outcome.problem is not None:
+        version = outcome.version
+        if outcome.problem and not (version and autograd_error(version.plain) and version.traced().unjudged):
             problems.append(f"{outcome.planned.name}: {outcome.problem}")
-        elif outcome.version is not None:
-            yield outcome.driver, outcome.version
+        elif version is not None:
+            yield outcome.driver, version
     if settings.run or is_settled() or len(problems) < len(planned):
         return
     for suspect in scan(project, settings).suspects:
@@ -151,7 +160,7 @@ def _run_from(settings: Settings, project: Project) -> Path:
     return Path.cwd() if any(not (project.root / word).exists() for word in words) else project.root
 
 
-def _inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], Comparison]:
+def inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], Comparison]:
     trace = verifier.before.traced()
     always: set[Relation] = {"leaf"} if any(hazard.write.is_update for hazard in trace.hazards) else set()
     always |= {"constant"} if trace.rollout else set()

@@ -79,7 +79,9 @@ def describe(hazards: Sequence[Hazard], version: Version, driver: Driver) -> Fin
     main = next((place for place in related if place.role == "changed"), related[0] if related else fallback)
     notes = (*driver.assumptions, *version.plain.notes)
     rule, message = rule_for(hazards[0]), _why(hazards[0])
-    return Finding(rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes)
+    return Finding(
+        rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes
+    )
 
 
 def _why(hazard: Hazard) -> str:
@@ -106,10 +108,14 @@ def _why(hazard: Hazard) -> str:
     if hazard.kind == "freed" and not graph.is_outdated:
         return "Two backwards share part of a graph, and the first has freed it."
     if graph.is_stored:
-        return f"The loop steps once per stored graph, but its first step changes the weights that they all need.{silently}"
+        return f"The loop steps once per stored graph, but its first step changes weights that they all need.{silently}"
     if graph.is_needless:
-        return f"{subject} leads a later backward into a network that has stepped, and that it does not train.{silently}"
-    return f"{subject} was computed before the weights were updated, and a later backward needs the old weights.{silently}"
+        return (
+            f"{subject} leads a later backward into a network that has stepped, and that it does not train.{silently}"
+        )
+    return (
+        f"{subject} was computed before the weights were updated, and a later backward needs the old weights.{silently}"
+    )
 
 
 def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: bool) -> Iterator[Finding]:
@@ -119,10 +125,14 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
         relation = edit.codemod.relation
         notes = [*edit.notes, *([ASSUMES[relation]] if relation in UNSAFE else [])]
         if relation == "summed":
-            notes += [f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed]
+            notes += [
+                f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed
+            ]
         reason = None
         if not may_write:
-            own = "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
+            own = (
+                "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
+            )
             reason = f"{own}, so it is not written. Read the patch, then run again with --unsafe-fixes."
         yield replace(
             finding,

@@ -84,7 +84,9 @@ class Ledger:
         def also_holds(texts: Mapping[str, str], relations: frozenset[Relation]) -> None:
             for program in driver.alternatives:
                 other = Version(self.pool, self.project, program, self.texts)
-                self._check(other, texts, relations, "under another reading of what the source leaves open", strict=True)
+                self._check(
+                    other, texts, relations, "under another reading of what the source leaves open", strict=True
+                )
             edited = {name for name, text in texts.items() if self.texts.get(name) != text}
             for witness, version in list(self.witnesses.items()):
                 if witness != driver and edited & version.traced().files:
@@ -170,15 +172,20 @@ class Ledger:
         if not search.rejections:
             return "No codemod has a repair for this. Repair it by hand, and check the result with `rewriter verify`."
         reasons = [f" {name}: {reason}" for name, reason in dict.fromkeys(search.rejections)][:MOST_REASONS]
-        return "\n".join(["No candidate passed. Repair it by hand, and check the result with `rewriter verify`.", *reasons])
+        return "\n".join(
+            ["No candidate passed. Repair it by hand, and check the result with `rewriter verify`.", *reasons]
+        )
 
     def _unrepaired(
         self, hazards: list[Hazard], version: Version, driver: Driver, reason: str, search: Search | None = None
     ) -> None:
         described = [findings.describe([hazard], version, driver) for hazard in hazards]
-        stuck = findings.describe([search.stuck_at[0]], search.stuck_at[1], driver) if search and search.stuck_at else None
+        stuck = (
+            findings.describe([search.stuck_at[0]], search.stuck_at[1], driver) if search and search.stuck_at else None
+        )
         for finding in described if stuck is None else [stuck, *described]:
-            is_other = stuck is not None and (finding.path, finding.line) != (stuck.path, stuck.line)
-            waiting = stuck and f"The fault at {stuck.path}:{stuck.line} has no repair, so no run can verify one for this."
+            why = reason
+            if stuck is not None and (finding.path, finding.line) != (stuck.path, stuck.line):
+                why = f"The fault at {stuck.path}:{stuck.line} has no repair, so no run can verify one for this."
             if self.pool.settings.allows(finding.rule):
-                self.findings.append((replace(finding, reason=waiting if is_other else reason), frozenset()))
+                self.findings.append((replace(finding, reason=why), frozenset()))

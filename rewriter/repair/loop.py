@@ -62,7 +62,11 @@ def run(
             total.witnesses |= ledger.witnesses
     pursue(total, suspects, outcomes)
     kept = _best(total.findings)
-    skipped = tuple(Skipped(outcome.planned.name, outcome.problem) for outcome in outcomes if outcome.problem)
+    skipped = tuple(
+        Skipped(outcome.planned.name, f"as a script, {outcome.problem}" if outcome.planned.imports else outcome.problem)
+        for outcome in outcomes
+        if outcome.problem
+    )
     return Repairs(tuple(finding for finding, _ in kept), skipped, tuple(ran), total.texts, _written_together(kept))
 
 
@@ -102,11 +106,14 @@ def _best(found: Iterable[tuple[Finding, frozenset[str]]]) -> list[tuple[Finding
     for finding, files in sorted(found, key=lambda item: (not item[1], BEST_FIRST.index(item[0].status))):
         if files or (finding.path, finding.cell, finding.line) not in seen:
             kept.append((finding, files))
-            seen |= {(p.path, p.cell, p.line) for p in (finding, *(r for r in finding.related if r.role == "changed"))}
+            seen.add((finding.path, finding.cell, finding.line))
+            seen.update((place.path, place.cell, place.line) for place in finding.related if place.role == "changed")
     return kept
 
 
-def _written_together(kept: Sequence[tuple[Finding, frozenset[str]]]) -> tuple[tuple[tuple[str, ...], tuple[int, ...]], ...]:
+def _written_together(
+    kept: Sequence[tuple[Finding, frozenset[str]]],
+) -> tuple[tuple[tuple[str, ...], tuple[int, ...]], ...]:
     groups: list[tuple[frozenset[str], list[int]]] = []
     for index, (_, files) in enumerate(kept):
         if files:

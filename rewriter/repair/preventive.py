@@ -39,7 +39,11 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
     def accepted(edit: Edit) -> bool:
         if ledger.review is None or ledger.has_quit or solution is None:
             return not ledger.has_quit
-        shown = next(findings.repaired(replace(solution, edits=(edit,), after=_with_all(before, [edit])), before, driver, may_write=True))
+        shown = next(
+            findings.repaired(
+                replace(solution, edits=(edit,), after=_with_all(before, [edit])), before, driver, may_write=True
+            )
+        )
         choice = "another"
         while choice == "another":
             choice = ledger.review(replace(shown, message=MESSAGE))
@@ -56,7 +60,9 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
                 found = verified([*(found.edits if found else ()), edit])
             except Rejected as rejection:
                 place = findings.describe(edit.hazards, before, driver)
-                stays.append(f"The assignment at {place.path}:{place.line} stays in place: otherwise {rejection.reason}")
+                stays.append(
+                    f"The assignment at {place.path}:{place.line} stays in place: otherwise {rejection.reason}"
+                )
         return found
 
     solution = largest_set(edits)

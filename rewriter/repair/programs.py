@@ -76,7 +76,7 @@ class FirstRuns:
     def _outcome(self, planned: Planned) -> Outcome:
         is_guess = planned.imports is not None and not planned.imports & self._suspected
         if is_guess and self._budget <= 0:
-            reason = "was not run: nothing in it is suspected, and other scripts were slow. Name it with --run"
+            reason = "it was not run: nothing in it is suspected, and other scripts were slow. Name it with --run"
             return Outcome(planned, planned.driver, None, reason)
         self._progress(f"Running {planned.driver.label}")
         started = time.monotonic()

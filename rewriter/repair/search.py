@@ -130,7 +130,9 @@ class Search:
                     continue
                 had = self.verifier.trace(current, relations).hazards if current is self.verifier.before else was
                 left = self.verifier.trace(after, relations).hazards
-                kept_write = any(name == "out-of-place" and "remains" not in why and "raises" not in why for name, why in rejections)
+                kept_write = any(
+                    name == "out-of-place" and "remains" not in why and "raises" not in why for name, why in rejections
+                )
                 notes = candidate.notes + ((LOST_WRITE,) if kept_write and codemod.name == "clone-saved" else ())
                 edit = Edit(codemod, candidate, _cleared(hazard, was, left, current, after), current, notes)
                 if _count(left) < _count(had):
@@ -200,7 +202,7 @@ class Search:
             line = after.alignment.original((frame.file, frame.line))
             if not is_used and line in needed and frame.file in after.project.targets:
                 dropped = retain_graph.dropped(code_of(after, (), self.policy), frame, trace.backward_lines)
-                texts |= carried_over(after.text, dropped, lambda name: texts.get(name) or after.text(name)) or {}
+                texts |= carried_over(after.text, dropped, after.edited(texts).text) or {}
         if not texts:
             return solution
         try:
@@ -254,7 +256,9 @@ def _saves(hazards: Sequence[Hazard]) -> int:
     return sum(len(hazard.saves) for hazard in hazards)
 
 
-def _cleared(hazard: Hazard, was: Sequence[Hazard], left: Sequence[Hazard], old: Version, new: Version) -> tuple[Hazard, ...]:
+def _cleared(
+    hazard: Hazard, was: Sequence[Hazard], left: Sequence[Hazard], old: Version, new: Version
+) -> tuple[Hazard, ...]:
     def place(seen: Hazard, version: Version) -> object:
         return [version.alignment.original((frame.file, frame.line)) for frame in seen.changed + seen.backward]
 

@@ -20,7 +20,8 @@ from rewriter.scan.suspect import Suspect
 from rewriter.verifier.faults import faults
 from rewriter.verifier.version import Version
 
-HOW_TO_RUN = 'Give a command that trains this code; a few lines with random data will do:\n rewriter fix --run "python driver.py"'
+HOW_TO_RUN = """Give a command that trains this code; a few lines with random data will do:
+ rewriter fix --run 'python driver.py'"""
 MOST_DRIVERS = 6
 
 
@@ -38,7 +39,9 @@ def pursue(ledger: Ledger, suspects: Sequence[Suspect], outcomes: Sequence[Outco
         if ran is None:
             _drive(ledger, suspect, outcomes)
         else:
-            reason = f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
+            reason = (
+                f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
+            )
             _give_up(ledger, suspect, "unreproduced", reason, "program")
 
 
@@ -53,7 +56,9 @@ def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> Non
     project = ledger.project
     ledger.progress(f"Building a driver for {project.display(suspect.site.file)}:{suspect.site.line}")
     blockers = [
-        f"{o.planned.name}: {o.problem}" for o in outcomes if o.problem and suspect.site.file in (o.planned.imports or ())
+        f"{o.planned.name}: {o.problem}"
+        for o in outcomes
+        if o.problem and suspect.site.file in (o.planned.imports or ())
     ][:1]
     clean: Driver | None = None
     is_reproduced = False

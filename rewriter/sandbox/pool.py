@@ -7,7 +7,7 @@ import queue
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -31,9 +31,10 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for sandbox in self._all:
-            sandbox.close()
-        shutil.rmtree(self._shared, ignore_errors=True)
+        with ExitStack() as closing:  # a second Ctrl-C skips none of them
+            closing.callback(shutil.rmtree, self._shared, ignore_errors=True)
+            for sandbox in self._all:
+                closing.callback(sandbox.close)
 
     @contextmanager
     def borrow(self) -> Iterator[Sandbox]:

@@ -97,7 +97,8 @@ class Run:
     schedule: tuple[str, ...] = ()
     """Steps in order, each with the number of times that weights were read since the one before."""
     weight_writes: frozenset[str] = frozenset()
-    dtypes: Mapping[Line, frozenset[str]] = field(default_factory=dict)
+    dtypes: Mapping[Line, frozenset[tuple[str, ...]]] = field(default_factory=dict)
+    """What each line ran: an operation, then the dtypes of its operands and of its result."""
     shapes: Mapping[Line, str] = field(default_factory=dict)
     reads: Mapping[Line, Sequence[Sketch]] = field(default_factory=dict)
     """The values that each line took out of torch."""
@@ -146,7 +147,7 @@ def read_run(reports: Sequence[dict[str, Any]], output: str) -> Run:
         backward_lines=frozenset((file, line) for file, line in every("backward_lines")),
         schedule=tuple(first.get("schedule", ())),
         weight_writes=frozenset(every("weight_writes")),
-        dtypes={(file, line): frozenset(dtypes) for file, line, dtypes in first.get("dtypes", ())},
+        dtypes={(file, line): frozenset(map(tuple, dtypes)) for file, line, dtypes in first.get("dtypes", ())},
         shapes={(file, line): shape for file, line, shape in first.get("shapes", ())},
         reads={(file, line): list(map(_sketch, values)) for file, line, values in first.get("reads", ())},
         held={name: (written, _sketch(value)) for name, written, value in first.get("held", ())},

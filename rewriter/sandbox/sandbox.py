@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.sandbox.interpreter import Interpreter, find_python
 from rewriter.sandbox.overlay import Overlay
@@ -32,6 +33,7 @@ class Sandbox:
         self.scratch = Path(tempfile.mkdtemp(prefix="rewriter-")).resolve()
         (self.scratch / "tmp").mkdir()
         self._overlays: dict[Path, Overlay] = {}
+        self._is_closed = False
         self._preload: set[str] = set()
         self._interpreter = Interpreter(self._python, self.scratch)
 
@@ -42,8 +44,11 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
-        self._interpreter.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._is_closed = True
+        try:
+            self._interpreter.close()
+        finally:
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
     def run(
         self,
@@ -56,6 +61,8 @@ class Sandbox:
         project: Project | None = None,
     ) -> Run:
         """Run `program` on `project` (by default the sandbox's own) with `edits` in place of files' texts."""
+        if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
+            raise RewriterError("the run was interrupted")
         project = project or self.project
         if project.root not in self._overlays:
             self._overlays[project.root] = Overlay(project, self.scratch / f"tree{len(self._overlays)}")

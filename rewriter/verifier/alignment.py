@@ -51,10 +51,14 @@ class Alignment:
         self._origins[name] = lines.origins(old, new)
         changes = lines.changes(old, new)
         gone = Counter(old[index] for change in changes for index in change.old)
+        removed = {line.strip() for line in gone}
         added = {new[index].strip() for change in changes for index in change.new}
         old_statements, new_statements = _statements(old_text), _statements(new_text)
         for change in changes:
             self.written += _hunk(name, [index + 1 for index in change.new], new_statements)
+            # Of lines that only moved or were indented, some must run; of new ones, each.
+            for index in (index for index in change.new if new[index].strip() not in removed):
+                self.written += _hunk(name, [index + 1], new_statements)
             if not change.new:
                 self.deleted += _hunk(name, [i + 1 for i in change.old if old[i].strip() not in added], old_statements)
             for index in change.new:

@@ -38,7 +38,7 @@ class Received:
 
 def tolerance_of(run: Run) -> float:
     """That of the coarsest dtype that the run computed in."""
-    dtypes = run.loss_dtypes.union(*run.dtypes.values())
+    dtypes = run.loss_dtypes | {signature[-1] for signatures in run.dtypes.values() for signature in signatures}
     dtypes |= {layout.partition("[")[0] for stream in run.streams.values() for layout in stream.layout.values()}
     return max((TOLERANCES[dtype] for dtype in dtypes if dtype in TOLERANCES), default=TOLERANCES["float32"])
 
@@ -147,7 +147,9 @@ class _Pair:
                 if not relative <= tolerance or (differences[-1] and not floor):
                     parameter = self._old.parameters.get(key) or self._new.parameters[key]
                     how = _how(was, now, f"{summing}what it received before")
-                    raise Rejected("related", f"at step {number} of {self._old.name}, the gradient of {parameter} {how}")
+                    raise Rejected(
+                        "related", f"at step {number} of {self._old.name}, the gradient of {parameter} {how}"
+                    )
                 found.largest = max(found.largest, relative)
                 if norm(was):
                     found.parameters.add((self._key, key))
@@ -171,7 +173,9 @@ def _received(steps: Sequence[Step], *, raw: bool) -> Received:
     for step in steps:
         for key, gradient in (step.unclipped if raw else step.gradients).items():
             terms.setdefault(key, []).extend([gradient] if gradient else [])
-    sums = {key: parts[0] if len(parts) == 1 else list(map(sum, zip(*parts, strict=True))) for key, parts in terms.items()}
+    sums = {
+        key: parts[0] if len(parts) == 1 else list(map(sum, zip(*parts, strict=True))) for key, parts in terms.items()
+    }
     return Received(sums, {key: sum(map(norm, parts)) for key, parts in terms.items()}, steps)
 
 
@@ -200,7 +204,7 @@ def _how(was: Sketch, now: Sketch, reference: str) -> str:
 
 def trained(stream: Stream) -> set[str]:
     """The parameters that some step gave more than rounding residue."""
-    peaks = {key: 0.0 for key in stream.parameters}
+    peaks = dict.fromkeys(stream.parameters, 0.0)
     for step in stream.steps:
         for key, gradient in step.gradients.items():
             peaks[key] = max(peaks[key], norm(gradient)) if math.isfinite(norm(gradient)) else peaks[key]

@@ -30,7 +30,9 @@ def same_losses(before: Run, after: Run) -> None:
             for total, slack in list(zip(old_totals, slacks, strict=True))[min(len(old), len(new)) // 2 :]
         )
     if not meet:
-        number, a, b = next(((n, a, b) for n, (a, b) in enumerate(zip(old, new, strict=False), 1) if a != b), (1, old[0], new[0]))
+        number, a, b = next(
+            ((n, a, b) for n, (a, b) in enumerate(zip(old, new, strict=False), 1) if a != b), (1, old[0], new[0])
+        )
         raise Rejected("related", f"the losses differ: backward {number} starts from {b:.6g} instead of {a:.6g}")
 
 
@@ -38,16 +40,20 @@ def same_dtypes(before: Run, after: Run, alignment: Alignment, show: Show) -> No
     if after.loss_dtypes - before.loss_dtypes:
         now, was = ", ".join(sorted(after.loss_dtypes)), ", ".join(sorted(before.loss_dtypes))
         raise Rejected("related", f"the loss is now {now} instead of {was}")
-    for line, dtypes in after.dtypes.items():
+    for line, signatures in after.dtypes.items():
         original = alignment.unchanged(line)
-        if original in before.dtypes and (new := dtypes - before.dtypes[original]):
-            raise Rejected("related", f"{show(original)} now computes in {', '.join(sorted(new))}")
+        known = before.dtypes.get(original, frozenset()) if original else frozenset()
+        for operation, *dtypes in sorted(signatures - known):
+            for _, *had in sorted(signature for signature in known - signatures if signature[0] == operation):
+                now, was = next(((a, b) for a, b in zip(dtypes, had, strict=False) if a != b), ("", ""))
+                if original and now:
+                    raise Rejected("related", f"{show(original)} now computes with {now} instead of {was}")
 
 
 def same_shapes(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
     for line, shape in after.shapes.items():
         original = alignment.unchanged(line)
-        if original in before.shapes and before.shapes[original] != shape:
+        if original and original in before.shapes and before.shapes[original] != shape:
             raise Rejected("related", f"{show(original)} now gives shape {shape} instead of {before.shapes[original]}")
 
 
@@ -56,7 +62,7 @@ def same_reads(before: Run, after: Run, alignment: Alignment, show: Show) -> Non
     tolerance = 10 * tolerance_of(before)
     for line, values in after.reads.items():
         original = alignment.unchanged(line)
-        if original in before.reads:
+        if original and original in before.reads:
             pairs = list(zip(before.reads[original], values, strict=False))
             scale = max((norm(was) for was, _ in pairs if math.isfinite(norm(was))), default=0.0)
             if any(_differ(was, now, tolerance, scale) for was, now in pairs):

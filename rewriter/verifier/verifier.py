@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator, Set
 from dataclasses import replace
 
@@ -50,7 +51,9 @@ class Verifier:
         trace = self.before.traced()
         self._judgeable(trace, self.before)
         # An assertion that training makes progress fails under pinning alone, and harms no comparison.
-        failure = trace.failure and (trace.failure if trace.failure.kind == "timeout" else self.before.traced(Probe()).failure)
+        failure = trace.failure and (
+            trace.failure if trace.failure.kind == "timeout" else self.before.traced(Probe()).failure
+        )
         if failure:
             raise Rejected("reached", f"once past the fault, {self.describe(failure, self.before)}")
 
@@ -100,7 +103,11 @@ class Verifier:
             yield replace(probe, truncate="backward")
 
     def _compare(self, after: Version, probe: Probe, relations: Set[Relation]) -> Comparison:
-        uncut, reference, trace = self.trace(self.before, relations), self.before.traced(probe), self.trace(after, relations)
+        uncut, reference, trace = (
+            self.trace(self.before, relations),
+            self.before.traced(probe),
+            self.trace(after, relations),
+        )
         if loud(trace) and (probe.truncate or probe.hold):  # on trial: cut what later edits have yet to cut
             trace = after.traced(replace(probe, hold=trace.rollout))
         comparison = gradients.compare(reference, trace, may_sum=probe.sum_loops)
@@ -113,16 +120,18 @@ class Verifier:
             values.same_losses(reference, trace)
         if _same_schedule(reference, trace) or not any(hazard.is_stale for hazard in uncut.hazards):
             values.same_shapes(reference, trace, after.alignment, self.show)
-        if any(not hazard.is_stale for hazard in uncut.hazards) or not uncut.hazards:
-            if not probe.sum_loops and not (probe.truncate and is_running_loss):
-                values.same_reads(reference, trace, after.alignment, self.show)
+        is_about_a_write = not uncut.hazards or any(not hazard.is_stale for hazard in uncut.hazards)
+        if is_about_a_write and not probe.sum_loops and not (probe.truncate and is_running_loss):
+            values.same_reads(reference, trace, after.alignment, self.show)
         if lost := reference.weight_writes - trace.weight_writes:
             raise Rejected("related", f"the weights are no longer written by {', '.join(sorted(lost))}")
         return comparison
 
     def _alive(self, uncut: Run, reference: Run, after: Run) -> None:
         for stack in reference.dead_terms:
-            raise Rejected("alive", f"the loss term at {self._show_stack(stack, self.before)} no longer feeds any gradient")
+            raise Rejected(
+                "alive", f"the loss term at {self._show_stack(stack, self.before)} no longer feeds any gradient"
+            )
         for key, old in gradients.compared_streams(uncut).items():
             new = after.streams.get(key)
             if new is None:
@@ -145,13 +154,17 @@ class Verifier:
             raise Rejected("clean", f"a trace still shows a hazard at {self._show_stack(hazard.changed, after)}")
         for hazard in silent_faults(after, trace):
             line = hazard.changed and after.alignment.unchanged((hazard.changed[-1].file, hazard.changed[-1].line))
-            known = {(h.changed[-1].file, h.changed[-1].line) if h.changed else () for h in before.hazards if h.is_silent}
+            known = {
+                (h.changed[-1].file, h.changed[-1].line) if h.changed else () for h in before.hazards if h.is_silent
+            }
             if not loud(before) or line not in known:
                 where = self._show_stack(hazard.changed, after)
                 raise Rejected("clean", f"the error is only silenced: {where} changes a saved tensor unnoticed")
         if trace.outdated and any(hazard.graph.is_outdated for hazard in before.hazards):
             where = self._show_stack(trace.outdated[0], after)
-            raise Rejected("clean", f"the error is only silenced: {where} is still from weights that have changed since")
+            raise Rejected(
+                "clean", f"the error is only silenced: {where} is still from weights that have changed since"
+            )
         if not _is_finite(plain) and _is_finite(self.before.traced(Probe())):
             raise Rejected("clean", "with real steps, a gradient is no longer finite")
 
@@ -174,7 +187,7 @@ class Verifier:
 
     def describe(self, failure: Failure, version: Version) -> str:
         where = self._show_stack(failure.stack, version) if failure.stack else "the program"
-        message = failure.message.partition(". Hint:")[0].strip().partition("\n")[0]
+        message = re.split(r"\n|\. [A-Z]|: \[torch| \(or directly", failure.message.strip())[0]
         if failure.kind == "exception":
             return f"{where} raises {message}"
         if failure.kind == "guard":

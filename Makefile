@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint pages
+
+demo: .venv/.installed
+	@copy=$$(mktemp -d) && cp -R demo/. $$copy && cd $$copy && \
+	echo '$$ python train.py' && { $(CURDIR)/$(BIN)/python train.py 2>&1 | tail -n 1 | cut -c 1-120; } && \
+	printf '\n$$ rewriter fix .\n' && $(CURDIR)/$(BIN)/rewriter fix --python $(CURDIR)/$(BIN)/python . && \
+	printf '\n$$ python train.py\n' && $(CURDIR)/$(BIN)/python train.py && \
+	printf '\nThe repaired copy is in %s\n' $$copy
+
+test: .venv/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# docs/codemods/ is made from the codemods' docstrings.
+pages: .venv/.installed
+	$(BIN)/python -c 'import pathlib, codemods.manual as m; \
+	[pathlib.Path(f"docs/codemods/{name}.md").write_text(page) for name, page in m.pages().items()]'
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.installed

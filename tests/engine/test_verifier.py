@@ -1,0 +1,171 @@
+"""Wrong repairs of golden programs, each with the reason for which it must be rejected."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from rewriter.repair.by_hand import judge, open_pair
+
+GOLDEN = Path(__file__).parents[2] / "golden"
+RESIDUAL, ADD = "out-of-place/residual_after_relu", "out = out + (x.flip(-1) if gated else x)"
+GENERATOR, PER_SAMPLE = (
+    "recompute-forward/thread_003_generator_twice",
+    "accumulate-then-step/thread_002_step_per_sample",
+)
+
+# The case, the text to change in its after.py, the wrong text, and what the verdict must say.
+WRONG = [
+    (
+        RESIDUAL,
+        ADD,
+        "out = out + (x.flip(-1) if gated else x).detach()",
+        r"step 1 of optimizer, .* net\.0\.conv\.weight",
+    ),
+    (RESIDUAL, ADD, "out = out + 1.001 * (x.flip(-1) if gated else x)", "step 1 of optimizer"),
+    (RESIDUAL, ADD, "out += x.flip(-1) if gated else x  # unchanged", "on plain torch"),
+    (RESIDUAL, "    if step == 40:", "    if step == 4:", "takes 5 steps"),
+    (RESIDUAL, "lr=0.05", "lr=0.06", "other settings"),
+    (RESIDUAL, "mean().backward()", "mean().add(1).backward()", "losses differ"),
+    (RESIDUAL, "        break", "        break\n    if step == 30:\n        net = None", "never ran"),
+    ("out-of-place/autocast_keeps_dtype", "(h + x).to(h.dtype)", "h + x", "float32"),
+    (
+        "out-of-place/parameter_alias_in_function",
+        "gain = gain * 0.5",
+        "with torch.no_grad(): gain *= 0.5",
+        "gradient of scale",
+    ),
+    ("clone-saved/write_only_logged", "activation += 1", "activation = activation + 1", "a write is lost"),
+    ("clone-saved/silent_data_write", "h.data.round_()", "h = h.round()", "is gone"),
+    (
+        GENERATOR,
+        "netG.zero_grad()\n    fake = netG(noise)",
+        "netG.zero_grad()\n    fake = netG(torch.randn(6, 3))",
+        "differs",
+    ),
+    (GENERATOR, "netG.zero_grad()\n    fake = netG(noise)", "netG.zero_grad()\n    fake = fake.detach()", "is gone"),
+    (GENERATOR, "netG.zero_grad()\n    fake = netG(noise)", "fake = netG(noise)", "is 2 times"),
+    (PER_SAMPLE, "loss = -g * logprob", "loss = -g * logprob / 3", "0.333 times the sum"),
+    ("accumulate-then-step/scheduler_and_scaler", "        scheduler.step()\n", "", "other settings"),
+    ("accumulate-then-step/scheduler_and_scaler", "parameters(), 0.1)", "parameters(), 9.0)", "same clipping"),
+    ("accumulate-then-step/skipped_samples", "if has_gradients:", "if has_gradients and episode_is_long:", "NameError"),
+    ("delay-step/losses_from_another_method", "inputs=list(self.painter.parameters())", "", "critic_optimizer"),
+    ("guard-leaf-write/update_by_hand", "w -= 0.1 * w.grad", "w -= 0.2 * w.grad", "with real steps"),
+    ("guard-leaf-write/clamp_before_each_forward", "p.clamp_(-0.3, 0.3)", "p = p.clamp(-0.3, 0.3)", "no longer written"),
+    ("detach-state/keep_detached", "hidden = cell(x, hidden)", "hidden = cell(x, hidden.detach())", "gradient"),
+    ("detach-rollout/ratio_under_dropout", "/ old_prob", "/ actor(states)[:, 0]", "gradient"),
+]
+# Wrong in ways that are easier to say as a change to before.py.
+WRONG_FROM_BEFORE = [
+    ("recompute-forward/cached_table", ".mean().backward()", ".mean().backward(retain_graph=True)", "only silenced"),
+    ("recompute-forward/forward_outside_the_loop", "lr=0.1)", "lr=0.1, fused=True)", "settings|only silenced"),
+    ("recompute-forward/forward_outside_the_loop", "    optimizer.step()", "optimizer.step()", "takes 1 steps"),
+    (
+        "recompute-forward/derived_from_an_argument",
+        ".exp() + floor",
+        ".exp().detach().requires_grad_() + floor",
+        "is gone",
+    ),
+    ("out-of-place/keep_after_linear", "out += x", "out = out + x", "does not fail"),
+]
+
+
+@pytest.fixture
+def verdict(pool, project):
+    def of(before, after):
+        root = project({"before.py": before, "after.py": after})
+        return judge(open_pair(root / "before.py", root / "after.py", pool.settings), pool, print)
+
+    return of
+
+
+def text(case, name):
+    path = GOLDEN / case / name
+    return (path if path.exists() else path.with_name("before.py")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "case", "old", "new", "reason"),
+    [("after.py", *row) for row in WRONG] + [("before.py", *row) for row in WRONG_FROM_BEFORE],
+)
+def test_a_wrong_repair_is_rejected(verdict, source, case, old, new, reason):
+    assert old in text(case, source)
+    found = verdict(text(case, "before.py"), text(case, source).replace(old, new))
+    assert not found.accepted
+    assert re.search(reason, found.reason), found.reason
+
+
+@pytest.mark.parametrize(
+    ("case", "relation"),
+    [
+        (GENERATOR, "same"),
+        (PER_SAMPLE, "summed"),
+        ("guard-leaf-write/update_by_hand", "leaf"),
+        ("detach-state/thread_003_lstm_actor_critic", "truncated"),
+        ("detach-rollout/advantages_attached_too", "constant"),
+    ],
+)
+def test_the_relation_of_a_right_repair_is_inferred(verdict, case, relation):
+    found = verdict(text(case, "before.py"), text(case, "after.py"))
+    assert (found.accepted, found.relation) == (True, relation), found.reason
+    assert found.proof.largest_difference < 1e-5
+
+
+def test_a_long_run_is_compared_over_twenty_updates(verdict):
+    assert verdict(text(RESIDUAL, "before.py"), text(RESIDUAL, "after.py")).proof.updates == 20
+    assert verdict(text(PER_SAMPLE, "before.py"), text(PER_SAMPLE, "after.py")).proof.updates == 20
+
+
+def test_a_change_in_a_branch_that_never_ran_is_not_passed(verdict):
+    branch = "        if not gated:\n            out = out * 2\n        return out"
+    before, after = (text(RESIDUAL, name).replace("        return out", branch) for name in ("before.py", "after.py"))
+    found = verdict(before, after.replace("out * 2", "out * 3"))
+    assert not found.accepted
+    assert "never ran" in found.reason
+
+
+def test_a_layer_of_zeros_does_not_hide_a_cut_gradient(verdict):
+    program = """
+        import torch
+        stem, branch = torch.nn.Linear(3, 3), torch.nn.Linear(3, 3)
+        torch.nn.init.zeros_(branch.weight)
+        h = stem(torch.randn(4, 3))
+        {}
+        h.square().sum().backward()
+    """
+    assert not verdict(program.format("h += branch(h)"), program.format("h = h + branch(h.detach())")).accepted
+
+
+@pytest.mark.parametrize(
+    ("feature", "call"),
+    [
+        ("checkpointing", "torch.utils.checkpoint.checkpoint(net, x, use_reentrant=False)"),
+        ("checkpointing", "torch.utils.checkpoint.checkpoint(net, x.requires_grad_(), use_reentrant=True)"),
+        ("torch.compile", "torch.compile(net)(x)"),
+        ("torch.func", "net(torch.func.grad(torch.sum)(x))"),
+    ],
+)
+def test_what_cannot_be_judged_is_said_and_never_passed(verdict, feature, call):
+    program = f"""
+        import torch, torch.utils.checkpoint
+        net, x = torch.nn.Linear(3, 3), torch.randn(4, 3)
+        h = {call}.tanh()
+        {{}}
+        h.sum().backward()
+    """
+    found = verdict(program.format("h += 1"), program.format("h = h + 1"))
+    assert not found.accepted
+    assert feature in found.reason and "cannot be judged" in found.reason
+
+
+def test_unseeded_noise_is_reported_as_such(verdict):
+    noise = "net(T.randn(4, 2, 6) * __import__('secrets').randbelow(10**6) / 10**6)"
+    before, after = (text(RESIDUAL, name).replace("net(T.randn(4, 2, 6))", noise) for name in ("before.py", "after.py"))
+    found = verdict(before, after)
+    assert not found.accepted
+    assert "other gradients on each run" in found.reason
+
+
+def test_gradients_that_are_all_zero_prove_nothing(verdict):
+    before, after = (text(RESIDUAL, name).replace(".mean()", ".mean().mul(0)") for name in ("before.py", "after.py"))
+    assert "proves nothing" in verdict(before, after).reason

@@ -1,0 +1,48 @@
+"""Puts generated programs to the product."""
+
+from collections import Counter
+
+import rewriter
+from rewriter.files.project import open_project
+from rewriter.repair.by_hand import inferred
+from rewriter.sandbox.program import Program
+from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.verifier import Verifier
+from rewriter.verifier.version import Version
+from tests.engine.generated import agree, generate, gradients, mutants
+
+
+def repairs(folder, seeds):
+    """For each seed: "right" if the repaired program trains as it did before the fault, "missed" or "wrong"."""
+    for seed in seeds:
+        (folder / f"program{seed}.py").write_text(generate(seed).broken)
+    rewriter.fix(folder, unsafe_fixes=True, cache=False)
+    outcomes = {}
+    for seed in seeds:
+        program, text = generate(seed), (folder / f"program{seed}.py").read_text()
+        is_right = agree(gradients(text), gradients(program.right))
+        outcomes[seed] = "missed" if text == program.broken else "right" if is_right else "wrong"
+    return outcomes
+
+
+def wrong_repairs(folder, pool, seed, most):
+    """Counts the wrong mutants of one right repair by how they go wrong, and gives those that the verifier accepts."""
+    program = generate(seed)
+    (folder / "train.py").write_text(program.broken)
+    verifier = Verifier(Version(pool, open_project([folder], pool.settings), Program("script", "train.py"), {}))
+    inferred(verifier, verifier.before.edited({"train.py": program.right}))  # a verifier that rejects all would pass
+    wanted, counts, accepted = gradients(program.right), Counter(), []
+    for mutant in mutants(program.right, seed):
+        received = gradients(mutant)
+        if (
+            counts.total() < most
+            and not agree(received, wanted)
+            and (received is not None or counts["raise"] < most // 5)
+        ):
+            counts["raise" if received is None else "run"] += 1
+            try:
+                inferred(verifier, verifier.before.edited({"train.py": mutant}))
+            except Rejected:
+                continue
+            accepted.append(mutant)
+    return counts, accepted
