@@ -146,6 +146,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["REWRITER_CACHE_DIR"] = str(scratch / "cache")
+        # An installed package has its bytecode, so the first run here is allowed to write it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+        check(programs(scratch / "first", 100, 1))
         if "tree" in parts:
             tree()
         if "torchfix" in parts and options.torchfix:

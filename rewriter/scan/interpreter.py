@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -35,6 +36,8 @@ from rewriter.scan.values import (
 MOST_TURNS = 6
 MOST_TURNS_OVER_LAYERS = 40
 MOST_NESTED_REPEATS = 6
+
+_ASKS_FOR_INFERENCE = re.compile(r"^(?!.*if not ).*(cache|past_key|precomputed|inference|inplace_safe|incremental)")
 
 
 class Interpreter(Expressions):
@@ -155,9 +158,17 @@ class Interpreter(Expressions):
 
     def _if(self, node: ast.If) -> Value | None:
         truth = self.test(node.test)
+        body = self._for_inference if self.tape.frame.module.matches(node.test, _ASKS_FOR_INFERENCE) else self.block
         return self.paths.fork(
-            [(truth.true, partial(self.block, node.body)), (truth.false, partial(self.block, node.orelse))]
+            [(truth.true, partial(body, node.body)), (truth.false, partial(self.block, node.orelse))]
         )
+
+    def _for_inference(self, statements: Sequence[ast.stmt]) -> Value | None:
+        before, self.tape.inferring = self.tape.inferring, True
+        try:
+            return self.block(statements)
+        finally:
+            self.tape.inferring = before
 
     def _match(self, node: ast.Match) -> Value | None:
         subject = self.evaluate(node.subject)

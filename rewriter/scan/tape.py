@@ -97,6 +97,8 @@ class Tape:
     recording: bool = True
     doubtful: bool = False
     """Recording may really be off, or this is a generator, whose operations run later than they are recorded."""
+    inferring: bool = False
+    """On a path that, by its names, is meant for inference."""
     time: int = 1
     loops: list[Loop] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
@@ -198,7 +200,7 @@ class Tape:
         incoming = max(map(self.needs_grad, sources), default=NO) if self.recording else NO
         for guard, symbol in list(self.symbols(target, depth=0)):
             storage = symbol.storage
-            certain = sure and not symbol.loose and not symbol.untracked
+            certain = sure and not (symbol.loose or symbol.untracked or self.inferring)
             change = Change(self.place(), self.paths.guard | guard, self.tick(), certain, built)
             for written in symbol.members or (storage,):
                 written.changes.append(change)
