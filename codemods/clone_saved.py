@@ -41,7 +41,7 @@ from codemods.hazard import Frame, Hazard, Save
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File
-from codemods.syntax.uses import callee, dotted, loads, root
+from codemods.syntax.uses import callee, dotted, loads, reads, root, writes
 
 Place = tuple[File, cst.BaseExpression]
 NEVER_TENSORS = {"self", "torch", "F", "nn", "True", "False", "None"}
@@ -54,6 +54,9 @@ def applies(hazard: Hazard) -> bool:
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     written = _written(hazard, code)
     name = dotted(written[1]) if written else None
+    if written and name and not hazard.write.is_numpy:
+        yield from _at_entry(hazard, code, written, name)
+    yield from _after_loop(hazard, code)
     # First in the function that holds both the save and the write, where a reader will look; then deeper.
     for below in range(max((len(save.stack) for save in hazard.saves), default=0)):
         frames = [(save, _frame(save, hazard, below)) for save in hazard.saves if save.stack]
@@ -70,6 +73,43 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             file = code.file(frame.file)
             for operation in file.operations(frame):
                 yield from (_cloned([(file, operand)], None) for operand in _operands(operation))
+
+
+def _at_entry(hazard: Hazard, code: Code, written: Place, name: str) -> Iterator[Candidate]:
+    """A function that writes into its argument gets a copy of its own, which repairs every caller at once."""
+    file, target = written
+    function, depth = file.scope(target), len(hazard.changed) - 1
+    inside = [save for save in hazard.saves if shared_depth(save.stack, hazard.changed) >= depth]
+    if not isinstance(function, cst.FunctionDef) or len(inside) == len(hazard.saves):
+        return
+    parameters = {parameter.name.value for parameter in function.params.params}
+    outermost = file.nest(file.statement_of(target))[-1]
+    earlier = file.siblings(outermost)[: file.siblings(outermost).index(outermost)]
+    alias = next((s for s in reversed(earlier) if name in writes(s) and isinstance(s, cst.Assign)), None)
+    edits = Edits()
+    if alias is not None and dotted(alias.value) in parameters:
+        edits.of(file).call_method(alias.value, "clone()")
+    elif alias is None and name in parameters:
+        first = next(s for s in (*earlier, outermost) if name in writes(s) or s is outermost)
+        edits.of(file).insert_before(first, f"{name} = {name}.clone()")
+    else:
+        return
+    for save in inside:
+        for other, operand in _places(code, save, _frame(save, hazard, 0), name):
+            edits.of(other).call_method(operand, "clone()")
+    yield Candidate(edits.texts(), f"Let `{function.name.value}` write into a copy of its argument.")
+
+
+def _after_loop(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    """When only the last result of a loop is written, one copy after the loop will do."""
+    for save in hazard.saves[:1] if all(save.is_result for save in hazard.saves) else ():
+        for file, producer, writer, _ in list(code.shared_levels(save.stack, hazard.changed))[:1]:
+            pair = file.meet(producer, writer)
+            names = sorted(writes(producer) & reads(writer))
+            if pair and isinstance(pair[0], cst.For) and file.span(pair[0]) < file.span(pair[1]) and len(names) == 1:
+                edit = Edit(file)
+                edit.insert_before(pair[1], f"{names[0]} = {names[0]}.clone()")
+                yield Candidate(edit.texts(), f"Write into a copy of `{names[0]}`.")
 
 
 def _frame(save: Save, hazard: Hazard, below: int) -> Frame:

@@ -47,6 +47,7 @@ from codemods.syntax.training import detached, steps, taking_up, zeroes
 from codemods.syntax.uses import reads, writes
 
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
+IN_SEQUENCE = re.compile(r"(?P<sequence>[\w.]+)\[\d+\](?P<attribute>\.[\w.]+)")
 
 
 def applies(hazard: Hazard) -> bool:
@@ -96,12 +97,31 @@ def _end_of_update(file: File, boundary: Statement) -> Statement:
 
 
 def _detached_after(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
-    values = {holder.expression: detached(holder.expression, holder.nesting) for holder in holders}
-    edit = Edit(file)
-    pieces = [edit.quoted(f"{name} = {value}") for name, value in values.items() if value]
-    if pieces and isinstance(boundary, cst.BaseSmallStatement) and not isinstance(boundary, cst.Return):
-        edit.insert_after(_end_of_update(file, boundary), *pieces)
-        yield Candidate(edit.texts(), f"Detach {', '.join(f'`{name}`' for name in values)} when the update ends.")
+    if not isinstance(boundary, cst.BaseSmallStatement) or isinstance(boundary, cst.Return):
+        return
+    ordered = sorted(dict.fromkeys(holders), key=lambda holder: _first_mention(file, holder.expression))
+    summary = f"Detach {', '.join(f'`{holder.expression}`' for holder in ordered[:4])} when the update ends."
+    for as_loop in (True, False):
+        edit = Edit(file)
+        pieces = dict.fromkeys(filter(None, (_detaching(edit, boundary, holder, as_loop) for holder in ordered)))
+        edit.insert_after(_end_of_update(file, boundary), *map(edit.quoted, pieces))
+        yield Candidate(edit.texts(), summary)
+
+
+def _detaching(edit: Edit, near: Statement, holder: Holder, as_loop: bool) -> str | None:
+    """The state of `net.layers[0]` is usually that of every layer, however many there are in another run."""
+    member = IN_SEQUENCE.fullmatch(holder.expression) if as_loop else None
+    variable = edit.file.unused("layer", near)
+    name = variable + member["attribute"] if member else holder.expression
+    value = detached(name, holder.nesting)
+    if value is None or member is None:
+        return value and f"{name} = {value}"
+    return edit.block(f"for {variable} in {member['sequence']}:", [f"{name} = {value}"])
+
+
+def _first_mention(file: File, expression: str) -> int:
+    found = re.search(rf"\b{re.escape(expression.rpartition('.')[2])}\b", file.text)
+    return found.start() if found else 0
 
 
 def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:

@@ -77,8 +77,8 @@ def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: 
         and not _mentioned_elsewhere(code, file, method, attributes)
     ):
         yield Candidate(_as_locals(file, method, chosen, attributes, readers[0]), summary)
-    elif len(attributes) == 1:
-        yield Candidate(_as_property(file, method, chosen, attributes[0]), summary)
+    elif all(len(writes(statement)) == 1 for statement in chosen):
+        yield Candidate(_as_properties(file, method, chosen), summary)
 
 
 def _index(rest: list[Statement], chosen: list[Statement], file: File) -> int:
@@ -127,12 +127,21 @@ def _as_locals(
     return edit.texts()
 
 
-def _as_property(file: File, method: cst.FunctionDef, chosen: list[Statement], attribute: str) -> dict[str, str]:
+def _as_properties(file: File, method: cst.FunctionDef, chosen: list[Statement]) -> dict[str, str]:
     edit = Edit(file)
     _keep_inputs(edit, method, chosen)
-    last = chosen[-1]
-    assert isinstance(last, cst.Assign)
-    edit.splice(file.span(last)[0], file.outer_span(last.value)[0], "return ")
-    definition = edit.block(f"def {attribute.removeprefix('self.')}(self):", list(map(edit.take, chosen)))
-    edit.insert_after(method, f"\n@property\n{definition}")
+    steps: list[tuple[Statement, str]] = []
+    for statement in chosen:
+        assert isinstance(statement, cst.Assign)
+        (name,) = writes(statement)
+        if not name.startswith("self."):
+            steps.append((statement, edit.take(statement)))
+            continue
+        edit.splice(file.span(statement)[0], file.outer_span(statement.value)[0], "return ")
+        body, needed = [edit.take(statement)], set(reads(statement))
+        for earlier, piece in reversed(steps):
+            if writes(earlier) & needed:
+                body.insert(0, piece)
+                needed |= reads(earlier)
+        edit.insert_after(method, "\n@property\n" + edit.block(f"def {name.removeprefix('self.')}(self):", body))
     return edit.texts()

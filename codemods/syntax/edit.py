@@ -144,11 +144,14 @@ class Edit:
             own = [] if statement in self._removed else [self.piece(statement)]
             pieces += [*self._before[statement], *own, *self._after[statement]]
         start, end = self.file.span(line.body[0])[0], self.file.span(line.body[-1])[1]
-        if not any("\n" in piece or "#" in piece for piece in pieces):
-            return start, end, "; ".join(pieces) or "pass"
         indent = self.file.indent(line)
         if isinstance(line, cst.SimpleStatementLine):
-            return start, end, _shifted("\n".join(pieces), "", indent, skip_first=True)
+            above, below = self._before[line.body[0]], self._after[line.body[-1]]
+            own = pieces[len(above) : len(pieces) - len(below)]
+            lines = [*above, *(["; ".join(own)] if own and _fit_one_line(own) else own), *below]
+            return start, end, _shifted("\n".join(lines) or "pass", "", indent, skip_first=True)
+        if _fit_one_line(pieces):
+            return start, end, "; ".join(pieces) or "pass"
         start = len(self.file.text[:start].rstrip(" \t"))
         return start, end, "\n" + _shifted("\n".join(pieces), "", indent + self.file.module.default_indent)
 
@@ -201,6 +204,10 @@ def _shifted(code: str, old: str, new: str, *, skip_first: bool = False) -> str:
         lines.append(line if stays else new + line.removeprefix(old))
         in_string ^= len(re.findall("'''|\"\"\"", line)) % 2 == 1
     return "\n".join(lines)
+
+
+def _fit_one_line(pieces: list[str]) -> bool:
+    return not any("\n" in piece or "#" in piece for piece in pieces)
 
 
 def _is_docstring(statement: Statement) -> bool:

@@ -17,6 +17,8 @@ class Driver:
     assumptions: tuple[str, ...] = ()
     alternatives: tuple[Program, ...] = ()
     """The same code under every other consistent assumption. A verdict must hold under each."""
+    variants: tuple[Program, ...] = ()
+    """The same code under other settings. An edit must change no gradient there, though other faults may remain."""
 
 
 @dataclass(frozen=True)

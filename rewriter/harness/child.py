@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import importlib
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from . import accommodations
 from .guard import Guard, Refused
 from .launch import launch
 from .recording import Recording
@@ -23,6 +23,7 @@ from .stacks import Stack, Stacks
 
 # Slow to import and safe to fork after, so the server takes them over once a run has used them.
 WORTH_PRELOADING = ("lightning", "pytorch_lightning", "matplotlib.pyplot", "pandas", "scipy.stats", "torchvision")
+INHERITED: set[str] = set()  # the server's modules; even looking at them would copy their pages
 
 
 def run(request: dict[str, Any], rank: int) -> NoReturn:
@@ -48,7 +49,7 @@ class Child:
         shared = request["probe"]["weights"] and os.path.dirname(request["probe"]["weights"])
         Guard(request["scratch"], shared, enforce=request["guard"], distributed=program["processes"] > 1).install()
         if program["accommodate"]:
-            importlib.import_module(".accommodations", __package__).install(self._notes)
+            accommodations.install(self._notes)
         seed_everything()
         self._start_clock()
         value = failure = None
@@ -99,7 +100,7 @@ class Child:
                 signal.setitimer(signal.ITIMER_REAL, 0)
             report = {"value": value, "failure": failure, "stopped": stopped, "notes": self._notes}
             report.update(self._recording.finish())
-            files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+            files = {name: _file_of(module) for name, module in list(sys.modules.items()) if name not in INHERITED}
             ours = {self._stacks.file(file) for file in files.values() if file.startswith(self._request["overlay"])}
             report["files"] = sorted(filter(None, ours | self._recording.files()))
             report["preload"] = [name for name in WORTH_PRELOADING if "site-packages" in files.get(name, "")]

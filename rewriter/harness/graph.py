@@ -19,6 +19,13 @@ def now() -> int:
     return number
 
 
+def node_of(tensor: torch.Tensor) -> Node | None:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # a view that autograd refuses to follow, since it or its base was written
+        return None
+
+
 def marks_of(result: torch.Tensor) -> dict[Any, Any]:
     """Notes that live as long as the node that made `result`."""
     node: Node = result.grad_fn

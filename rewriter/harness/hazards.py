@@ -10,10 +10,11 @@ import torch
 
 from . import names
 from .calls import BackwardCall
-from .graph import Graph, Node, Timeline, born
+from .graph import Graph, Node, Timeline, born, node_of
 from .snapshot import Change, Saved, Spoilt
 from .stacks import Stack, Stacks, by_line
 from .stale import HOLDERS, StaleGraph
+from .updates import parameters
 
 NAMINGS = 3  # how often to look for holders once a change is known to matter
 
@@ -69,7 +70,7 @@ class Hazards:
             self._namings[stack] -= not is_first
             for scope, frame in self._stacks.scopes():
                 for path, value in names.in_scope(frame):
-                    if issubclass(type(value), torch.Tensor) and (node := _node_of(value)) is not None:
+                    if issubclass(type(value), torch.Tensor) and (node := node_of(value)) is not None:
                         holders = node.metadata.setdefault((HOLDERS, stack, value.output_nr), set())
                         holders.add((scope, path.stem, path.nesting))
 
@@ -123,7 +124,15 @@ class Hazards:
         nodes = {item.node for item in items if item.node in graph.inputs}
         hazard.graph.is_freed |= any(item.freed_by for item in items)
         hazard.graph.is_outdated |= change.is_update or any(self.outdated(graph, node) for node in graph.below(nodes))
+        # A first layer saves no weight, but what it computed is as out of date as the rest.
+        nodes |= {node for node in graph.inputs if born(node) < change.when and self._outdated_by(change, graph, node)}
         hazard.graph.add(graph, nodes, change, self._timeline, is_stored=is_stored)
+
+    def _outdated_by(self, change: Change, graph: Graph, node: Node) -> bool:
+        weights = self.outdated(graph, node)
+        if isinstance(change.optimizer, torch.optim.Optimizer) and weights:
+            return not {id(p) for p in parameters(change.optimizer)}.isdisjoint(map(id, weights))
+        return bool(weights)
 
     def outdated(self, graph: Graph, node: Node) -> list[torch.Tensor]:
         """The weights that the node took, and that have been updated since."""
@@ -136,10 +145,3 @@ class Hazards:
             "hazards": [h.report() for h in found if h.change.stack or not explained.issuperset(h.saves)],
             "rollout": [stack for hazard in found if hazard.graph for stack in hazard.graph.rollout],
         }
-
-
-def _node_of(tensor: torch.Tensor) -> Node:
-    try:
-        return tensor.grad_fn
-    except RuntimeError:  # a view whose base was written
-        return None

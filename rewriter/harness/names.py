@@ -121,9 +121,11 @@ def _parts(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
     if issubclass(kind, (list, tuple, deque, dict)):
         container = next(base for base in (list, tuple, deque, dict) if issubclass(kind, base))
         items = dict.items(value) if container is dict else enumerate(container.__iter__(value))
-        for key, item in itertools.islice(items, MOST_ITEMS):
-            if isinstance(key, (str, int)):
-                yield Path(f"{path.whole}[{key!r}]", path.stem, (*path.nesting, container.__name__)), item
+        first = [(key, item) for key, item in itertools.islice(items, MOST_ITEMS) if isinstance(key, (str, int))]
+        is_record = container in (dict, list) and len({type(item) for _, item in first}) > 1
+        for key, item in first:
+            whole = f"{path.whole}[{key!r}]"
+            yield Path(whole, whole) if is_record else Path(whole, path.stem, (*path.nesting, container.__name__)), item
         return
     if issubclass(kind, OPAQUE):
         return

@@ -11,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from . import marks, names, refusals
+from .graph import node_of
 from .readings import LEAVES_TORCH
 from .snapshot import Change
 from .stacks import Stack, by_line
@@ -31,6 +32,7 @@ WRITING_OPERATORS = {
     *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")),
 }
 REBIND = "data ="
+SMALL = 4096  # elements
 
 
 @dataclass
@@ -95,6 +97,8 @@ class Operations(TorchFunctionMode):
                 if weights.is_weight(operand) and not (call.targets and operand is call.targets[0]):
                     weights.use(operand)
                     self.weight_reads += 1
+                elif not self._tracer.has_trained and operand.requires_grad and not call.targets and node_of(operand) is None:
+                    weights.used_unowned[id(operand)] = operand
 
     def _apply(self, call: Call) -> Any:
         try:
@@ -188,7 +192,6 @@ class Operations(TorchFunctionMode):
             assert saved.live is not None
             place = address(saved.live)
             saved.is_result = not any(address(operand) == place for operand in call.operands) or bool(call.targets)
-            saved.is_result &= saved.live.untyped_storage().resizable()  # else it came from NumPy
             if saved.stack in tracer.hazards.overwritten and call.frame and tracer.may_name(saved.stack):
                 saved.aliases = tuple(
                     path.whole
@@ -196,10 +199,14 @@ class Operations(TorchFunctionMode):
                     for path, value in names.reachable(dict(frame.f_locals))
                     if issubclass(type(value), torch.Tensor) and address(value) == place
                 )
-            if saved.stack in tracer.hazards.unexplained:
+            is_numpy = not saved.live.untyped_storage().resizable()
+            saved.is_result &= not is_numpy
+            # Watching every batch from NumPy line by line would be slow, so later on only where one has changed.
+            is_early = is_numpy and not tracer.has_trained and saved.live.numel() <= SMALL
+            if is_early or saved.stack in tracer.hazards.unexplained:
                 tracer.lines.watch(saved, tracer.snapshots)
         is_passed_through = any(result is operand for operand in call.operands[len(call.targets) :])
-        if result is not None and not is_passed_through and result.grad_fn is not None:
+        if result is not None and not is_passed_through and node_of(result) is not None:
             marks.mark(call.name, call.args, call.operands, result, comparison)
         if call.stack and not tracer.modules.is_repeat(call.stack):
             if call.name in LEAVES_TORCH:

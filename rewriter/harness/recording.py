@@ -129,7 +129,9 @@ class Recording:
         def adding(optimizer: torch.optim.Optimizer, param_group: dict[str, Any]) -> None:
             add_group(optimizer, param_group)
             self._updates.key(optimizer)
-            self._weights.owned.update(map(id, parameters(optimizer)))
+            with unseen():
+                for parameter in parameters(optimizer):
+                    self._weights.own(parameter)
 
         torch.optim.Optimizer.add_param_group = adding  # type: ignore[method-assign, assignment]
         register_optimizer_step_pre_hook(self._before_step)

@@ -41,13 +41,16 @@ def _warm_up() -> None:
     optimizer.step()
     optimizer.zero_grad()
     _preload(["numpy.random"])
-    gc.freeze()
 
 
 def _preload(modules: list[str]) -> None:
-    for name in modules:
+    missing = [name for name in modules if name not in child.INHERITED]
+    for name in missing:
         with contextlib.suppress(Exception):  # the child meets the same error, and reports it
             importlib.import_module(name)
+    if missing:
+        child.INHERITED.update(sys.modules, missing)
+        gc.freeze()
 
 
 def _supervise(request: dict[str, Any], replies: IO[str]) -> dict[str, Any]:

@@ -103,9 +103,6 @@ class Snapshots:
             change.tick, change.when = self.tick, now()
             storage.changes[change.stack] = change
 
-    def is_saved(self, tensor: torch.Tensor) -> bool:
-        return address(tensor) in self._storages
-
     def end_backward(self, stack: Stack, *, frees: bool) -> list[Spoilt]:
         used, self._used = self._used, []
         spoilt, self._spoilt = self._spoilt, []

@@ -142,6 +142,8 @@ class Tracer:
             self.weights.was_initialised_late = True
         elif change.is_update:
             self._weight_writes.add(change.facts["operation"])
+            entry = f"a write after {self.operations.weight_reads} reads, {self._backwards} backwards"
+            self._schedule += [entry] if self._schedule[-1:] != [entry] else []
             if weight.grad is not None and id(weight) not in self.weights.owned:
                 self._updated(weight)
                 if self.updates.record_by_hand(weight):

@@ -25,6 +25,8 @@ class Weights:
         self._file = f"{shared_file}.{os.environ.get('RANK', 0)}" if pin and shared_file else None
         self._shared: dict[int, torch.Tensor] = {}
         self.was_initialised_late = False
+        self.used_unowned: dict[int, torch.Tensor] = {}
+        """Plain leaves that were in a graph before any backward. An optimizer may yet make them weights."""
 
     def install(self) -> None:
         if self._file is not None:
@@ -35,6 +37,14 @@ class Weights:
     def _register(self, weight: torch.Tensor) -> None:
         self._ordinals.setdefault(id(weight), len(self._registered))
         self._registered.append(weight)
+
+    def own(self, weight: torch.Tensor) -> None:
+        if self._file is not None and not isinstance(weight, torch.nn.Parameter):
+            self._register(weight)
+        self.owned.add(id(weight))
+        if self.used_unowned.pop(id(weight), None) is not None:  # too late to nudge: something is derived from it
+            self._nudged[id(weight)] = self._by_address[address(weight)] = weight
+            self.was_initialised_late = True
 
     def is_weight(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self.owned or (isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad)

@@ -19,6 +19,7 @@ from rewriter.verifier.gradients import Comparison
 from rewriter.verifier.version import Version
 
 MOST_PLACES = 4
+LONGEST_CALL = 5  # lines; the frame of a `for` spans its whole body
 ASSUMES = {
     "truncated": "This assumes that no gradient is meant to flow from one update back into the previous one.",
     "constant": "This assumes that the values stored by the rollout are meant as constants.",
@@ -38,7 +39,9 @@ class Locator:
     def lines(self, hazard: Hazard) -> set[Line]:
         stacks = [hazard.changed, hazard.backward, hazard.write.module, *hazard.graph.built]
         stacks += [save.stack for save in hazard.saves] + [crossing.consumer for crossing in hazard.graph.crossings]
-        return {self.line(frame) for stack in stacks for frame in stack}
+        frames = {frame for stack in stacks for frame in stack}
+        spans = ((f.file, range(f.line, min(f.end_line, f.line + LONGEST_CALL) + 1)) for f in frames)
+        return {self._alignment.original((file, line)) for file, span in spans for line in span}
 
     def place(self, role: Role, stack: Stack) -> Place | None:
         places = [self._place(role, frame) for frame in reversed(stack) if frame.file in self._project.files]

@@ -87,6 +87,9 @@ class Ledger:
                 self._check(
                     other, texts, relations, "under another reading of what the source leaves open", strict=True
                 )
+            for program in driver.variants:
+                other = Version(self.pool, self.project, program, self.texts)
+                self._check(other, texts, relations, "under other settings", strict=False)
             edited = {name for name, text in texts.items() if self.texts.get(name) != text}
             for witness, version in list(self.witnesses.items()):
                 if witness != driver and edited & version.traced().files:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -30,10 +31,11 @@ def lines_of(suspect: Suspect) -> set[Line]:
 
 
 def pursue(ledger: Ledger, suspects: Sequence[Suspect], outcomes: Sequence[Outcome]) -> None:
-    deadline = time.monotonic() + ledger.pool.settings.timeout
+    deadline = math.inf  # for the doubtful ones, which come last
     for suspect in sorted(suspects, key=lambda suspect: not suspect.confident):
-        is_too_late = not suspect.confident and time.monotonic() > deadline
-        if ledger.has_quit or is_too_late or lines_of(suspect) <= ledger.explained:
+        if not suspect.confident:
+            deadline = min(deadline, time.monotonic() + 2 * ledger.pool.settings.timeout)
+        if ledger.has_quit or time.monotonic() > deadline or lines_of(suspect) <= ledger.explained:
             continue
         ran = next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None)
         if ran is None:
@@ -96,10 +98,13 @@ def weaker_drivers(project: Project, suspect: Suspect, pool: Pool) -> Iterator[D
     allowed = STRONGEST_FIRST[: STRONGEST_FIRST.index(pool.settings.min_evidence) + 1]
     for evidence, drivers in (("unit", unit.drivers), ("stand-ins", stand_ins.drivers)):
         if evidence in allowed:
-            yield from drivers(project, suspect, pool.any())
+            for driver in drivers(project, suspect, pool.any()):
+                yield driver
+                if driver == unit.INFERENCE_ONLY:  # stand-ins would train it, and invent a fault
+                    return
 
 
 def _give_up(ledger: Ledger, suspect: Suspect, status: Status, reason: str, evidence: Evidence | None) -> None:
-    if suspect.confident and (suspect.site.file, suspect.site.line) not in ledger.explained:
+    if suspect.confident and not lines_of(suspect) & ledger.explained:
         finding = replace(as_finding(ledger.project, suspect), status=status, reason=reason, evidence=evidence)
         ledger.findings.append((finding, frozenset()))
