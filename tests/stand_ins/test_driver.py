@@ -256,3 +256,66 @@ def test_a_forward_without_training_code_gets_a_backward(drive):
     driven = drive(block, has_backward=False)
     assert IN_PLACE in driven.run().failure.message
     assert driven.run(("gate *= x", "gate = gate * x")).failure is None
+
+
+TRUNCATED = """
+    state = torch.zeros(4)
+    for episode in range(100):
+        for t in range({length}):
+            if {detach}:
+                state = state.detach()
+            state = net(state)
+            if {update}:
+                state.sum().backward()  # suspect
+                optimizer.step()
+"""
+
+
+def test_a_shortened_loop_keeps_its_last_round(drive):
+    run = drive(HEAD + TRUNCATED.format(length=128, detach="t == 0", update="t == 127"))
+    assert not any("t == 127" in assumption for assumption in run.driver.assumptions)
+    assert run.run().failure is None
+
+
+def test_an_update_is_not_hurried_apart_from_its_detach(drive):
+    tests = {"detach": "t % 700 == 0", "update": "t % 700 == 699"}
+    blocked = drive(HEAD + TRUNCATED.replace("range(100)", "[1]").format(length=10**6, **tests)).driver
+    assert blocked == Blocked("stand-ins cannot keep `t % 700 == 0` in time with the updates")
+
+
+def test_a_phase_that_begins_late_is_reached(drive):
+    loop = """
+    for epoch in range(300):
+        for x in lab.loader():
+            if epoch >= 200:
+                loss = net(x).mean()
+                loss.backward(retain_graph=True)
+                optimizer.step()
+                loss.backward()  # suspect
+    """
+    assert IN_PLACE in drive(HEAD + loop).run().failure.message
+
+
+def test_a_fault_after_a_warm_up_is_reproduced(drive):
+    loop = """
+    for step in range(100_000):
+        score = other(net(lab.noise()))
+        other(lab.real()).mean().backward()
+        second.step()
+        loss = net(lab.noise()).abs().mean()
+        if step > 40_000:
+            loss = loss - score.mean()
+        loss.backward()  # suspect
+        optimizer.step()
+    """
+    assert IN_PLACE in drive(HEAD + loop).run().failure.message
+
+
+def test_a_plain_function_is_not_given_arguments_that_need_a_gradient(drive):
+    source = """
+    def colour(flow):
+        radius = flow * flow
+        flow /= 2  # suspect
+        return radius
+    """
+    assert isinstance(drive(source, has_backward=False).driver, Blocked)

@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from rewriter.drivers.driver import Blocked, Driver
 from rewriter.drivers.stand_ins.routes import find_routes
+from rewriter.drivers.unit import INFERENCE_ONLY
+from rewriter.drivers.unit.calls import Calls
+from rewriter.drivers.unit.index import Index
+from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
 from rewriter.sandbox.program import Program
-from rewriter.scan.suspect import Suspect
+from rewriter.scan.suspect import Site, Suspect
 
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
@@ -25,10 +29,15 @@ def drivers(project: Project, suspect: Suspect, sandbox: Sandbox) -> Iterator[Dr
     elif "blocked" in run.value:
         yield Blocked(run.value["blocked"])
     else:
-        first, *others = (Program("call", "stand_ins.replay:main", payload=plan) for plan in run.value["plans"])
+        first, *others = _programs(run.value["plans"])
         path, scope = project.display(first.payload["file"]), first.payload["scope"]
         label = f"`{scope}` of {path} on stand-ins" if scope else f"{path} on stand-ins"
-        yield Driver("stand-ins", label, first, (_ALWAYS_ASSUMED, *run.value["assumptions"]), tuple(others))
+        assumptions = (_ALWAYS_ASSUMED, *run.value["assumptions"])
+        yield Driver("stand-ins", label, first, assumptions, tuple(others), _programs(run.value["variants"]))
+
+
+def _programs(plans: list[dict[str, Any]]) -> tuple[Program, ...]:
+    return tuple(Program("call", "stand_ins.replay:main", payload=plan) for plan in plans)
 
 
 def planning_request(project: Project, suspect: Suspect) -> dict[str, Any]:
@@ -36,4 +45,11 @@ def planning_request(project: Project, suspect: Suspect) -> dict[str, Any]:
     sites = list(dict.fromkeys(site for site in (start, suspect.site, suspect.changed, suspect.saved) if site))
     routes = find_routes(project, start, sites[1:])
     entries = [(file, scope, trains or suspect.backward is not None) for file, scope, trains in routes.entries]
-    return {"targets": sorted({(site.file, site.line) for site in sites}), "entries": entries, "guards": routes.guards}
+    return {
+        "targets": sorted({(site.file, site.line) for site in sites}),
+        "entries": entries,
+        "guards": routes.guards,
+        "detours": routes.detours,
+        "wanted": routes.classes,
+        "insist_on": [f"{site.file}:{site.scope}" for site in sites if suspect.confident],
+    }

@@ -21,6 +21,7 @@ _DEPTH = 5
 _MOST_SCRIPTS = 4
 _MOST_FUNCTIONS = 4
 _IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
+_MOST_DETOURS = 8
 _EXITS = (ast.Break, ast.Continue, ast.Return)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -47,6 +48,10 @@ class Routes:
     """File, scope and whether it runs a backward of its own, those that show most of the program first."""
     guards: tuple[tuple[str, int, bool, int], ...]
     """File and line of an `if`, the outcome that leads on, and the number of calls still to go."""
+    classes: tuple[str, ...]
+    """Names that a class selected at run time should have: those around the sites, then those that guards test for."""
+    detours: tuple[tuple[str, int, tuple[tuple[int, bool, int], ...]], ...]
+    """Calls of the suspect's function from branches beside one another, each with its own guards."""
 
 
 def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes:
@@ -79,7 +84,16 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
     outermost_first = sorted(nearest, key=lambda scope: -callers[scope][0])
     chosen = [*scripts[:_MOST_SCRIPTS], *outermost_first]
     entries = tuple((scope.file, scope.name, not scope.name or "backward" in scope.mentions) for scope in chosen)
-    return Routes(entries, tuple(dict.fromkeys(guards)))
+    detours = tuple(
+        (scope.file, line, tuple((at, wanted, -1) for at, wanted in _guards(scope.node.body, line)))
+        for scope, (distance, lines) in callers.items()
+        if distance == 1 and 1 < len(lines) <= _MOST_DETOURS
+        for line in sorted(lines)
+    )
+    classes = [name for site in (start, *others) for name in site.scope.split(".")[:-1]]
+    for file, line, wanted, _ in guards:
+        classes += re.findall(r"[\"'](\w+)[\"']", project.source(file).text.split("\n")[line - 1]) if wanted else []
+    return Routes(entries, tuple(dict.fromkeys(guards)), tuple(dict.fromkeys(classes)), detours)
 
 
 def _importers(project: Project, target: str, files: set[str]) -> set[str]:

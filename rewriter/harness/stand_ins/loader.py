@@ -7,7 +7,7 @@ import importlib.util
 import re
 import tokenize
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -22,7 +22,7 @@ _NEVER_THE_PROJECTS = frozenset(["torch", "numpy", "os", "sys", "time", "logging
 class Sources:
     """The project's files, each compiled once with its real path and positions."""
 
-    def __init__(self, functions: Collection[str] | None, watched: Mapping[str, Collection[int]]) -> None:
+    def __init__(self, functions: Collection[str] | None, watched: Collection[tuple[str, int]] = ()) -> None:
         self.root = Path.cwd()
         self.functions = None if functions is None else frozenset(functions)
         self.watched = watched
@@ -34,7 +34,7 @@ class Sources:
         if path not in self._compiled:
             name = path.relative_to(self.root).as_posix()
             text = _read(path)
-            transformer = Transformer(name, text, self.functions, self.watched.get(name, ()))
+            transformer = Transformer(name, text, self.functions, {line for file, line in self.watched if file == name})
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 code = compile(transformer.visit(ast.parse(text, str(path))), str(path), "exec", dont_inherit=True)

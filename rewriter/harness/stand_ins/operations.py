@@ -30,6 +30,7 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _NOT_OPERANDS = saving.names("dim axis keepdim device dtype out inplace size training non_blocking reduction")
 _LEAKY = 0.8
+_INTEGER_TYPE = re.compile(r"torch\.(u?int|long|bool)|(Long|Int|Byte|Bool)Tensor")
 
 
 class Indexed(NamedTuple):
@@ -256,6 +257,8 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
     facts = value.facts
     if name in saving.SIZES:
         return size(len(value))
+    if name in saving.SAME_TENSOR and _INTEGER_TYPE.search(repr([*args[1:2], kwargs.get("dtype")])):
+        name = "long"
     if name in saving.SAME_TENSOR:
         return wrap(tensor_of(value).contiguous(), facts.age) if name == "contiguous" and is_tensor(value) else value
     if name in saving.LEAVE_TORCH:

@@ -16,6 +16,8 @@ class Plan:
     """Command-line options take their defaults; otherwise they are unknown."""
     choices: dict[str, bool] = field(default_factory=dict)
     """Answers to questions about unknown settings."""
+    wanted: list[str] = field(default_factory=list)
+    """The classes to pick where an unknown setting selects one by name."""
     forced: dict[str, bool] = field(default_factory=dict)
     """Tests that never came out as the suspect needs, and the outcome that they are given."""
     periodic: bool = False
@@ -34,3 +36,16 @@ class Plan:
     """Statements that stand-ins cannot execute. Any other failure is the program's; None tolerates all."""
     functions: list[str] | None = None
     """The functions that run, and so are worth transforming; None means all."""
+
+
+def key_of(file: str, scope: str, text: str) -> str:
+    """How a plan names a statement, a test or a loop; with no text, a function."""
+    return f"{file}:{scope}:{text}"
+
+
+def scope_of(key: str) -> str:
+    return ":".join(key.split(":", 2)[:2])
+
+
+def text_of(key: str) -> str:
+    return key.split(":", 2)[2]

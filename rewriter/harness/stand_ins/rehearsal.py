@@ -18,9 +18,10 @@ from .world import Finished, World, is_autograd_fault
 UPDATES = 20
 FEWEST_VISITS = 4
 _MOST_ITERATIONS = 20_000
-_MOST_OPERATIONS = 5_000
+_MOST_OPERATIONS = 3_000
 """In one run. A larger network gets fewer updates."""
 
+Line = tuple[str, int]
 Purpose = Literal[
     "arrive",  # ends soon after the suspect's lines have run
     "reproduce",  # ends at the fault, or after enough updates
@@ -29,7 +30,7 @@ Purpose = Literal[
 
 
 class Rehearsal(World):
-    def __init__(self, plan: Plan, targets: Sequence[tuple[str, int]], purpose: Purpose) -> None:
+    def __init__(self, plan: Plan, targets: Sequence[Line], purpose: Purpose) -> None:
         super().__init__(plan)
         self.targets = targets
         self.purpose = purpose
@@ -51,13 +52,16 @@ class Rehearsal(World):
         self.stop: tuple[str, int] | None = None
         self.iterations = 0
 
-    @property
-    def visits(self) -> int:
-        return min(self.counts[f"reached {file}:{line}"] for file, line in self.targets)
+    def visits_of(self, target: Line) -> int:
+        return self.counts["reached {}:{}".format(*target)]
 
     @property
-    def missed(self) -> list[tuple[str, int]]:
-        return [(file, line) for file, line in self.targets if not self.counts[f"reached {file}:{line}"]]
+    def visits(self) -> int:
+        return min(map(self.visits_of, self.targets))
+
+    @property
+    def missed(self) -> list[Line]:
+        return [target for target in self.targets if not self.visits_of(target)]
 
     def perform(self, sources: Sources) -> Rehearsal:
         # Hooks switch the version check off.
@@ -78,6 +82,8 @@ class Rehearsal(World):
         work = self.counts["operations"] / _MOST_OPERATIONS
         spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 1
         hopeless = self.backwards > 10 * UPDATES or work > 6 or self.iterations > _MOST_ITERATIONS
+        if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:
+            hopeless = True  # One target is met again and again, and another never.
         outer = self.plan.outer or "".join(self.nest[:1])
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)

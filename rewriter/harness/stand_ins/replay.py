@@ -25,7 +25,7 @@ operators.attach()
 
 def main(payload: dict[str, Any]) -> None:
     plan = Plan(**payload)
-    execute(World(plan), Sources(plan.functions, {}))
+    execute(World(plan), Sources(plan.functions))
 
 
 def execute(run: World, sources: Sources) -> None:
@@ -81,7 +81,9 @@ def _call_repeatedly(run: World, entry: Any) -> None:
         if encoder is None:
             entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()})
             continue
-        inputs = {name: encoder(draw(name)) if _is_input(name) else unknowns[name] for name in names}
+        # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
+        source = encoder if isinstance(entry, modules.Module) else functools.partial(operations.from_data, detach=True)
+        inputs = {name: source(draw(name)) if _is_input(name) else unknowns[name] for name in names}
         outputs = entry(**inputs)
         optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
         # The inputs count too, since a caller may read what was written to them.

@@ -13,6 +13,7 @@ from typing import Any
 from torch import nn
 
 from . import modules, smooth, standard, world
+from .plan import text_of
 from .value import Value, derived, is_constant, is_parameter, is_tensor, part, setting, tensor_of, values_in
 from .world import FEW, MANY
 
@@ -80,7 +81,7 @@ def branch(test: str, value: Any, leaves: bool) -> bool:
     run = world.current()
     outcome = bool(value)
     if test in run.plan.forced:
-        text, turn = test.split(":", 2)[2], run.count(test)
+        text, turn = text_of(test), run.count(test)
         if "%" in text or (_THRESHOLD.search(text) and run.plan.periodic):
             met = turn % FEW == 0
         else:
@@ -149,7 +150,7 @@ def unpack(value: Any, pattern: Any) -> Any:
             items = [items[position % FEW] for position in range(len(pattern))]
     if len(items) != len(pattern):
         raise ValueError(f"cannot unpack {len(items)} values into {len(pattern)}")
-    return [unpack(item, inner) for item, inner in zip(items, pattern)]  # noqa: B905 (Python 3.9)
+    return [unpack(item, inner) for item, inner in zip(items, pattern)]
 
 
 def _of_unknown_length(value: Any, items: list[Any]) -> bool:
@@ -167,7 +168,10 @@ def item(container: Any, index: Any, caught: bool) -> Any:
     if isinstance(container, dict) and not hasattr(type(container), "__missing__"):
         keys = list(container.keys()) if isinstance(index, Value) or index not in container else None
         if keys and isinstance(index, Value) and not any(key is index for key in keys):
-            return container[keys[0]]
+            picked = standard.pick(container.values())
+            if picked is None and "__builtins__" in container:
+                return setting(f"[{index!r}]")  # A module's names.
+            return container[keys[0]] if picked is None else picked
         if keys and isinstance(index, str) and isinstance(keys[0], Value):
             return container[keys[0]][index]
         if keys is not None and isinstance(index, str) and not caught and not index.startswith("__"):

@@ -9,8 +9,8 @@ import functools
 import importlib
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from . import operations, saving, world
@@ -28,11 +28,11 @@ _REAL = saving.names(
 
 
 class ShortRange(Sequence[int]):
-    """The first few numbers of a long range; more of them for the outermost training loop."""
+    """A few numbers of a long range, its ends among them; more of them for the outermost training loop."""
 
-    def __init__(self, whole: range) -> None:
+    def __init__(self, whole: range, few: Sequence[int]) -> None:
         self.whole = whole
-        self.few = whole[:FEW] if whole.step > 0 else whole[-FEW:]
+        self.few = few
 
     def __len__(self) -> int:
         return len(self.few)
@@ -41,11 +41,7 @@ class ShortRange(Sequence[int]):
         return self.few[index]
 
     def __iter__(self) -> Iterator[int]:
-        yield from self.few
-        for number in self.whole[FEW:MANY] if self.whole.step > 0 else ():
-            if not world.current().stretched:
-                return
-            yield number
+        yield from self.whole[:MANY] if world.current().stretched else self.few
 
 
 def short_range(*bounds: Any) -> Sequence[int]:
@@ -53,15 +49,18 @@ def short_range(*bounds: Any) -> Sequence[int]:
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         step = 1 if isinstance(step, Value) else step
         if step < 0:
-            return ShortRange(range(FEW - 1, -1, -1))
+            return range(FEW - 1, -1, -1)
         start = start if isinstance(start, int) else 0
         if isinstance(stop, Value) and stop.facts.kind == "size" and number_of(stop) != FEW:
             return range(start, int(stop), step)
-        return ShortRange(range(start, start + MANY * step, step))
+        endless = range(start, start + MANY * step, step)
+        return ShortRange(endless, endless[:FEW])
     whole = range(*bounds)
     if len(whole) <= WHOLE:
         return whole
-    return ShortRange(whole)
+    # Code often does something on the last round only, such as detaching its state.
+    ascending = whole if whole.step > 0 else whole[::-1]
+    return ShortRange(whole, sorted([*ascending[: FEW - 1], ascending[-1]], reverse=whole.step < 0))
 
 
 def _conversion(real: Callable[..., Any]) -> Callable[..., Any]:
@@ -170,9 +169,16 @@ def _hasattr(thing: Any, name: Any) -> bool:
     return name in dir(thing) if _is_opened(thing) and not isinstance(thing, dict) else hasattr(thing, name)
 
 
+def pick(choices: Iterable[Any]) -> Any:
+    """Of the classes that an unknown name may select, the one that the suspect is about."""
+    classes = {choice.__name__: choice for choice in choices if isinstance(choice, type)}
+    return next((classes[name] for name in world.current().plan.wanted if name in classes), None)
+
+
 def _getattr(thing: Any, name: Any, *default: Any) -> Any:
     if isinstance(name, Value):
-        return setting(f"getattr({name!r})")
+        picked = pick(vars(thing).values()) if isinstance(thing, ModuleType) else None
+        return setting(f"getattr({name!r})") if picked is None else picked
     return default[0] if default and not _hasattr(thing, name) else getattr(thing, name)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any, TypeVar
 
 from . import smooth
+from .plan import key_of
 
 RUNTIME = "__stand_ins__"
 """The name, among the builtins, under which transformed code finds the hooks."""
@@ -67,7 +68,7 @@ class Transformer(ast.NodeTransformer):
         return b" ".join(b" ".join(lines).split()).decode(errors="replace")
 
     def key(self, text: str) -> str:
-        return f"{self.file}:{'.'.join(self.scope)}:{text}"
+        return key_of(self.file, ".".join(self.scope), text)
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
