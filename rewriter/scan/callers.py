@@ -15,6 +15,7 @@ HOPS = 3
 MOST_FILES_SEARCHED = 200
 MOST_BYTES_WALKED = 80_000
 
+_DEFINED = re.compile(rb"\n(?:class|def) (\w+)")
 _SIGNS_OF_TRAINING = (b"backward(", b".optim", b"def forward(", b"Agent(", b"Trainer(", b".train(", b".learn(")
 
 
@@ -26,17 +27,24 @@ def callers(project: Project) -> list[str]:
     above = {folder[:end] for folder in folders for end in range(len(folder) + 1)}
     others.sort(key=lambda name: (posixpath.dirname(name) not in above, name.count("/")))
     del others[MOST_FILES_SEARCHED * len(latest) :]
-    candidates = {name: _summary(_content(project, name)) for name in others}
+    contents = {name: _content(project, name) for name in others}
+    candidates = {name: _imported_words(content) for name, content in contents.items()}
+    defined = {word for name in latest for word in _DEFINED.findall(_content(project, name))}
     allowance = MOST_BYTES_WALKED * len(latest)
     found: list[str] = []
     for _ in range(HOPS):
         stems = {os.fsencode(_stem(project, name)) for name in latest}
-        latest = [name for name, (_, words) in candidates.items() if not stems.isdisjoint(words)]
+        importers = [name for name, words in candidates.items() if not stems.isdisjoint(words)]
+        users = [name for name in importers if any(word in contents[name] for word in defined)]
+        latest = [name for name in importers if name in users or name.endswith("__init__.py")]
         for name in latest:
-            size, _ = candidates.pop(name)
-            if 0 < size <= allowance:
+            del candidates[name]
+            if not name.endswith("__init__.py") and len(contents[name]) <= MOST_BYTES_WALKED:
+                defined.update(_DEFINED.findall(contents[name]))
+        for name in users:
+            if len(contents[name]) <= allowance and any(sign in contents[name] for sign in _SIGNS_OF_TRAINING):
                 found.append(name)
-                allowance -= size
+                allowance -= len(contents[name])
     return found
 
 
@@ -47,12 +55,9 @@ def _stem(project: Project, name: str) -> str:
 
 def _content(project: Project, name: str) -> bytes:
     with suppress(OSError), open(os.path.join(project.root, name), "rb") as file:
-        return file.read(MOST_BYTES_WALKED + 1)
+        return b"\n" + file.read(MOST_BYTES_WALKED)
     return b""
 
 
-def _summary(content: bytes) -> tuple[int, set[bytes]]:
-    """The size of a file, or 0 if it is not worth a walk, and the words in its imports."""
-    lines = [line for line in content.split(b"\n") if b"import " in line]
-    relevant = len(content) <= MOST_BYTES_WALKED and any(word in content for word in _SIGNS_OF_TRAINING)
-    return len(content) * relevant, set(re.findall(rb"[\w\x80-\xff]+", b" ".join(lines)))
+def _imported_words(content: bytes) -> set[bytes]:
+    return set(re.findall(rb"[\w\x80-\xff]+", b" ".join(line for line in content.split(b"\n") if b"import " in line)))

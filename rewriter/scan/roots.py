@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from rewriter.errors import RewriterError
@@ -63,6 +64,7 @@ class Roots:
             return []
         training: list[tuple[int, Root]] = []
         forwards, others = [], []
+        writes = cache(lambda: WRITE.search(module.text) is not None)
         for function, owner in _functions(module):
             text = module.segment(function)
             if trainers and (height := _height(_called(text), trainers)):
@@ -73,8 +75,8 @@ class Roots:
             elif WRITE.search(text):
                 if _SAVES_OR_LEAF.search(text) or (_is_network(owner) and function.name != "__init__"):
                     others.append(Root("function", function, owner))
-            elif owner is not None and "zeros(" in text and _is_network(owner) and module.matches(owner, WRITE):
-                # It may allocate the state that another method writes.
+            elif "zeros(" in text and _is_network(owner) and function.name != "__init__" and writes():
+                # It may allocate the state that another function writes.
                 others.append(Root("function", function, owner))
         ordered = [root for _, root in sorted(training, key=lambda pair: -pair[0])]
         ordered += [
