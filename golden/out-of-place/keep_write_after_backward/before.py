@@ -1,0 +1,12 @@
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Linear(3, 3)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for x in torch.randn(4, 5, 3):
+    image = net(x).tanh()
+    optimizer.zero_grad()
+    image.square().mean().backward()
+    optimizer.step()
+    image *= 127
