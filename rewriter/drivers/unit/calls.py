@@ -22,7 +22,7 @@ from rewriter.drivers.unit.index import (
 ENTRY_METHODS = ("forward", "__call__")
 _GRAD_OFF = frozenset({"no_grad", "inference_mode"})
 _INFERENCE = re.compile(
-    r"(^|_)(eval|evaluate|test|valid|validate|validation|infer|inference|predict|detect|generate|demo|plot|visuali[sz]e|post_?process|nms|beam)(_|$)"
+    r"(^|_)(eval|evaluate|test|val$|valid$|validate|validation|infer|inference|predict|detect|generate|demo|plot|visuali[sz]e|post_?process|nms|beam)(_|$)"
 )
 _INFERENCE_FLAGS = ("rev", "reverse", "inverse", "is_test", "inference")
 # Methods that every library has, so that the receiver must be known.

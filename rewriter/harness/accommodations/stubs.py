@@ -6,7 +6,9 @@ import abc
 import dis
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
@@ -83,7 +85,9 @@ class _StubClass(abc.ABCMeta):
     """A class that has a `forward` and a stubbed base is taken for a module."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> _StubClass:
-        if "forward" in namespace and not any(issubclass(base, torch.nn.Module) for base in bases):
+        if namespace.keys() & {"forward", "training_step"} and not any(
+            issubclass(base, torch.nn.Module) for base in bases
+        ):
             bases = (*bases, torch.nn.Module)
         return super().__new__(cls, name, bases, namespace)
 
@@ -93,6 +97,11 @@ class _Inherited:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
+
+    def save_hyperparameters(self, *args: Any, **kwargs: Any) -> None:
+        """As Lightning's: the constructor's arguments become `hparams`."""
+        arguments = {name: value for name, value in sys._getframe(1).f_locals.items() if value is not self}
+        self.hparams = SimpleNamespace(**{**arguments, **arguments.get("kwargs", {})})
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import collections.abc
 import contextlib
@@ -44,7 +45,20 @@ def prepare(notes: list[str]) -> Loader:
         for kind in (bool, float, int):
             vars(numpy).setdefault(kind.__name__, kind)
     _skip_weights(notes)
+    _refuse_descriptors()
     return Loader()
+
+
+def _refuse_descriptors() -> None:
+    """A number that was guessed for a path would open, and close, one of this process's own files."""
+    original = builtins.open
+
+    def open_path(file: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(file, int) and frames.project_file(sys._getframe(1).f_code.co_filename):
+            raise TypeError("expected str or os.PathLike object, not 'int'")
+        return original(file, *args, **kwargs)
+
+    vars(builtins)["open"] = open_path
 
 
 def _skip_weights(notes: list[str]) -> None:

@@ -195,6 +195,8 @@ class Guesses:
         scalar = re.fullmatch(r"(<class ')?(int|float|bool|str)('>)?", slot.annotation)
         if _CONFIG.search(slot.name) or (uses["options"] > uses["tensor"] and not scalar):
             yield Value("layer" if uses["layer"] or _LAYER.search(slot.name) else "options")
+        if not slot.in_call and slot.name == "embedding":
+            yield Value("code", f"torch.nn.Embedding(16, {size or SMALL})")
         if uses["layer"] > uses["tensor"] and not scalar:
             yield from self._layers(slot)
         sized = _SIZE.search(slot.name) and not _FILLS[0][0].search(slot.name) and not uses["tensor"]

@@ -104,6 +104,9 @@ class Moves:
             yield from ({path: code(self.size * factor) for path in small} for factor in (4, 12))
         elif TOO_SMALL.search(message):
             yield from itertools.islice(filter(None, self._enlarged()), 3)
+        elif found := re.search(r"values to unpack \(expected (\d+)", message):
+            for path in [path for path in self.blamed if self.choices[path].kind == "result"][:1]:
+                yield {path: self.choices[path]._replace(shape=(self.choices[path].shape[0], int(found[1])))}
         elif "UnboundLocalError" in message:
             yield {path: code(True) for path in self.blamed if self.choices[path] == code(False)}
         elif any("len" in names for names in self.failure.names[:1]):
@@ -153,7 +156,7 @@ class Moves:
             if all(shape[i] == got for i in chosen)
         )
         results = (
-            {path: Value("result", form, "", (wanted,))}
+            {path: Value("result", form, "", (wanted, *self.choices[path].shape[1:]))}
             for path in self.blamed
             if self.choices[path].kind == "result"
             for form in (
@@ -193,7 +196,11 @@ class Moves:
             for path in self.blamed:
                 value = self.choices[path]
                 if value.kind == "result" and value.text != "same":
-                    yield from ({path: value._replace(shape=(new,))} for new in solutions(value.shape[0], 1) if new > 0)
+                    yield from (
+                        {path: value._replace(shape=(new, *value.shape[1:]))}
+                        for new in solutions(value.shape[0], 1)
+                        if new > 0
+                    )
                 elif type(known := literal(value)) is int and known > 2:
                     yield from ({path: code(new)} for new in solutions(known, 1) if new > 0)
 

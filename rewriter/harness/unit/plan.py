@@ -22,7 +22,7 @@ class Value(NamedTuple):
     layer    a stand-in for a network that the project does not define
     new      a class or function to call   where it is defined
     same     the path of another tensor
-    result   how a stand-in reshapes                          (the width that it gives,)
+    result   how a stand-in reshapes                          (the width that it gives, how many tensors)
     """
 
     kind: str

@@ -59,7 +59,7 @@ class Probe:
                 left = self.deadline - time.process_time()
                 if left <= 0:
                     return attempts
-                seconds = min(left, self.brief["seconds"] / (16 if settled else 3.5))
+                seconds = min(left, self.brief["seconds"] / (16 if settled else 3 if depth else 2))
                 trial = self._attempt(subject, seconds, 15 if settled else 120, partial=not settled)
                 attempts.append(Attempt(subject, trial))
                 reached = self._reproduces(trial)

@@ -69,20 +69,6 @@ class Search:
     def run(self, plan: Plan) -> Trial:
         guess = functools.partial(self._first, int(plan.choices["size"].text))
         trial = self.bench.run(plan, guess, max(self.deadline, time.process_time()) + 3)
-        print(
-            "TRIAL",
-            plan.function,
-            trial.progress,
-            round(trial.cost, 3),
-            bool(trial.faults),
-            trial.failure and (trial.failure.place, trial.failure.message[:130]),
-            "\n      ",
-            {
-                k: (v.shape and (v.text[:2], v.shape)) or v.text[:30] or v.kind
-                for k, v in trial.plan.choices.items()
-                if v.kind != "default"
-            },
-        )  # DEBUG
         self._tried.update((frozenset(choices.items()), plan.calls) for choices in (plan.choices, trial.plan.choices))
         if trial.failure and trial.failure.stop and self.goal.reached(trial) and not plan.stop:
             self.partial.append(trial)
@@ -207,7 +193,7 @@ class Search:
         found.sort(key=lambda option: option[:2])
         switches = {p: v for later, order, change in found if not later and not order for p, v in change.items()}
         yield from (change for _, _, change in found[:3])
-        yield {path: value for path, value in switches.items() if value.text == "True"}
+        yield {path: value for path, value in switches.items() if value.text == "True" or value.kind == "tensor"}
         yield from (change for _, _, change in found[3:40])
 
     def _other_values(self, slot: Slot, value: Value, size: int, guards: bool) -> list[Value]:

@@ -255,7 +255,9 @@ class Layer(torch.nn.Module):
         shape = _reshaped(inputs[0], value.text, value.shape[0])
         positions = torch.arange(math.prod(shape))
         mixed = sum(part.flatten()[positions % part.numel()].float() for part in inputs if part.numel())
-        return (torch.tanh(mixed * self.gain[positions % len(self.gain)]) + 0.1).reshape(shape).clone()
+        result = torch.tanh(mixed * self.gain[positions % len(self.gain)]).reshape(shape)
+        outputs = tuple(result + 0.1 * (i + 1) for i in range(math.prod(value.shape[1:])))
+        return outputs if value.shape[1:] else outputs[0]
 
 
 def _reshaped(source: torch.Tensor, form: str, width: int) -> tuple[int, ...]:
