@@ -100,9 +100,9 @@ class Child:
                 signal.setitimer(signal.ITIMER_REAL, 0)
             report = {"value": value, "failure": failure, "stopped": stopped, "notes": self._notes}
             report.update(self._recording.finish())
-            files = {name: _file_of(module) for name, module in list(sys.modules.items()) if name not in INHERITED}
-            ours = {self._stacks.file(file) for file in files.values() if file.startswith(self._request["overlay"])}
-            report["files"] = sorted(filter(None, ours | self._recording.files()))
+            loaded = (sys.modules.keys() - INHERITED) | {"__main__"}
+            files = {name: _file_of(sys.modules.get(name)) for name in loaded}
+            report["files"] = self._stacks.seen(files.values())
             report["preload"] = [name for name in WORTH_PRELOADING if "site-packages" in files.get(name, "")]
             with open(self._report, "w", encoding="utf-8") as file:
                 file.write(json.dumps(report))

@@ -27,14 +27,12 @@ class Readings:
         self._shapes: dict[Line, str] = {}
         self._reads: dict[Line, list[str]] = {}
         self._held: list[tuple[str, bool, str]] = []
-        self.files: set[str] = set()
 
     def note_result(self, stack: Stack, operation: str, operands: list[torch.Tensor], result: torch.Tensor) -> None:
         line = (stack[-1].file, stack[-1].line)
         if line not in self._dtypes:
             self._dtypes[line] = set()
             self._shapes[line] = "ragged" if result.is_nested else str(list(result.shape))
-            self.files.update(frame.file for frame in stack)
         self._dtypes[line].add((operation, *(tensor.dtype for tensor in (*operands[:2], result))))
 
     def note_read(self, stack: Stack, tensor: torch.Tensor) -> None:

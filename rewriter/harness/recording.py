@@ -70,9 +70,6 @@ class Recording:
             **(self._tracer.report() if self._tracer else {}),
         }
 
-    def files(self) -> set[str]:
-        return self._tracer.readings.files if self._tracer else set()
-
     def _watched(self, function: Callable[..., Any], roots: str) -> Callable[..., Any]:
         signature = inspect.signature(function)
 

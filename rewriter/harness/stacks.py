@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+from collections.abc import Iterable
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
@@ -39,6 +40,11 @@ class Stacks:
             ours = path.startswith(self._prefix) and "site-packages" not in path and os.path.isfile(path)
             self._files[filename] = path[len(self._prefix) :].replace(os.sep, "/") if ours else None
         return self._files[filename]
+
+    def seen(self, filenames: Iterable[str]) -> list[str]:
+        """The project's files among these, and among those of every frame so far."""
+        ours = [self.file(filename) for filename in filenames if filename.startswith(self._prefix)]
+        return sorted({name for name in (*ours, *self._files.values()) if name})
 
     def frames(self, frame: FrameType | None = None) -> list[FrameType]:
         found = []

@@ -9,6 +9,8 @@ import rewriter
 from rewriter import api
 from rewriter.drivers.command import from_command
 from rewriter.files.project import open_project
+from rewriter.repair import repair
+from rewriter.scan.suspect import Site, Suspect
 from rewriter.settings import Settings
 
 MODEL = """
@@ -222,3 +224,11 @@ def test_verify_takes_two_trees_and_a_command(project):
     after = project(files | {"model.py": MODEL.replace("h += x", "h = h + x")})
     verdict = rewriter.verify(before, after, run=["python train.py"])
     assert (verdict.accepted, verdict.relation, verdict.proof.updates) == (True, "same", 3)
+
+
+def test_a_suspect_that_a_program_runs_without_failing_is_not_put_to_weaker_drivers(project):
+    root = project({"train.py": BROKEN.replace("        return h", "        return self.layer(h.detach())")})
+    suspect = Suspect("overwritten", "out-of-place", "Doubtful.", Site("train.py", 10, "Gate.forward"))
+    settings = Settings()
+    (finding,) = repair(open_project([root], settings), [suspect], settings).findings
+    assert (finding.status, finding.evidence) == ("unreproduced", "program")
