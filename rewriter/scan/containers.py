@@ -182,7 +182,7 @@ def cut(items: Items, bounds: list[Value]) -> Items:
     values = [items.values[at] for at in positions]
     if items.sequential and not exact:
         values = [unknown("layers")]
-    return Items(values, exact and items.exact, guards, items.born, items.sequential)
+    return Items(values, exact and items.exact, guards, items.born, items.sequential, items.time)
 
 
 def _mark_listed(run: Machine, value: Value) -> None:

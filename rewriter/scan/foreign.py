@@ -200,6 +200,12 @@ def _reduce(run: Machine, arguments: Arguments) -> Value:
     return run.tape.apply("sum", NOTHING, arguments.positional, tensor=any(symbol.storage.tensor for symbol in found))
 
 
+def _minimum(run: Machine, arguments: Arguments) -> Value:
+    """Its arguments are nearly always counts, of which zero is the least."""
+    zeros = [value for value in arguments.positional if isinstance(value, Const) and value.value == 0]
+    return zeros[0] if zeros else _reduce(run, arguments)
+
+
 def _getattr(run: Machine, arguments: Arguments) -> Value:
     name = arguments.get(1, "name")
     if isinstance(name, Const) and isinstance(name.value, str):
@@ -289,7 +295,7 @@ _HANDLERS: dict[str, Callable[[Machine, Arguments], Value]] = {
     "builtins.map": _map,
     "builtins.sum": _reduce,
     "builtins.abs": _reduce,
-    "builtins.min": _reduce,
+    "builtins.min": _minimum,
     "builtins.max": _reduce,
     "builtins.getattr": _getattr,
     "builtins.setattr": _setattr,

@@ -37,7 +37,9 @@ MOST_TURNS = 6
 MOST_TURNS_OVER_LAYERS = 40
 MOST_NESTED_REPEATS = 6
 
-_ASKS_FOR_INFERENCE = re.compile(r"^(?!.*if not ).*(cache|past_key|precomputed|inference|inplace_safe|incremental)")
+_ASKS_FOR_INFERENCE = re.compile(
+    r"^(?!.*if not ).*(cache|past_key|precomputed|inference|inplace_safe|incremental|len\w* == 1)"
+)
 
 
 class Interpreter(Expressions):
@@ -45,8 +47,8 @@ class Interpreter(Expressions):
 
     def __init__(self, library: Library, module: Module, fuel: int) -> None:
         super().__init__(library, module, fuel)
-        self.fills_unseen = False
-        """Whether a list that is empty here may have been filled by a method that this walk has not run."""
+        self.built_until = 0
+        """When the root's object was complete. A method that is not walked may have filled its empty lists."""
         self._jumps: list[tuple[Junction, Junction]] = []
 
     def block(self, statements: Sequence[ast.stmt]) -> Value | None:
@@ -201,7 +203,7 @@ class Interpreter(Expressions):
         tape, paths = self.tape, self.paths
         at = tape.at
         items = containers.sequence(self, source)
-        if not items.values and isinstance(source, Items) and self.fills_unseen:
+        if not items.values and isinstance(source, Items) and 0 < source.time < self.built_until:
             items = containers.sequence(self, Items([], exact=False))
         turns = self._turns(items)
         state = Loop(

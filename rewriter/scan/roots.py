@@ -27,7 +27,8 @@ _DERIVES = re.compile(r"self\.\w+ = .*self\.(?!_?(?:make|build|get|init|config))
 _DERIVES_FROM_PARAMETER = re.compile(r"self\.(\w+) = [\w.]*Parameter\((?:.*\n)+?\s*self\.\w+ = .*self\.\1\b")
 _SAVES_OR_LEAF = re.compile(
     r"(?:relu|sigmoid|tanh|exp|softmax|sqrt|norm|normalize|pow|matmul|bmm|chunk|unbind|parameters|Parameter|"
-    r"[ .](?:model|net)|_loss|criterion|torch\.(?:sum|split|mean))\(|\.(?:weight|bias)(?:\.view|\[|\.\w+_\()|requires_grad|nn\.[A-Z]\w+\("
+    r"[ .](?:model|net)|_loss|criterion|torch\.(?:sum|split|mean))\("
+    r"|\.(?:weight|bias)(?:\.view|\[|\.\w+_\()|requires_grad|nn\.[A-Z]\w+\("
 )
 _BACKWARD = re.compile(r"backward\((?:(?<=\.backward\()|(?<=manual_backward\())")
 _PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")

@@ -49,6 +49,7 @@ _SET_UP_NAME = re.compile(r"_?(build|set_?up|(init|create|make|define)\w*_(model
 _ACT_NAME = re.compile(r"act|(choose|select|get|take|pick|sample)_action")
 _STORES_LOG_PROBABILITY = re.compile(r"self\.[\w.]+(\.append\(| = ).*log_?p|self\.[\w.]*log_?p\w*(\.append\(| = )")
 _COLLECTS_THEN_YIELDS = re.compile(r"(?s)\.append\(.*\syield\s")
+_DECODING_OPTION = re.compile(r"(use_|kv_)?cache(_params)?|past_key_values?|inference_params|incremental_state")
 _STATE_NAME = re.compile(r"state|memory|hidden|buffer|cache")
 _PLAIN_TYPES = frozenset({"int", "float", "bool", "str"})
 
@@ -95,7 +96,6 @@ class _Walk:
         function = self.root.function
         lines = (function.end_lineno or 0) - function.lineno if function else len(self.module.lines)
         self.run = Interpreter(self.library, self.module, FUEL[self.root.kind] + FUEL_PER_LINE * lines)
-        self.run.fills_unseen = function is not None or self.root.owner is not None
         self.start = self.run.tape.at
 
     def suspects(self, entered: set[ast.AST]) -> list[Suspect]:
@@ -141,6 +141,7 @@ class _Walk:
         if name != "__init__" and isinstance(instance, Instance):
             if self.root.kind == "training":
                 self._set_up(instance)
+            run.built_until = run.tape.tick()
             self._repeat(method, instance, 1 if self.root.kind == "function" else 2)
 
     def _build(self, cls: Class) -> Value:
@@ -234,6 +235,10 @@ class _Walk:
             ):
                 continue
             default = Const(written.value) if isinstance(written, ast.Constant) else None
+            if default and _DECODING_OPTION.fullmatch(parameter.arg):
+                # A decoding cache is not used in training.
+                named[parameter.arg] = Const(False if parameter.arg.startswith("use_") else None)
+                continue
             kind = dotted(parameter.annotation) if parameter.annotation else ""
             if kind in _PLAIN_TYPES or (default and default.value is not None):
                 named[parameter.arg] = Plain(default=default)
