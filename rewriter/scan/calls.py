@@ -182,7 +182,7 @@ class Calls(Objects):
             frame.yields = []
         tape.frame = frame
         before = self.paths.guard
-        detour, fuel = self._detour, self.fuel
+        detour, fuel, began = self._detour, self.fuel, tape.time
         self._detour = None if self._matters(function, arguments) else detour or fuel
         self._active.append(node)
         self.returns.append(self.paths.junction(frame.names))
@@ -197,7 +197,9 @@ class Calls(Objects):
         if detour is None and self._detour is not None and self.fuel_at_last_layer > fuel:
             self._detours_left -= fuel - self.fuel
         self.paths.guard, self._detour = before, detour
-        self.entered.add(node)
+        # A training function whose backward was not reached from here deserves a walk of its own.
+        if tape.last_backward > began or function.scope.rpartition(".")[2] not in self.trainers:
+            self.entered.add(node)
         if frame.yields:
             return Items(frame.yields, exact=False)
         return result or unknown()

@@ -74,8 +74,8 @@ def element(run: Machine, value: Value) -> Value:
             return run.tape.view(value)
         if value.node is not None:
             return run.tape.apply("an item", NOTHING, [value], tensor=False)
-        if not value.grad:
-            return Symbol(Storage(), name=value.name, parent=value, detached=value.detached)
+        if value.grad != MAYBE:
+            return Symbol(Storage(), value.grad, name=value.name, parent=value, detached=value.detached)
     found = Symbol(Storage(), MAYBE, run.tape.node(ELEMENT))
     if isinstance(value, Symbol):
         found.name, found.parent = value.name, value

@@ -49,6 +49,7 @@ class Interpreter(Expressions):
         super().__init__(library, module, fuel)
         self.built_until = 0
         """When the root's object was complete. A method that is not walked may have filled its empty lists."""
+        self.closures: dict[ast.AST, Function] = {}
         self._jumps: list[tuple[Junction, Junction]] = []
 
     def block(self, statements: Sequence[ast.stmt]) -> Value | None:
@@ -283,6 +284,8 @@ class Interpreter(Expressions):
         if frame is not self.top or frame.module.bindings.get(node.name) is not node or node.name in frame.names:
             made = Function(node, frame, self.scoped(node.name)) if isinstance(node, Def) else self.define_class(node)
             self.paths.store(frame.names, node.name, made)
+            if isinstance(made, Function) and frame.function is not None:
+                self.closures[node] = made
         return NONE
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> Value:

@@ -144,6 +144,8 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
         return cut
     if callee.node is not None and as_method:
         operands.append(callee)
+    if name in ("relu", "sigmoid", "tanh", "softmax"):
+        return tensors.function(run, name, arguments)
     if callee.weights is None and _LOSS_NAME.search(name):
         return run.tape.apply("the loss", INTERNAL, operands, tensor=False)
     in_network = parent is not None and (parent.cls.network if isinstance(parent, Instance) else bool(parent.weights))

@@ -135,7 +135,9 @@ class Objects(Names):
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
         for _, option in options(owner):
             if isinstance(option, Instance) and name != "training":
-                self.paths.store(option.attributes, name, value)
+                # An attribute that starts at zero is a counter, which code that is not walked may advance.
+                counter = isinstance(value, Const) and type(value.value) is int and not value.value
+                self.paths.store(option.attributes, name, Plain(default=value) if counter else value)
                 if isinstance(option.base, Items) and isinstance(value, Layer | Instance | Items):
                     containers.append(self, option.base, value)
             elif isinstance(option, Layer) and name == "weight" and isinstance(value, Symbol):

@@ -106,6 +106,7 @@ class Tape:
     pending: set[Storage] = field(default_factory=set)
     """The leaves that the latest backwards reached, for an optimizer of unknown ownership."""
     last_step: Change | None = None
+    last_backward: int = 0
     _stepped: bool = False
 
     def place(self) -> Place:
@@ -239,6 +240,7 @@ class Tape:
         if inputs is not None:
             consumers = _leading_to(inputs, consumers)
         change = Change(self.place(), self.paths.guard, self.tick())
+        self.last_backward = change.time
         leaves = frozenset(storage for node in consumers for storage in node.leaves)
         earlier = frozenset(node for node in consumers if node.visited)
         conflicts = tuple(conflict for node in consumers for conflict in self._conflicts(node))

@@ -42,7 +42,7 @@ FUEL_PER_LINE = 100
 
 _INFERENCE_NAME = re.compile(
     r"generat|infer|predict|eval|test|valid|post_?process|visuali|plot|export|convert|beam|search|nms|detect|load|"
-    r"decod|sampl|quantiz|prun|fuse|merge|init(?!__)|reset"
+    r"decod|sampl|quantiz|prun|fuse|merge|init|reset"
 )
 _TARGET_NAME = re.compile(r"target|label|true|gt|mask|_ids|index|indices|timestep|batch")
 _SET_UP_NAME = re.compile(r"_?(build|set_?up|(init|create|make|define)\w*_(model|net|optim))")
@@ -50,6 +50,7 @@ _ACT_NAME = re.compile(r"act|(choose|select|get|take|pick|sample)_action")
 _STORES_LOG_PROBABILITY = re.compile(r"self\.[\w.]+(\.append\(| = ).*log_?p|self\.[\w.]*log_?p\w*(\.append\(| = )")
 _COLLECTS_THEN_YIELDS = re.compile(r"(?s)\.append\(.*\syield\s")
 _DECODING_OPTION = re.compile(r"(use_|kv_)?cache(_params)?|past_key_values?|inference_params|incremental_state")
+_STEPS_AFTER_BACKWARD = re.compile(r"(?s)backward\(.*\.step\(")
 _STATE_NAME = re.compile(r"state|memory|hidden|buffer|cache")
 _PLAIN_TYPES = frozenset({"int", "float", "bool", "str"})
 
@@ -110,19 +111,25 @@ class _Walk:
                 inherited = [name for base in cls.lineage[1:] for name in base.members if name not in cls.members]
                 if heights := {name: self.run.trainers[name] for name in inherited if name in self.run.trainers}:
                     self._call_root(max(heights, key=heights.__getitem__))
+            # An update that is handed to a framework is defined here but called elsewhere.
+            for node, closure in list(self.run.closures.items()) if self.root.kind == "training" else ():
+                if node not in self.run.entered and closure.outer.module.matches(closure.node, _STEPS_AFTER_BACKWARD):
+                    self._repeat(closure, None, 1)
         entered |= self.run.entered
-        found = list(faults.suspects(self.run.tape))
-        if self.root.kind == "function" and function is not None and function.name != "__init__":
-            # Nothing shows that such a function is not called under `no_grad`, or on a frozen layer.
-            guessed = {faults.site(it.change.place) for it in self.run.tape.refusals if _only_named_like_weights(it)}
-            found = [replace(it, confident=False) if it.site in guessed else it for it in found]
-        if "Optimizer" in self.module.text and self.root.kind == "function":
-            # An optimizer's functions work on tensors without a graph.
-            return [suspect for suspect in found if suspect.confident]
-        if self.root.kind == "function" and function is not None and _INFERENCE_NAME.search(function.name):
-            # Such functions are usually called without a graph.
-            return [replace(suspect, confident=False) for suspect in found]
-        return found
+        return self._weighed(list(faults.suspects(self.run.tape)))
+
+    def _weighed(self, found: list[Suspect]) -> list[Suspect]:
+        """A function that was walked without its callers may never run with a graph."""
+        function = self.root.function
+        if self.root.kind != "function" or function is None:
+            return found
+        if "Optimizer" in self.module.text:
+            found = [suspect for suspect in found if suspect.confident]
+        if function.name == "__init__":
+            return found
+        inference = _INFERENCE_NAME.search(function.name)
+        guessed = {faults.site(it.change.place) for it in self.run.tape.refusals if _only_named_like_weights(it)}
+        return [replace(it, confident=False) if inference or it.site in guessed else it for it in found]
 
     def _call_root(self, name: str) -> None:
         run, owner = self.run, self.root.owner
@@ -230,7 +237,7 @@ class _Walk:
         named: dict[str, Value] = {}
         for parameter in (signature.posonlyargs + signature.args)[skip:] + signature.kwonlyargs:
             written = defaults.get(parameter.arg)
-            if isinstance(written, ast.Attribute | ast.Name) or (
+            if isinstance(written, ast.Attribute | ast.Name | ast.Call) or (
                 isinstance(written, ast.Tuple | ast.List) and written.elts
             ):
                 continue
