@@ -60,6 +60,7 @@ def drive(sandbox, mark, fault="overwritten"):
         ("stand-in", "overwritten", "layer=<stand-in>", "inplace operation"),
         ("partial", "overwritten", "Unfinished()", "inplace operation"),
         ("script", "overwritten", "Policy()", "inplace operation"),
+        ("trained evaluate", "overwritten", "evaluate(states=", "inplace operation"),
         ("package", "overwritten", "Block(width=8, heads=2)", "inplace operation"),
         ("notebook", "overwritten", "Cell().forward(x=<8x5>)", "inplace operation"),
     ],

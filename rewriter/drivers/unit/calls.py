@@ -216,14 +216,19 @@ class Calls:
             parts = all(made.scope and made.scope.owner for made in self.constructions(function.owner))
             return parts and bool(calls) and all(self.without_grad(call, 0) for call in calls)
         if _INFERENCE.search(function.name):
-            calls = [call for call in calls if call.scope and self._in_training(call)]
+            calls = [call for call in calls if self._in_training(call)]
             return all(self.without_grad(call, depth) for call in calls)
         return bool(calls) and all(self.without_grad(call, depth) for call in calls)
 
-    def _in_training(self, call: Call) -> bool:
+    def _in_training(self, call: Call, depth: int = 2) -> bool:
         """Whether a result like that of `predict` may feed a loss: it is used in a `forward`, or before a backward."""
-        assert call.scope is not None
-        if call.scope.name in (*ENTRY_METHODS, "training_step") or "loss" in call.scope.name:
+        if call.scope and (call.scope.name in (*ENTRY_METHODS, "training_step") or "loss" in call.scope.name):
             return True
-        block = self.index.parent(self.index.statement(call.node))
-        return any(step.lineno > call.node.lineno and trains(step) for step in getattr(block, "body", []))
+        statement = self.index.statement(call.node)
+        if isinstance(statement, ast.Expr):
+            return False
+        later = (step for step in getattr(self.index.parent(statement), "body", []) if step.lineno > statement.lineno)
+        if any(trains(step) and not isinstance(step, ast.For | ast.While) for step in later):
+            return True
+        hands_on = call.scope and depth and not trains(call.scope.node) and not _INFERENCE.search(call.scope.name)
+        return bool(hands_on and call.scope and any(self._in_training(c, depth - 1) for c in self.of(call.scope)))

@@ -108,14 +108,12 @@ class Index:
         self.trees: dict[str, ast.Module] = {}
         self.definitions: dict[str, list[Definition]] = defaultdict(list)
         self.mentions: dict[str, list[Mention]] = defaultdict(list)
-        self.complete = True
         self._parents: dict[ast.AST, ast.AST] = {}
         self._imported: dict[str, set[str]] = defaultdict(set)
         self._by_file: dict[str, list[Definition]] = defaultdict(list)
         room = TEXT_LIMIT
         for file in sorted(project.files, key=lambda name: -closeness(name, near)):
             if room < 0:
-                self.complete = False
                 break
             try:
                 text = project.source(file).text

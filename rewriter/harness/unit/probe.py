@@ -60,7 +60,12 @@ class Probe:
                 if left <= 0:
                     return attempts
                 seconds = min(left, self.brief["seconds"] / (16 if settled else 3 if depth else 2))
-                trial = self._attempt(subject, seconds, 15 if settled else 120, partial=not settled)
+                try:
+                    trial = self._attempt(subject, seconds, 15 if settled else 120, partial=not settled)
+                except Exception:
+                    if not attempts:
+                        raise
+                    continue  # A caller that cannot even be imported must not cost what was found inside it.
                 attempts.append(Attempt(subject, trial))
                 reached = self._reproduces(trial)
                 if reached:
@@ -81,7 +86,7 @@ class Probe:
     def _attempt(self, subject: Subject, seconds: float, patience: int, *, partial: bool) -> Trial:
         for file, _ in [(subject["file"], ""), *subject["makers"][:1]]:
             self.loader.module(file)
-        over_updates = self.brief["fault"] in ("carried", "derived-once")
+        over_updates = self.brief["fault"] == "derived-once"
         plan = Plan(
             file=subject["file"],
             function=subject["function"],

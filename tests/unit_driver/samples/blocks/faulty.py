@@ -133,3 +133,23 @@ class Unbuildable(nn.Module):
     def forward(self, x):
         x += 1  # blocked
         return x
+
+
+class Critic(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.head = nn.Linear(width, 3)
+
+    def evaluate(self, states):
+        p = torch.softmax(self.head(states), -1)
+        p += 1e-8  # trained evaluate
+        return p.log()
+
+
+def objective(critic, states):
+    return critic.evaluate(states).mean()
+
+
+def update(critic, states):
+    value = objective(critic, states)
+    value.backward()
