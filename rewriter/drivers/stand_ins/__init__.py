@@ -7,13 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from rewriter.drivers.driver import Blocked, Driver
 from rewriter.drivers.stand_ins.routes import find_routes
-from rewriter.drivers.unit import INFERENCE_ONLY
-from rewriter.drivers.unit.calls import Calls
-from rewriter.drivers.unit.index import Index
-from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
 from rewriter.sandbox.program import Program
-from rewriter.scan.suspect import Site, Suspect
+from rewriter.scan.suspect import Suspect
 
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox

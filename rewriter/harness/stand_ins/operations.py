@@ -30,6 +30,8 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _NOT_OPERANDS = saving.names("dim axis keepdim device dtype out inplace size training non_blocking reduction")
 _LEAKY = 0.8
+_SHIFT = 0.07
+"""A ReLU changes positive numbers too, so that it shows whether its result or its input is read."""
 _INTEGER_TYPE = re.compile(r"torch\.(u?int|long|bool)|(Long|Int|Byte|Bool)Tensor")
 
 
@@ -103,7 +105,8 @@ def _compute(name: str, args: Arguments, kwargs: Keywords) -> Tensor:
     if name in saving.PRODUCTS and len(tensors) > 1:
         return smooth.settle(smooth.blend(name, [tensors[0] * tensors[1], *tensors[2:]]))
     if name in saving.SAVE_OUTPUT_IN_PLACE:
-        return torch.nn.functional.leaky_relu(tensors[0], _LEAKY)
+        result = torch.nn.functional.leaky_relu(tensors[0] - _SHIFT, _LEAKY)
+        return torch.add(result, tensors[0].sin(), alpha=0)  # Saves the input.
     if name in saving.SAVE_OUTPUT:
         return _saving_output(name, _before_saving_output(label, tensors))
     if name in saving.SAVE_INPUT or name in saving.SAVE_BOTH:
@@ -142,7 +145,7 @@ def _index_products(tensors: list[Tensor]) -> list[Tensor]:
 
 def _before_saving_output(label: str, tensors: list[Tensor]) -> Tensor:
     if label == "relu":
-        return tensors[0].clone()
+        return tensors[0] - _SHIFT
     blended = smooth.blend(label, tensors)
     peak = max(smooth.magnitudes(blended))
     return smooth.scaled(blended, 1 / peak) if peak > 2.5 else blended  # Keeps tanh from saturating.
@@ -180,7 +183,9 @@ def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
     if name in saving.ARITHMETIC:
         name = saving.ARITHMETIC[name]
         _, right = _arithmetic_operands(name, args, kwargs)
-        getattr(real, name + "_")(smooth.fitted(right, real) if isinstance(right, Tensor) else right)
+        written = getattr(real, name + "_")(smooth.fitted(right, real) if isinstance(right, Tensor) else right)
+        if written is not real:  # The tracer sends a write that torch refuses to a copy.
+            return wrap(written, target.facts.age)
     elif name == "copy":
         source = operand(args[1])
         _overwrite(target, source if isinstance(source, Tensor) else smooth.constant(source))
@@ -189,7 +194,7 @@ def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
     elif name in saving.RANDOM:
         _overwrite(target, smooth.noise() + 0.5)
     elif name in saving.SAVE_OUTPUT_IN_PLACE:
-        torch.nn.functional.leaky_relu_(real, _LEAKY)
+        torch.nn.functional.leaky_relu_(real.sub_(_SHIFT), _LEAKY)
     elif name in saving.SAVE_OUTPUT:
         _overwrite(target, _before_saving_output(name + _numbers(name, args), [real]))
         _saving_output(name, real)

@@ -113,7 +113,7 @@ class Steering:
         """A complete run that comes to the suspect again and again."""
         run = self.rehearse(replace(arrived.plan, outer=next(iter(arrived.nest), None)), "complete")
         if run.missed:  # It had arrived in the last round, which a longer loop no longer gets to.
-            run = self.rehearse(self.arrive(run.plan).plan, "complete")
+            run = self.rehearse(self._open_a_guard(run, rarely=0) or run.plan, "complete")
         for inner in arrived.nest[1:]:
             if run.counts[run.plan.outer or ""] == 1:  # As with `range(1)`.
                 run = self.rehearse(replace(arrived.plan, outer=inner), "complete")

@@ -1,0 +1,57 @@
+"""On stand-ins, the verifier tells a right repair from a tempting wrong one."""
+
+import pytest
+
+from rewriter.verifier.rejection import Rejected
+
+GAN = """
+    import argparse, torch, zoo
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--refine", action="store_true")
+    args = parser.parse_args()
+    painter, judge, refiner = zoo.Painter().cuda(), zoo.Judge().cuda(), zoo.Refiner().cuda()
+    painting = torch.optim.Adam([*painter.parameters(), *refiner.parameters()])
+    judging = torch.optim.Adam(judge.parameters())
+    for real, _ in zoo.pictures():
+        fake = painter(torch.randn(64, 100))
+        if args.refine:
+            fake = refiner(fake)
+        score = judge(fake)
+        judging.zero_grad()
+        (score - judge(real)).mean().backward(retain_graph=True)
+        judging.step()
+        painting.zero_grad()
+        loss = -score.mean() + 1e-6 * (fake - real).abs().mean()
+        loss.backward()  # suspect
+        painting.step()
+"""
+DELAY_STEP = [("    judging.step()\n", ""), ("    painting.step()", "    judging.step()\n    painting.step()")]
+
+
+def test_a_recomputed_forward_is_accepted(drive):
+    assert len(drive(GAN).verify(("-score.mean()", "-judge(fake).mean()")).parameters) == 4
+
+
+@pytest.mark.parametrize(
+    "replacements",
+    [
+        pytest.param([("-score.mean()", "-score.detach().mean()")], id="cuts the gradient"),
+        pytest.param([("-score.mean()", "-judge(painter(torch.randn(64, 100))).mean()")], id="redraws the noise"),
+        pytest.param(
+            [("-score.mean()", "-judge(fake).mean()"), ("(fake - real)", "(fake.data - real)")], id="small term"
+        ),
+        pytest.param(DELAY_STEP, id="leaks a loss into the other network"),
+    ],
+)
+def test_a_wrong_repair_is_rejected(drive, replacements):
+    with pytest.raises(Rejected, match=r"painting|judging"):
+        drive(GAN).verify(*replacements)
+
+
+def test_a_repair_for_the_default_options_alone_fails_in_a_variant(drive):
+    driven = drive(GAN)
+    repair = [*DELAY_STEP, ("loss.backward()", "loss.backward(inputs=list(painter.parameters()))")]
+    driven.verify(*repair)
+    [variant] = driven.driver.variants
+    with pytest.raises(Rejected, match="painting"):
+        driven.verify(*repair, program=variant)
