@@ -18,7 +18,7 @@ from check_speed import torch_folder
 
 def report(title: str, folder: Path) -> tuple[int, int]:
     """Prints the findings, and returns their number and that of the lines read."""
-    command = [sys.executable, "-m", "rewriter", "check", "--no-cache", "--output-format", "json", "."]
+    command = [Path(sys.executable).with_name("rewriter"), "check", "--no-cache", "--output-format", "json", "."]
     result = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False).stdout)
     lines = sum(path.read_bytes().count(b"\n") for path in folder.rglob("*.py"))
     print(f"{title}: {len(result['findings'])} findings in {lines:,} lines, {len(result['skipped'])} files skipped")
