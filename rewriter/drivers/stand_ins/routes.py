@@ -22,6 +22,7 @@ _MOST_SCRIPTS = 4
 _MOST_FUNCTIONS = 4
 _IMPORT = re.compile(r"^\s*(?:from|import) .*", re.MULTILINE)
 _MOST_DETOURS = 8
+_PASSED_TO_BE_RUN = re.compile("train|main|closure|worker")
 _EXITS = (ast.Break, ast.Continue, ast.Return)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -57,9 +58,10 @@ class Routes:
 def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes:
     """Entries lead to `start`; guards lead to it and to the `others`."""
     callers = _callers(project, start)
+    reaches = [callers, *(_callers(project, site) for site in others)]
     guards = [
         (scope.file, line, wanted, distance)
-        for reach in (callers, *(_callers(project, site) for site in others))
+        for reach in reaches
         for scope, (distance, lines) in reach.items()
         for goal in sorted(lines)
         for line, wanted in _guards(scope.node.body, goal)
@@ -90,7 +92,8 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
         if distance == 1 and 1 < len(lines) <= _MOST_DETOURS
         for line in sorted(lines)
     )
-    classes = [name for site in (start, *others) for name in site.scope.split(".")[:-1]]
+    around = [scope for reach in reaches for scope, (distance, _) in reach.items() if distance == 0]
+    classes = [name for scope in around for name in scope.name.split(".")[:-1]]
     for file, line, wanted, _ in guards:
         classes += re.findall(r"[\"'](\w+)[\"']", project.source(file).text.split("\n")[line - 1]) if wanted else []
     return Routes(entries, tuple(dict.fromkeys(guards)), tuple(dict.fromkeys(classes)), detours)
@@ -157,9 +160,10 @@ def _parse(file: str, text: str) -> tuple[Scope, ...]:
         if isinstance(node, _Function | ast.ClassDef):
             prefix += node.name + "."
         elif isinstance(node, ast.Call):
+            targets = [keyword.value for keyword in node.keywords if keyword.arg in ("target", "fn")]
             for used in (node.func, *node.args, *(keyword.value for keyword in node.keywords)):
                 name = getattr(used, "id", None) or getattr(used, "attr", None)
-                if name and (used is node.func or "train" in name or "main" in name or "closure" in name):
+                if name and (used is node.func or used in targets or _PASSED_TO_BE_RUN.search(name)):
                     scope.mentions.setdefault(name, []).append(node.lineno)
         pending.extend((child, scope, prefix) for child in ast.iter_child_nodes(node))
     return tuple(scopes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,7 +18,6 @@ from .value import (
     is_constant,
     is_tensor,
     part,
-    select,
     size,
     tensor_of,
     values_in,
@@ -303,53 +301,6 @@ def _join(name: str, args: Arguments, kwargs: Keywords) -> Value:
             joined.facts.stacked = (wrap(tensor_of(sources[0]).clone()),)
         return joined
     return derived(smooth.blend("cat", _tensors(sources)), sources, known_tensor=True)
-
-
-def _key(index: object) -> str | int | None:
-    """A name for the part that an index selects; None for the whole."""
-    if isinstance(index, int):
-        return index
-    if isinstance(index, tuple):
-        keys = [_key(item) for item in index]
-        return None if all(key is None for key in keys) else repr(keys)
-    if isinstance(index, slice):
-        bounds = (index.start, index.stop, index.step)
-        return None if all(bound is None for bound in bounds) else repr([_key(bound) for bound in bounds])
-    if isinstance(index, Value):
-        if is_constant(index):
-            return index.facts.name
-        return math.floor(sum(smooth.magnitudes(tensor_of(index))) * 7 + 0.37)
-    return None if index is None or index is Ellipsis else str(index)
-
-
-def get_item(value: Value, index: object) -> Value:
-    key = _key(index)
-    real = tensor_of(value)
-    picked = real.view_as(real) if key is None else select(real, key)
-    selectors = [item for item in values_in(index) if not is_constant(item)]
-    if selectors or isinstance(index, list) or not is_tensor(value):
-        picked = picked.clone()
-        for selector in filter(is_tensor, selectors):
-            picked = torch.add(picked, picked * tensor_of(selector).detach(), alpha=0)  # Saves the index.
-    return derived(picked, [value, *selectors])
-
-
-def set_item(value: Value, index: object, item: object) -> None:
-    source = operand(item)
-    if not isinstance(source, Tensor):
-        source = smooth.constant(source)
-    if not is_tensor(value):  # An array: it takes no graph, and whatever was made from it keeps its numbers.
-        mixed = smooth.blend("store", [tensor_of(value), source.detach()])
-        value.facts.kind = "data"
-        value.facts.age = max(each.facts.age for each in [value, *values_in(item)])
-        vars(value)["__wrapped_tensor__"] = mixed
-        return
-    key, real = _key(index), tensor_of(value)
-    value.facts.stacked = ()
-    if key is not None:
-        real = smooth.view(real, key)
-        source = torch.add(smooth.scaled(real, 0.6), source, alpha=0.7)
-    real.copy_(smooth.fitted(source, real).clone())
 
 
 def _detach(args: Arguments, kwargs: Keywords) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from . import calls, library, operations, smooth, world
+from . import calls, items, library, operations, smooth, world
 from .value import (
     Facts,
     Value,
@@ -196,7 +196,7 @@ def _get_item(value: Value, index: Any) -> Any:
         if isinstance(index, slice):
             return value if not world.current().loops else next(value)
         return facts.members.setdefault(f"[{index!r}]", part(value, f"[{index!r}]"))
-    return operations.get_item(value, index)
+    return items.get_item(value, index)
 
 
 def _set_item(value: Value, index: Any, item: Any) -> None:
@@ -205,7 +205,7 @@ def _set_item(value: Value, index: Any, item: Any) -> None:
     elif not is_tensor(value) and (isinstance(item, nn.Module) or not values_in(item)):
         value.facts.members[f"[{index!r}]"] = item
     else:
-        operations.set_item(value, index, item)
+        items.set_item(value, index, item)
 
 
 def _bases(value: Value, bases: tuple[Any, ...]) -> tuple[type, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import modules, operations, operators, runtime, standard, training, world
+from . import attributes, modules, operations, operators, runtime, training, world
 from .loader import Loader, Sources
 from .plan import Plan
 from .transform import RUNTIME
@@ -46,7 +46,7 @@ def _resolve(module: Any, scope: str) -> Any:
     for name in scope.split("."):
         if inspect.isclass(found):
             found = _call_with_unknowns(found)
-            standard.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
+            attributes.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
             if name == "forward":
                 return found
         found = getattr(found, name)

@@ -13,6 +13,7 @@ from typing import Any
 from torch import nn
 
 from . import modules, smooth, standard, world
+from .attributes import open_up
 from .plan import text_of
 from .value import Value, derived, is_constant, is_parameter, is_tensor, part, setting, tensor_of, values_in
 from .world import FEW, MANY
@@ -201,7 +202,7 @@ def updating_from(update: Any) -> Any:
     owner = world.current().attributes_of
     if owner is None or getattr(update, "__self__", None) is not owner.__dict__:
         return update
-    return lambda source, **others: standard.open_up(owner) if isinstance(source, Value) else update(source, **others)
+    return lambda source, **others: open_up(owner) if isinstance(source, Value) else update(source, **others)
 
 
 class _Updating:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import collections
-import contextlib
 import functools
 import importlib
 import math
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from . import operations, saving, world
+from . import attributes, operations, saving, world
 from .value import Value, is_constant, number_of, setting, size, values_in
 from .world import FEW, MANY
 
@@ -113,52 +112,11 @@ def _extreme(real: Callable[..., Any]) -> Callable[..., Any]:
     return pick
 
 
-def open_up(thing: Any, prepare: Callable[[Any, str], None] | None = None) -> None:
-    """From now on an attribute that it lacks is an unknown, unless `prepare` can set it."""
-    inherited = getattr(type(thing), "__getattr__", None)
-
-    def fall_back(self: Any, name: str) -> Any:
-        for attempt in range(2):
-            with contextlib.suppress(AttributeError):
-                return vars(self)[name] if name in vars(self) else (inherited or object.__getattribute__)(self, name)
-            if name.startswith("__"):
-                raise AttributeError(name)
-            if prepare is not None and attempt == 0:
-                prepare(self, name)
-        return vars(self).setdefault(name, setting(f"self.{name}"))
-
-    if type(thing) is not SimpleNamespace and (prepare is not None or not _is_opened(thing)):
-        type(thing).__getattr__ = fall_back
-
-
-def _build_class(*args: Any, **kwargs: Any) -> Any:
-    """Supplies the attributes that rehearsals found missing, so that the statements which read them can run."""
-    built: Any = builtins.__build_class__(*args, **kwargs)
-    missing = world.current().plan.missing.get(args[1])
-    inherited = getattr(built, "__getattr__", None) if missing else None
-
-    def supply(self: Any, name: str) -> Any:
-        try:
-            return (inherited or object.__getattribute__)(self, name)
-        except (AttributeError, KeyError):
-            if name not in (missing or ()):
-                raise
-        return vars(self).setdefault(name, setting(f"self.{name}"))
-
-    if missing:
-        built.__getattr__ = supply
-    return built
-
-
-def _is_opened(thing: Any) -> bool:
-    return getattr(getattr(type(thing), "__getattr__", None), "__name__", "") in ("fall_back", "supply")
-
-
 def _setattr(thing: Any, name: Any, value: Any) -> None:
     if not isinstance(name, Value):
         setattr(thing, name, value)
     elif not isinstance(thing, Value):
-        open_up(thing)
+        attributes.open_up(thing)
 
 
 def _hasattr(thing: Any, name: Any) -> bool:
@@ -166,7 +124,7 @@ def _hasattr(thing: Any, name: Any) -> bool:
         return True
     if isinstance(thing, Value) and thing.facts.member == name:
         return False  # Ends a search through wrappers, as for `env.env.env`.
-    return name in dir(thing) if _is_opened(thing) and not isinstance(thing, dict) else hasattr(thing, name)
+    return name in dir(thing) if attributes.is_open(thing) and not isinstance(thing, dict) else hasattr(thing, name)
 
 
 def pick(choices: Iterable[Any]) -> Any:
@@ -194,7 +152,7 @@ def make_builtins() -> dict[str, Any]:
         **replaced,
         "print": lambda *args, **kwargs: None,
         "breakpoint": lambda: None,
-        "__build_class__": _build_class,
+        "__build_class__": attributes.build_class,
         "len": _len,
         "iter": lambda thing, *end: thing if is_constant(thing) and thing.facts.items is None else iter(thing, *end),
         "isinstance": _isinstance,

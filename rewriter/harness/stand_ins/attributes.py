@@ -1,0 +1,63 @@
+"""Attributes that the project's objects would have in a real run, and lack on stand-ins."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from . import world
+from .value import setting
+
+
+class _Fallback:
+    """A class's `__getattr__`: after its own has failed, an attribute is an unknown."""
+
+    def __init__(self, inherited: Any) -> None:
+        self.inherited: Any = inherited.inherited if isinstance(inherited, _Fallback) else inherited
+        self.only: list[str] | None = None
+        self.prepare: Callable[[Any, str], None] | None = None
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else lambda name: self._find(instance, name)
+
+    def _find(self, instance: Any, name: str) -> Any:
+        for is_first_try in (True, False):
+            if name in vars(instance):
+                return vars(instance)[name]
+            with contextlib.suppress(AttributeError, KeyError):
+                return (self.inherited or object.__getattribute__)(instance, name)
+            if name.startswith("__") or (self.only is not None and name not in self.only):
+                raise AttributeError(f"'{type(instance).__name__}' object has no attribute '{name}'")
+            if self.prepare is not None and is_first_try:
+                self.prepare(instance, name)
+        return vars(instance).setdefault(name, setting(f"self.{name}"))
+
+
+def _fallback_of(owner: Any) -> _Fallback:
+    if not isinstance(vars(owner).get("__getattr__"), _Fallback):
+        owner.__getattr__ = _Fallback(getattr(owner, "__getattr__", None))
+    fallback: _Fallback = vars(owner)["__getattr__"]
+    return fallback
+
+
+def open_up(thing: Any, prepare: Callable[[Any, str], None] | None = None) -> None:
+    """From now on any attribute that it lacks is an unknown, unless `prepare` can set it."""
+    if type(thing) is not SimpleNamespace:
+        fallback = _fallback_of(type(thing))
+        fallback.only, fallback.prepare = None, prepare or fallback.prepare
+
+
+def is_open(thing: Any) -> bool:
+    return isinstance(getattr(type(thing), "__getattr__", None), _Fallback)
+
+
+def build_class(*args: Any, **kwargs: Any) -> Any:
+    """Supplies the attributes that rehearsals found missing, so that the statements which read them can run."""
+    built = builtins.__build_class__(*args, **kwargs)
+    missing = world.current().plan.missing.get(args[1])
+    if missing:
+        _fallback_of(built).only = missing
+    return built
