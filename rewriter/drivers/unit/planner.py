@@ -105,6 +105,7 @@ class Planner:
                 [self.subjects.describe(s, levels[:depth]) for s in level] for depth, level in enumerate(levels)
             ],
             "lines": lines,
+            "saved": suspect.saved and (suspect.saved.file, suspect.saved.line),
             "blamed": lines + self.subjects.lines(suspect.site),
             "conditions": self.subjects.conditions(suspect, levels),
             "hints": self.hints,

@@ -67,6 +67,9 @@ def assumptions(found: Json, notes: list[str]) -> tuple[str, ...]:
         said.append("nothing resets the module between updates")
     if plan["stop"]:
         said.append(f"the call was run as far as {plan['stop']['place']}, and the variables in use there made the loss")
+    if found["unseen_save"]:
+        file, line = found["unseen_save"]
+        said.append(f"{file}:{line} may also save this tensor and was not run, so a fault may remain there")
     if found["partly_compared"]:
         said.append("the gradients of the largest parameters were not compared")
     stubbed = [match[1] for note in notes if (match := re.fullmatch(r"(\S+) is not installed and was stubbed", note))]

@@ -37,6 +37,7 @@ _SCALARS: tuple[tuple[re.Pattern[str], list[object]], ...] = (
     (_words(r"^(phase|mode|split|stage)$"), ["train"]),
     (_words(r"^(is_?)?train(ing)?$"), [True]),
     (_words(r"(^|_)(name|file|prefix)$"), ["unit"]),
+    (_words(r"colou?rs$|^nc$|in_chans"), [3]),
     (_DROPOUT, [0.1]),
     (_words(r"kernel|^k_?size$|^ks$"), [3, 1]),
     (_words(r"stride|dilation|padding$|^pad$|_(id|idx|index|level)$|^(dim|axis)$"), [1, 0]),

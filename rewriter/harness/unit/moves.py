@@ -85,7 +85,9 @@ class Moves:
         alternatives = interleaved(map(self._alternatives, self.blamed[:10]))
         if sizes := mismatch(message):
             streams = [*self._for_mismatch(*sizes), alternatives, self._reranked(), self._enlarged()]
-            return itertools.chain(itertools.islice(self._replaced(*sizes), 1), interleaved(streams))
+            swaps = (c for path in self.blamed for pair in (sizes, sizes[::-1]) for c in self._renumbered(path, *pair))
+            first = [*itertools.islice(self._replaced(*sizes), 1), *itertools.islice(swaps, 3)]
+            return itertools.chain(first, interleaved(streams))
         numbers = dict.fromkeys([*map(int, re.findall(r"\b\d+\b", message)), *self.failure.numbers])
         pairs = itertools.permutations([number for number in numbers if number][:6], 2)
         streams = [alternatives, interleaved(itertools.starmap(self._replaced, pairs))]
@@ -188,7 +190,8 @@ class Moves:
 
         def axes(paths: list[str]) -> Iterator[Change]:
             shape = self.choices[paths[0]].shape
-            for chosen in sorted(_axes(shape), key=lambda axes: (len(axes), shape[axes[0]]), reverse=True):
+            order = sorted(_axes(shape), key=lambda axes: (len(axes), shape[axes[0]]), reverse=True)
+            for chosen in order if len(shape) < 4 or "channels" not in self.failure.message else [(1,)]:
                 for new in solutions(shape[chosen[0]], len(chosen)):
                     yield self._reshaped(paths, (new if i in chosen else size for i, size in enumerate(shape)))
 

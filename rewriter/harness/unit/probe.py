@@ -159,6 +159,7 @@ class Probe:
             "with_gradient": [
                 path for path, value in plan.choices.items() if needs_gradient(path, value, plan.computed)
             ],
+            "unseen_save": self.brief["saved"] if tuple(self.brief["saved"] or ()) not in trial.lines else None,
             "lines": sorted(trial.lines_with_grad),
             "faults": sorted(trial.faults),
             "partly_compared": trial.size > STEPPED_ELEMENTS,
