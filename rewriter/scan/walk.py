@@ -59,6 +59,7 @@ class Walker:
     def __init__(self, library: Library) -> None:
         self._library = library
         self._roots = Roots(library)
+        self.walks = 0
 
     def report(self, name: str) -> Report:
         """What the walks that start in one file find, wherever in the project that lies."""
@@ -74,6 +75,7 @@ class Walker:
                 if root.function not in entered or (
                     root.kind == "forward" and root.owner and module.matches(root.owner, WRITE)
                 ):
+                    self.walks += 1
                     walk = _Walk(library, module, root)
                     walk.run.trainers = self._roots.trainers(module)
                     found += walk.suspects(entered)

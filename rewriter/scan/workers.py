@@ -48,9 +48,11 @@ def _walk(walker: Walker, names: Sequence[str]) -> dict[str, Report]:
     found = {}
     with _tuned_for_trees():
         for name in names:
+            walks = walker.walks
             found[name] = walker.report(name)
-            # What survives is syntax trees, which have no cycles and need not be searched for any again.
-            gc.collect()
+            # Only a walk leaves cycles behind. What survives is syntax trees, which need never be searched for any.
+            if walker.walks != walks:
+                gc.collect()
             gc.freeze()
     return found
 
