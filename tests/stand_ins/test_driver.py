@@ -283,6 +283,18 @@ def test_an_update_is_not_hurried_apart_from_its_detach(drive):
     assert blocked == Blocked("stand-ins cannot keep `t % 700 == 0` in time with the updates")
 
 
+def test_the_second_of_two_like_loops_is_reached(drive):
+    loops = """
+    for step in range(5000):
+        other(lab.real()).mean().backward()
+        second.step()
+    for step in range(5000):
+        net(lab.real()).mean().backward()  # suspect
+        optimizer.step()
+    """
+    assert drive(HEAD + loops).driver.program.payload["outer"].endswith("(no. 2)")
+
+
 def test_a_phase_that_begins_late_is_reached(drive):
     loop = """
     for epoch in range(300):

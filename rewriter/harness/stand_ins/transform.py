@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -58,6 +59,7 @@ class Transformer(ast.NodeTransformer):
         """The user's own code deals with exceptions here."""
         self.catches = False
         """And it has a handler right here, which may be waiting for a missing key."""
+        self.loops: Counter[str] = Counter()
         self.tests: dict[int, str] = {}
         """The key of the `if` on each line."""
 
@@ -69,6 +71,12 @@ class Transformer(ast.NodeTransformer):
 
     def key(self, text: str) -> str:
         return key_of(self.file, ".".join(self.scope), text)
+
+    def loop_key(self, header: str) -> str:
+        """Loops with the same header, as in a notebook that trains several models, are told apart by their order."""
+        key = self.key(header)
+        self.loops[key] += 1
+        return key if self.loops[key] == 1 else f"{key} (no. {self.loops[key]})"
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -152,7 +160,7 @@ class Transformer(ast.NodeTransformer):
         return [begin, header, node]
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
-        key = self.key(f"for {self.text(node.target)} in {self.text(node.iter)}")
+        key = self.loop_key(f"for {self.text(node.target)} in {self.text(node.iter)}")
         header, value = self.held(node.iter)
         node.iter = _hook("loop", node.iter, key, value, _pattern(node.target))
         node.body, node.orelse = self.block(node.body), self.block(node.orelse)
@@ -167,7 +175,7 @@ class Transformer(ast.NodeTransformer):
             node.test, node.body, node.orelse = test, body, orelse
             return node
         check = _at(ast.If(test, [_at(ast.Pass(), node)], [_at(ast.Break(), node)]), node)
-        turns = _hook("turns", node, self.key(text))
+        turns = _hook("turns", node, self.loop_key(text))
         loop = _at(ast.For(_at(ast.Name(_HELD, ast.Store()), node), turns, [check, *body], orelse), node)
         return self.excusing(loop, text, [])
 
