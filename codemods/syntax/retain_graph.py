@@ -14,7 +14,7 @@ from codemods.syntax.uses import callee, calls, dotted, keyword, root
 
 
 def dropped(code: Code, frame: Frame, ran: Collection[tuple[str, int]]) -> dict[str, str]:
-    """Nothing, unless every backward that could want the graph is in sight and among the lines that `ran`."""
+    """Nothing, unless every backward of the file, any of which might want the graph, is among the lines that `ran`."""
     found = backward_call(code, (frame,))
     if found is None:
         return {}
@@ -24,7 +24,7 @@ def dropped(code: Code, frame: Frame, ran: Collection[tuple[str, int]]) -> dict[
         return {}
     if isinstance(scope, cst.FunctionDef) and dotted(root(call)) in {p.name.value for p in scope.params.params}:
         return {}
-    others = [other for other in calls(scope) if callee(other) in ("backward", "grad") and file.scope(other) is scope]
+    others = [other for other in calls(file.module) if callee(other) in ("backward", "grad")]
     if any((file.name, file.line_range(other)[0]) not in ran for other in others):
         return {}
     edit = Edit(file)

@@ -97,7 +97,12 @@ class Operations(TorchFunctionMode):
                 if weights.is_weight(operand) and not (call.targets and operand is call.targets[0]):
                     weights.use(operand)
                     self.weight_reads += 1
-                elif not self._tracer.has_trained and operand.requires_grad and not call.targets and node_of(operand) is None:
+                elif (
+                    not self._tracer.has_trained
+                    and operand.requires_grad
+                    and not call.targets
+                    and node_of(operand) is None
+                ):
                     weights.used_unowned[id(operand)] = operand
 
     def _apply(self, call: Call) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +16,7 @@ from .graph import Node, now
 from .stacks import Stack, Stacks
 from .tensors import address, equal, unseen
 
-KEPT_BYTES = 64 << 20  # of graphs that plain torch would have freed, beyond the latest few
+KEPT_BYTES = 64 << 20  # of graphs that plain torch would have freed, beyond each backward call's latest
 
 
 @dataclass
@@ -78,6 +80,15 @@ class Spoilt:
     freed_by: Change | None
 
 
+@dataclass(frozen=True)
+class Freed:
+    """What plain torch would have freed in one backward."""
+
+    backward: int
+    size: int
+    saved: list[weakref.ref[Saved]]
+
+
 class Snapshots:
     def __init__(self, stacks: Stacks, on_lost: Callable[[], None]) -> None:
         self._stacks = stacks
@@ -85,7 +96,9 @@ class Snapshots:
         self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
         self._used: list[Saved] = []
         self._spoilt: list[Spoilt] = []
-        self._freed: deque[tuple[int, int, list[weakref.ref[Saved]]]] = deque()
+        self._latest: dict[Stack, Freed] = {}
+        self._retired: deque[Freed] = deque()
+        self._retired_bytes = 0
         self._backwards = 0
         self.tick = 0
         self.operation: Stack | None = None
@@ -113,18 +126,25 @@ class Snapshots:
             if frees and saved.freed_by is None:
                 saved.freed_by = change
         if frees:
-            size = sum(saved.copy.nbytes for saved in used if saved.copy is not None)
-            self._freed.append((self._backwards, size, [weakref.ref(saved) for saved in used]))
-            self._release_old()
+            self._retire(stack, used)
         return spoilt
 
-    def _release_old(self) -> None:
+    def _retire(self, stack: Stack, used: list[Saved]) -> None:
         """A running total of losses keeps every graph alive, and memory must not grow with the steps."""
-        while len(self._freed) > 3 and sum(size for _, size, _ in self._freed) > KEPT_BYTES:
-            number, _, references = self._freed.popleft()
-            for saved in filter(None, (reference() for reference in references)):
-                if saved.last_use == number:
+        size = sum({id(saved.copy): saved.copy.nbytes for saved in used if saved.copy is not None}.values())
+        if stack in self._latest:  # carried state would have led this backward into that graph by now
+            self._retired.append(self._latest[stack])
+            self._retired_bytes += self._latest[stack].size
+        self._latest[stack] = Freed(self._backwards, size, [weakref.ref(saved) for saved in used])
+        if self._retired_bytes <= KEPT_BYTES:
+            return
+        while self._retired_bytes > KEPT_BYTES // 2:
+            freed = self._retired.popleft()
+            self._retired_bytes -= freed.size
+            for saved in filter(None, (reference() for reference in freed.saved)):
+                if saved.last_use == freed.backward:
                     saved.live = saved.copy = None
+        _return_free_memory()
 
     def _pack(self, tensor: torch.Tensor) -> Saved | torch.Tensor:
         with unseen():
@@ -162,3 +182,9 @@ def _is_scratch(saved: Saved, node: Node) -> bool:
     if saved.changes() or saved.copy is None:
         return False
     return bool(getattr(node, "_saved_training", False)) or saved.copy.dtype == torch.uint8
+
+
+def _return_free_memory() -> None:
+    """Small, lasting graph nodes settle in the holes that large copies leave, and glibc's heap would only grow."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from codemods.codemod import UNSAFE, Relation
 from rewriter.drivers.driver import Driver
@@ -17,6 +17,7 @@ from rewriter.repair import findings, programs
 from rewriter.repair.suspects import HOW_TO_RUN, weaker_drivers
 from rewriter.results import Verdict
 from rewriter.sandbox.pool import Pool
+from rewriter.sandbox.program import Program
 from rewriter.scan import scan
 from rewriter.settings import Settings
 from rewriter.verifier.faults import autograd_error, faults, is_noisy
@@ -136,6 +137,10 @@ def _versions(
     for command in skipped:
         raise RewriterError(f"{command.path}: {command.reason}")
     planned = [program for program in planned if program.imports is None or program.imports & changed]
+    for name in pair.texts if not planned else ():  # the user named this file, so it is worth a try
+        script = Program("script", name, cwd=str(PurePosixPath(name).parent), accommodate=True)
+        shown = project.display(name)
+        planned.append(programs.Planned(shown, Driver("program", f"python {shown}", script), frozenset({name})))
     for outcome in programs.FirstRuns(project, pool, {(name, 0) for name in changed}, progress).of(planned):
         version = outcome.version
         if outcome.problem and not (version and autograd_error(version.plain) and version.traced().unjudged):

@@ -51,7 +51,12 @@ WRONG = [
     ("accumulate-then-step/skipped_samples", "if has_gradients:", "if has_gradients and episode_is_long:", "NameError"),
     ("delay-step/losses_from_another_method", "inputs=list(self.painter.parameters())", "", "critic_optimizer"),
     ("guard-leaf-write/update_by_hand", "w -= 0.1 * w.grad", "w -= 0.2 * w.grad", "with real steps"),
-    ("guard-leaf-write/clamp_before_each_forward", "p.clamp_(-0.3, 0.3)", "p = p.clamp(-0.3, 0.3)", "no longer written"),
+    (
+        "guard-leaf-write/clamp_before_each_forward",
+        "p.clamp_(-0.3, 0.3)",
+        "p = p.clamp(-0.3, 0.3)",
+        "no longer written",
+    ),
     ("detach-state/keep_detached", "hidden = cell(x, hidden)", "hidden = cell(x, hidden.detach())", "gradient"),
     ("detach-rollout/ratio_under_dropout", "/ old_prob", "/ actor(states)[:, 0]", "gradient"),
 ]
