@@ -8,7 +8,7 @@ from types import FrameType
 import torch
 
 from . import names
-from .graph import Graph, Node, born, now
+from .graph import Graph, Node, Timeline, born, now
 from .stacks import Stack
 
 MOST_OPTIMIZERS = 12
@@ -48,27 +48,26 @@ class BackwardCall:
             return f"[{items[0][2:-1]}]" if items[0].startswith("*(") else f"list({items[0][1:]})"
         return f"[{', '.join(items)}]"
 
-    def continues_loop(self, graph: Graph, steps: int) -> bool:
+    def continues_loop(self, graph: Graph, timeline: Timeline, steps: int) -> bool:
         """Has there been a step since this call last ran, and does it now consume another graph stored before?"""
         if self.last >= 0 and steps > self.steps_then:
             from_earlier_iterations = any(self.loop_start <= born(node) < self.last for node in graph.inputs)
-            if not from_earlier_iterations and self._takes_another_sample(graph):
+            if not from_earlier_iterations and self._takes_another_sample(graph, timeline):
                 return True
         self.loop_start = now()
         return False
 
-    def _takes_another_sample(self, graph: Graph) -> bool:
-        def is_stored(node: Node) -> bool:
-            return born(node) < self.loop_start
-
-        if any(is_stored(root) and "traversed" not in root.metadata for root in graph.roots):
+    def _takes_another_sample(self, graph: Graph, timeline: Timeline) -> bool:
+        fresh = {node for node in graph.inputs if born(node) >= self.loop_start}
+        if any(root not in fresh and "traversed" not in root.metadata for root in graph.roots):
             return True
+        # What the loop's own statements built in its first iteration is carried state, not a stored sample.
+        in_loop = {timeline.stack_of(node) for node in fresh} - {self.stack}
         return any(
             "traversed" not in child.metadata or node.metadata.get(SAMPLE) or _is_new_sample(child, result)
-            for node, edges in graph.inputs.items()
-            if not is_stored(node)
-            for child, result in edges
-            if is_stored(child)
+            for node in fresh
+            for child, result in graph.inputs[node]
+            if child not in fresh and timeline.stack_of(child) not in in_loop
         )
 
 

@@ -82,6 +82,7 @@ class StaleGraph:
         return any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
 
     def report(self) -> dict[str, Any]:
+        is_stored = 2 * self.times_stored > self.times
         return {
             "built": list(self.built),
             "crossings": [
@@ -94,8 +95,8 @@ class StaleGraph:
                 "is_freed": self.is_freed,
                 "is_outdated": self.is_outdated,
                 "is_needless": self._is_needless(),
-                "is_stored": self.times_stored > 0,
-                "is_carried": 2 * self.times_renewed > self.times,
+                "is_stored": is_stored,
+                "is_carried": 2 * self.times_renewed > self.times and not is_stored,
                 "holds_old_value": bool(self.rollout),
             },
         }

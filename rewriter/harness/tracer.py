@@ -94,7 +94,7 @@ class Tracer:
         call.begin(self.updates.optimizers, frames[-1] if frames else None)
         self._unjudged.inspect(graph, self.timeline)
         self.weights.trained(graph.leaves())
-        is_stored = self.updates.continues_loop = call.continues_loop(graph, self._steps)
+        is_stored = self.updates.continues_loop = call.continues_loop(graph, self.timeline, self._steps)
         hooks = self._cuts.apply(graph, call, self._steps)
         yield
         for hook in hooks:

@@ -170,7 +170,7 @@ def inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], C
     always: set[Relation] = {"leaf"} if any(hazard.write.is_update for hazard in trace.hazards) else set()
     always |= {"constant"} if trace.rollout else set()
     optional: list[Relation] = []
-    optional += ["summed"] if any(h.graph.is_stored and not h.graph.is_carried for h in trace.hazards) else []
+    optional += ["summed"] if any(hazard.graph.is_stored for hazard in trace.hazards) else []
     optional += ["truncated"] if any(hazard.graph.is_carried for hazard in trace.hazards) else []
     rejections = []
     for count in range(len(optional) + 1):
