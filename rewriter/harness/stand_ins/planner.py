@@ -160,7 +160,9 @@ def _variants(steering: Steering, base: Settled, detours: dict[Line, list[Guard]
     for line in ways:
         own = detours[line] if line else []
         guards = [*own, *(guard for guard in steering.guards if not any(_same_test(guard, each) for each in own))]
-        aside = Steering(steering.sources, [*steering.targets, *([line] if line else [])], guards, deadlines)
+        aside = Steering(
+            steering.sources, [*steering.targets, *([line] if line else [])], guards, deadlines, brief=True
+        )
         found = _as_sound_as(base, aside, plan, line)
         if found is not None and not _branches(found.run) <= taken:
             taken |= _branches(found.run)

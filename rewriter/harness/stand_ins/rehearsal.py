@@ -30,10 +30,11 @@ Purpose = Literal[
 
 
 class Rehearsal(World):
-    def __init__(self, plan: Plan, targets: Sequence[Line], purpose: Purpose) -> None:
+    def __init__(self, plan: Plan, targets: Sequence[Line], purpose: Purpose, *, brief: bool = False) -> None:
         super().__init__(plan)
         self.targets = targets
         self.purpose = purpose
+        self.brief = brief
         self.lenient = purpose != "reproduce"
         self.fault: str | None = None
         """Where the autograd error was raised."""
@@ -89,7 +90,8 @@ class Rehearsal(World):
         outer = self.plan.outer or "".join(self.nest[:1])
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)
-        if hopeless or (spent and self.visits >= FEWEST_VISITS and at_boundary and self.counts[outer] >= 2):
+        is_enough = self.brief or (spent and self.counts[outer] >= 2)
+        if hopeless or (is_enough and self.visits >= FEWEST_VISITS and at_boundary):
             self.stop = (loop, turn)
             raise Finished
 

@@ -53,12 +53,14 @@ class Steering:
     targets: Sequence[Line]
     guards: Sequence[Guard]
     deadlines: dict[bool, float] = field(default_factory=dict)
+    brief: bool = False
+    """A few updates will do, since another plan has the long run."""
 
     def rehearse(self, plan: Plan, purpose: Purpose) -> Rehearsal:
         deadline = self.deadlines.setdefault(bool(plan.scope), time.process_time() + _SECONDS)
         if purpose == "arrive" and time.process_time() > deadline:
             raise Unreached(f"stand-ins found no way to the suspect in {_SECONDS} seconds")
-        return Rehearsal(plan, self.targets, purpose).perform(self.sources)
+        return Rehearsal(plan, self.targets, purpose, brief=self.brief).perform(self.sources)
 
     def arrive(self, plan: Plan, detour: Line | None = None) -> Rehearsal:
         """Opens one guard after another. The result may still have missed a target."""
@@ -115,9 +117,9 @@ class Steering:
         if run.missed:  # It had arrived in the last round, which a longer loop no longer gets to.
             run = self.rehearse(self._open_a_guard(run, rarely=0) or run.plan, "complete")
         for inner in arrived.nest[1:]:
-            if run.counts[run.plan.outer or ""] == 1:  # As with `range(1)`.
+            if run.counts[run.plan.outer or ""] == 1 and run.stop is None:  # As with `range(1)`.
                 run = self.rehearse(replace(arrived.plan, outer=inner), "complete")
-        is_short = run.visits < UPDATES // 2 and run.steps < UPDATES
+        is_short = not self.brief and run.visits < UPDATES // 2 and run.steps < UPDATES
         opened = self._open_a_guard(run, rarely=0.2) if is_short else None
         more_often = run if opened is None else self.rehearse(opened, "complete")
         return more_often if more_often.visits > run.visits else run
