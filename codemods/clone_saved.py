@@ -56,7 +56,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     name = dotted(written[1]) if written else None
     if written and name and not hazard.write.is_numpy:
         yield from _at_entry(hazard, code, written, name)
-    yield from _after_loop(hazard, code)
+    yield from _after_loop(hazard, code, name)
     # First in the function that holds both the save and the write, where a reader will look; then deeper.
     for below in range(max((len(save.stack) for save in hazard.saves), default=0)):
         frames = [(save, _frame(save, hazard, below)) for save in hazard.saves if save.stack]
@@ -94,22 +94,27 @@ def _at_entry(hazard: Hazard, code: Code, written: Place, name: str) -> Iterator
         edits.of(file).insert_before(first, f"{name} = {name}.clone()")
     else:
         return
-    for save in inside:
-        for other, operand in _places(code, save, _frame(save, hazard, 0), name):
-            edits.of(other).call_method(operand, "clone()")
+    _clone_saved(edits, inside, hazard, code, name)
     yield Candidate(edits.texts(), f"Let `{function.name.value}` write into a copy of its argument.")
 
 
-def _after_loop(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+def _after_loop(hazard: Hazard, code: Code, written: str | None) -> Iterator[Candidate]:
     """When only the last result of a loop is written, one copy after the loop will do."""
-    for save in hazard.saves[:1] if all(save.is_result for save in hazard.saves) else ():
+    for save in [save for save in hazard.saves if save.is_result][:1]:
         for file, producer, writer, _ in list(code.shared_levels(save.stack, hazard.changed))[:1]:
             pair = file.meet(producer, writer)
             names = sorted(writes(producer) & reads(writer))
             if pair and isinstance(pair[0], cst.For) and file.span(pair[0]) < file.span(pair[1]) and len(names) == 1:
-                edit = Edit(file)
-                edit.insert_before(pair[1], f"{names[0]} = {names[0]}.clone()")
-                yield Candidate(edit.texts(), f"Write into a copy of `{names[0]}`.")
+                edits = Edits()
+                edits.of(file).insert_before(pair[1], f"{names[0]} = {names[0]}.clone()")
+                _clone_saved(edits, [other for other in hazard.saves if not other.is_result], hazard, code, written)
+                yield Candidate(edits.texts(), f"Write into a copy of `{names[0]}`.")
+
+
+def _clone_saved(edits: Edits, saves: list[Save], hazard: Hazard, code: Code, written: str | None) -> None:
+    for save in saves:
+        for file, expression in _places(code, save, _frame(save, hazard, 0), written):
+            edits.of(file).call_method(expression, "clone()")
 
 
 def _frame(save: Save, hazard: Hazard, below: int) -> Frame:
