@@ -78,7 +78,7 @@ def function(name):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", sorted(OPERATIONS))
 def test_an_operation_saves_what_the_table_says(name):
     call, saves = lookup(CALLS, name, "f(x)"), OPERATIONS[name]
     used = [word for word in call.replace("'ij,jk->ik'", "") if word in "xyim"][: 3 if name == "where" else 2]
@@ -92,14 +92,14 @@ def test_an_operation_saves_what_the_table_says(name):
     assert found == expected | {"output": saves.output}
 
 
-@pytest.mark.parametrize("name", [name for name, saves in OPERATIONS.items() if saves.crosswise])
+@pytest.mark.parametrize("name", sorted(name for name, saves in OPERATIONS.items() if saves.crosswise))
 def test_a_product_saves_a_factor_only_for_the_other(name):
     values = operands(name)
     values["y"] = values["y"].detach()
     assert not spoils(values["x"], eval(lookup(CALLS, name, ""), {"f": function(name)}, values))
 
 
-@pytest.mark.parametrize("name", operations.INPLACE_POSITION)
+@pytest.mark.parametrize("name", sorted(operations.INPLACE_POSITION))
 def test_the_inplace_flag_is_where_the_table_says_and_saves_the_output_if_it_says(name):
     x = operands(name)["x"]
     options = {"dropout": [0.5, True], "dropout2d": [0.5, True], "hardtanh": [0, 1]}.get(name, [0.5])
@@ -122,7 +122,7 @@ def run_layer(name, *, constant_input=False):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [name for name, kind in LAYERS.items() if kind.returns != "input"])
+@pytest.mark.parametrize("name", sorted(name for name, kind in LAYERS.items() if kind.returns != "input"))
 def test_a_layer_saves_what_the_table_says(name):
     kind = LAYERS[name]
     layer, first, output = run_layer(name)
