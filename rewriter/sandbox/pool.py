@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import queue
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,7 +23,7 @@ class Pool:
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
         for sandbox in self._all:
             self._idle.put(sandbox)
-        self._shared = Path(tempfile.mkdtemp(prefix="rewriter-")).resolve()
+        self._shared = tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
 
     def __enter__(self) -> Self:
@@ -32,7 +31,7 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         with ExitStack() as closing:  # a second Ctrl-C skips none of them
-            closing.callback(shutil.rmtree, self._shared, ignore_errors=True)
+            closing.callback(self._shared.cleanup)
             for sandbox in self._all:
                 closing.callback(sandbox.close)
 
@@ -50,4 +49,4 @@ class Pool:
 
     def shared_file(self) -> str:
         """A new name that every sandbox may write and read."""
-        return str(self._shared / f"weights{next(self._numbers)}")
+        return str(Path(self._shared.name).resolve() / f"weights{next(self._numbers)}")

@@ -30,7 +30,9 @@ class Sandbox:
         self.project = project
         self.settings = settings
         self._python = find_python(settings.python)
-        self.scratch = Path(tempfile.mkdtemp(prefix="rewriter-")).resolve()
+        # This also removes itself at exit, should a signal arrive before anyone can close the sandbox.
+        self._folder = tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)
+        self.scratch = Path(self._folder.name).resolve()
         (self.scratch / "tmp").mkdir()
         self._overlays: dict[Path, Overlay] = {}
         self._is_closed = False
@@ -48,7 +50,7 @@ class Sandbox:
         try:
             self._interpreter.close()
         finally:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            self._folder.cleanup()
 
     def run(
         self,

@@ -63,9 +63,10 @@ def test_the_result_trains_to_its_end(case, tree, first, pool):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "/thread_" in case])
-def test_each_forum_program_fails_as_its_author_saw(case, pool):
+def test_each_forum_program_fails_as_its_author_saw(case, pool, tmp_path):
+    shutil.copy(GOLDEN / case / "before.py", tmp_path)
     with pool.borrow() as sandbox:
-        run = sandbox.run(Program("script", "before.py"), project=open_project([GOLDEN / case], Settings()))
+        run = sandbox.run(Program("script", "before.py"), project=open_project([tmp_path], Settings()))
     assert "modified by an inplace operation" in run.failure.message
 
 
