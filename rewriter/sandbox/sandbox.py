@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -36,6 +37,7 @@ class Sandbox:
         (self.scratch / "tmp").mkdir()
         self._overlays: dict[Path, Overlay] = {}
         self._is_closed = False
+        self._preparing = threading.Lock()
         self._preload: set[str] = set()
         self._interpreter = Interpreter(self._python, self.scratch)
 
@@ -46,7 +48,8 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
-        self._is_closed = True
+        with self._preparing:
+            self._is_closed = True
         try:
             self._interpreter.close()
         finally:
@@ -63,23 +66,14 @@ class Sandbox:
         project: Project | None = None,
     ) -> Run:
         """Run `program` on `project` (by default the sandbox's own) with `edits` in place of files' texts."""
-        if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
-            raise RewriterError("the run was interrupted")
         project = project or self.project
-        if project.root not in self._overlays:
-            self._overlays[project.root] = Overlay(project, self.scratch / f"tree{len(self._overlays)}")
-        overlay = self._overlays[project.root]
-        overlay.lay(edits or {})
+        results = self.scratch / "results"
+        with self._preparing:
+            if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
+                raise RewriterError("the run was interrupted")
+            overlay = self._prepare(project, edits or {}, results)
         if probe is None:
             probe = Probe(self.settings.steps, trace=True) if mode == "trace" else Probe()
-        results = self.scratch / "results"
-        shutil.rmtree(results, ignore_errors=True)
-        results.mkdir()
-        for leftover in (self.scratch / "tmp").iterdir():
-            shutil.rmtree(leftover, ignore_errors=True) if leftover.is_dir() else leftover.unlink()
-        if not self._interpreter.is_alive:
-            self._interpreter.close()
-            self._interpreter = Interpreter(self._python, self.scratch)
         timeout = timeout or self.settings.timeout
         exits = self._interpreter.ask(
             {
@@ -102,6 +96,18 @@ class Sandbox:
         reports = [_report(results / f"report.{rank}", code, timeout) for rank, code in enumerate(exits)]
         self._preload.update(reports[0].get("preload", ()))
         return read_run(reports, _tail(results / "log").replace(str(overlay.root), str(project.root)))
+
+    def _prepare(self, project: Project, edits: Mapping[str, str], results: Path) -> Overlay:
+        if project.root not in self._overlays:
+            self._overlays[project.root] = Overlay(project, self.scratch / f"tree{len(self._overlays)}")
+        self._overlays[project.root].lay(edits)
+        for folder in (results, self.scratch / "tmp"):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+        if not self._interpreter.is_alive:
+            self._interpreter.close()
+            self._interpreter = Interpreter(self._python, self.scratch)
+        return self._overlays[project.root]
 
 
 def _report(path: Path, code: int | None, timeout: float) -> dict[str, Any]:
