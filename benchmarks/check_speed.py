@@ -124,6 +124,9 @@ def small(scratch: Path) -> None:
             f"{title}: {cost.cpu / idle.cpu:.1f} times the CPU and {cost.wall / idle.wall:.1f} times the wall time of"
         )
         print(f"  python -c pass ({cost.cpu * 1000:.0f} ms, {idle.cpu * 1000:.0f} ms)")
+    for title, arguments in (("--help", ["--help"]), ("check with a flag", ["check", "--jobs", "1", str(file)])):
+        cost = measure(Path(sys.executable).with_name("rewriter"), *arguments, repeats=11)
+        print(f"{title}: {cost.wall / idle.wall:.1f} times the wall time of python -c pass")
 
 
 def scaling(scratch: Path) -> None:

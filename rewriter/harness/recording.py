@@ -15,12 +15,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from .graph import Graph
 from .lines import Lines
 from .stacks import Stacks
-from .tensors import dtype_name, tensors_in, unseen
+from .tensors import dtype_name, return_free_memory, tensors_in, unseen
 from .tracer import Tracer
 from .unjudged import Unjudged
 from .updates import Updates, parameters
 from .weights import Weights
 
+LARGE_MODEL = 1 << 22  # parameters
 AUTOGRAD_ERRORS = ("modified by an inplace operation", "backward through the graph a second time")
 
 
@@ -176,6 +177,8 @@ class Recording:
             self._pinned = []
             if self._tracer is not None:
                 self._tracer.stepped(optimizer)
+            if sum(parameter.numel() for parameter in parameters(optimizer)) > LARGE_MODEL:
+                return_free_memory()
         self._pause(False)
 
     def _pause(self, is_paused: bool) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +12,7 @@ import torch
 
 from .graph import Node, now
 from .stacks import Stack, Stacks
-from .tensors import address, equal, unseen
+from .tensors import address, equal, return_free_memory, unseen
 
 KEPT_BYTES = 64 << 20  # of graphs that plain torch would have freed, beyond each backward call's latest
 
@@ -144,7 +142,7 @@ class Snapshots:
             for saved in filter(None, (reference() for reference in freed.saved)):
                 if saved.last_use == freed.backward:
                     saved.live = saved.copy = None
-        _return_free_memory()
+        return_free_memory()
 
     def _pack(self, tensor: torch.Tensor) -> Saved | torch.Tensor:
         with unseen():
@@ -182,9 +180,3 @@ def _is_scratch(saved: Saved, node: Node) -> bool:
     if saved.changes() or saved.copy is None:
         return False
     return bool(getattr(node, "_saved_training", False)) or saved.copy.dtype == torch.uint8
-
-
-def _return_free_memory() -> None:
-    """Small, lasting graph nodes settle in the holes that large copies leave, and glibc's heap would only grow."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)

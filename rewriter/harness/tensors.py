@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import ctypes
 import functools
 from array import array
 from collections.abc import Iterable, Iterator
@@ -80,3 +82,9 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
 def _projection() -> torch.Tensor:
     generator = torch.Generator().manual_seed(1)
     return torch.randn(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu", generator=generator).div_(ROWS**0.5)
+
+
+def return_free_memory() -> None:
+    """Small, lasting graph nodes settle in the holes that large copies leave, and glibc's heap would only grow."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

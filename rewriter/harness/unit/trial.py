@@ -186,7 +186,7 @@ def _examine(error: BaseException, observer: Observer) -> Failure:
     nearby = [scope[name] for scope in (frame.f_locals, attributes) for name in sorted(names) if name in scope]
     numbers = [node.value for part in parts for node in ast.walk(part) if isinstance(node, ast.Constant)] + nearby
     undefined = re.findall(r"^NameError: name '(\w+)'", message)
-    if "Stub" in message:
+    if "Stub" in message or "invalid combination of arguments" in message:  # older torch does not name the type
         stubs = (name for name in sorted(names) if isinstance(frame.f_globals.get(name), Stub))
         undefined += [name for name in stubs if name in frames.assigned(file)]
     place = f"{file}:{line}"
