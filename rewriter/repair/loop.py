@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from rewriter.config import ruff_undoes_repairs
 from rewriter.files.project import Project
 from rewriter.repair import preventive
 from rewriter.repair.ledger import Choice, Ledger
-from rewriter.repair.programs import FirstRuns, Outcome, Planned, sharing_files
+from rewriter.repair.overlap import sharing_files
+from rewriter.repair.programs import FirstRuns, Outcome, Planned, in_turn
 from rewriter.repair.suspects import lines_of, pursue
 from rewriter.results import Finding, Skipped
 from rewriter.sandbox.pool import Pool
@@ -42,7 +42,7 @@ def run(
 ) -> Repairs:
     watch = {line for suspect in suspects for line in lines_of(suspect)}
     outcomes = FirstRuns(project, pool, watch, progress).of(planned)
-    groups = sharing_files([outcome for outcome in outcomes if outcome.problem is None])
+    groups = in_turn([outcome for outcome in outcomes if outcome.problem is None])
     protect = ruff_undoes_repairs(project.root)
     total = Ledger(project, pool, progress, review, protect)
     ran: list[str] = []
@@ -50,11 +50,7 @@ def run(
         ran += [line for group in groups for line in _repair_group(total, group)]
     else:
         ledgers = [Ledger(project, pool, progress, None, protect) for _ in groups]
-        threads = ThreadPoolExecutor(pool.size)
-        try:
-            ran += [line for lines in threads.map(_repair_group, ledgers, groups) for line in lines]
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        ran += [line for lines in pool.map(_repair_group, ledgers, groups) for line in lines]
         for ledger in ledgers:
             total.texts |= ledger.texts
             total.findings += ledger.findings
@@ -114,10 +110,5 @@ def _best(found: Iterable[tuple[Finding, frozenset[str]]]) -> list[tuple[Finding
 def _written_together(
     kept: Sequence[tuple[Finding, frozenset[str]]],
 ) -> tuple[tuple[tuple[str, ...], tuple[int, ...]], ...]:
-    groups: list[tuple[frozenset[str], list[int]]] = []
-    for index, (_, files) in enumerate(kept):
-        if files:
-            joined = [group for group in groups if group[0] & files]
-            groups = [group for group in groups if not group[0] & files]
-            groups.append((files.union(*(g[0] for g in joined)), [i for g in joined for i in g[1]] + [index]))
+    groups = sharing_files((files, index) for index, (_, files) in enumerate(kept) if files)
     return tuple((tuple(sorted(files)), tuple(indexes)) for files, indexes in sorted(groups, key=lambda g: min(g[0])))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from rewriter.drivers.driver import Driver
 from rewriter.drivers.entry_scripts import entry_scripts, from_root
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.repair.overlap import sharing_files
 from rewriter.results import Skipped
 from rewriter.sandbox.pool import Pool
 from rewriter.sandbox.run import Line
@@ -23,7 +23,7 @@ from rewriter.verifier.verifier import Verifier
 from rewriter.verifier.version import Version
 
 MISPLACED = ("FileNotFoundError", "ModuleNotFoundError")
-SLOW = 5.0  # seconds; scripts quicker than this never count against the budget
+SLOW = 10.0  # seconds; scripts quicker than this never count against the budget
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,7 @@ class FirstRuns:
         self._lock = threading.Lock()
 
     def of(self, planned: Sequence[Planned]) -> list[Outcome]:
-        threads = ThreadPoolExecutor(self._pool.size)
-        try:
-            return list(threads.map(self._outcome, planned))
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        return self._pool.map(self._outcome, planned)
 
     def _outcome(self, planned: Planned) -> Outcome:
         is_guess = planned.imports is not None and not planned.imports & self._suspected
@@ -86,7 +82,7 @@ class FirstRuns:
         if other is not None and failure and failure.message.startswith(MISPLACED):
             second = self._attempt(planned, other)
             outcome = outcome if second.problem else second
-        if is_guess and (elapsed := time.monotonic() - started) > 2 * SLOW:
+        if is_guess and (elapsed := time.monotonic() - started) > SLOW:
             with self._lock:
                 self._budget -= elapsed
         return outcome
@@ -115,13 +111,7 @@ def problem_with(version: Version) -> str | None:
     return None
 
 
-def sharing_files(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
+def in_turn(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
     """Programs that load the same file must be repaired one after another."""
-    groups: list[tuple[set[str], list[Outcome]]] = []
-    for outcome in outcomes:
-        assert outcome.version is not None
-        files = set(outcome.version.plain.files | outcome.version.traced().files)
-        joined = [group for group in groups if group[0] & files]
-        groups = [group for group in groups if not group[0] & files]
-        groups.append((files.union(*(g[0] for g in joined)), [o for g in joined for o in g[1]] + [outcome]))
-    return [members for _, members in groups]
+    loaded = ((o.version.plain.files | o.version.traced().files, o) for o in outcomes if o.version is not None)
+    return [members for _, members in sharing_files(loaded)]

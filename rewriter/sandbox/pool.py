@@ -5,14 +5,17 @@ from __future__ import annotations
 import itertools
 import queue
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from rewriter.files.project import Project
 from rewriter.sandbox.sandbox import Sandbox
 from rewriter.settings import Settings
+
+Result = TypeVar("Result")
 
 
 class Pool:
@@ -42,6 +45,14 @@ class Pool:
             yield sandbox
         finally:
             self._idle.put(sandbox)
+
+    def map(self, work: Callable[..., Result], *arguments: Iterable[object]) -> list[Result]:
+        """One thread for each sandbox. An interruption does not wait for the work that is left."""
+        threads = ThreadPoolExecutor(self.size)
+        try:
+            return list(threads.map(work, *arguments))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def any(self) -> Sandbox:
         """For a caller that is the only thread running."""
