@@ -7,6 +7,8 @@ has just stepped. Where the forward is out of reach, the first step can wait. Mo
 backward would add its gradient to the first network's, so it is limited with `inputs=`. If the losses share a graph,
 the first backward keeps it. When no step comes between them, keeping it is the whole repair.
 
+Other updates that come too early, such as that of a frozen teacher's moving average, wait for the backward too.
+
 ## Example
 
 ```diff
@@ -42,23 +44,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import libcst as cst
+
 from codemods.codemod import Candidate, Codemod
 from codemods.hazard import Hazard
 from codemods.syntax.code import Code
-from codemods.syntax.edit import Edits
+from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Statement
 from codemods.syntax.training import backward_call, retain, steps, zeroes
-from codemods.syntax.uses import keyword, reads
+from codemods.syntax.uses import keyword, reads, writes
 
 
 def applies(hazard: Hazard) -> bool:
     graph = hazard.graph
+    if hazard.kind == "overwritten":
+        return bool(hazard.changed)
     if hazard.kind == "freed":
         return not graph.is_outdated and not graph.is_carried
     return hazard.kind == "stepped" and not graph.holds_old_value and not graph.is_carried
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    if hazard.kind == "overwritten":
+        yield from _delayed_write(hazard, code)
+        return
     if hazard.kind == "freed":
         edits = Edits()
         if _keep_graph(edits, hazard, code):
@@ -80,6 +89,20 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             edit = edits.of(file)
             edit.insert_after(pair[1], *map(edit.take, _with_followers(file, *pair)))
             yield Candidate(edits.texts(), "Delay the first step until both backwards have run.")
+
+
+def _delayed_write(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    for file, write, backward, _ in list(code.shared_levels(hazard.changed, hazard.backward))[:1]:
+        pair = file.meet(write, backward)
+        if pair is None:
+            continue
+        block = file.siblings(pair[0])
+        passed = block[block.index(pair[0]) + 1 : block.index(pair[1]) + 1]
+        # A branch that it passes might need the write on a path that no run took.
+        if passed and all(isinstance(s, cst.BaseSmallStatement) and not reads(s) & writes(pair[0]) for s in passed):
+            edit = Edit(file)
+            edit.insert_after(pair[1], edit.take(pair[0]))
+            yield Candidate(edit.texts(), "Delay the write until the backward has run.")
 
 
 def _with_followers(file: File, step: Statement, backward: Statement) -> list[Statement]:

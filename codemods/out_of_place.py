@@ -11,6 +11,7 @@ to one of the views from `chunk`, and does not notice one made through NumPy.
 | `x += y` | `x = x + y`, with parentheses or a cast where the meaning needs them |
 | `x.add_(y)`, `f(x).unsqueeze_(0)` | `x = x.add(y)`, `f(x).unsqueeze(0)` |
 | `nn.Dropout(p, inplace=True)` | `nn.Dropout(p)`, where the layer is built |
+| `self.weight *= mask` in a forward | `weight = self.weight * mask`, which the rest of the function uses |
 | `torch.add(a, b, out=c)` | `c = torch.add(a, b)` |
 
 ## Example
@@ -43,11 +44,11 @@ from collections.abc import Iterator
 import libcst as cst
 
 from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Hazard, Write
+from codemods.hazard import Frame, Hazard, Write
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File
-from codemods.syntax.uses import callee, calls, dotted, keyword, root
+from codemods.syntax.uses import callee, calls, dotted, keyword, loads, root
 
 LOOSEST_FIRST = (("|",), ("^",), ("&",), ("<<", ">>"), ("+", "-"), ("*", "/", "//", "%", "@"), ("**",))
 BINDING = {symbol: rank for rank, symbols in enumerate(LOOSEST_FIRST) for symbol in symbols}
@@ -73,19 +74,54 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if isinstance(parent, cst.AugAssign) and node is parent.target:
             node = parent
         if isinstance(node, cst.AugAssign):
-            yield from _expanded(file, node, hazard.write, code.protect_from_ruff)
+            yield from _expanded(Edit(file), node, hazard.write, code.protect_from_ruff)
         elif isinstance(node, cst.Call):
             yield from _without_flag(file, node, positional=not hazard.write.module)
             yield from _without_out(file, node)
-            yield from _without_underscore(file, node, hazard.write)
+            yield from _without_underscore(Edit(file), node, hazard.write)
+        if hazard.kind == "leaf-write":
+            yield from _into_local(file, node, hazard.write)
+    for frame in hazard.write.module[-1:]:
+        yield from _flag_turned_off(code.file(frame.file), frame)
 
 
-def _expanded(file: File, statement: cst.AugAssign, write: Write, protect: bool) -> Iterator[Candidate]:
+def _into_local(file: File, node: cst.CSTNode, write: Write) -> Iterator[Candidate]:
+    """A module refuses a plain tensor in a parameter's place, so the rest of the function uses a local variable."""
+    statement = file.statement_of(node)
+    called_on = root(statement.value) if isinstance(statement, cst.Expr) else None
+    target = node.target if isinstance(node, cst.AugAssign) else called_on
+    if not isinstance(target, cst.Attribute):
+        return
+    uses = [use for use in loads(file.scope(node)) if dotted(use) == dotted(target)]
+    later = [use for use in uses if file.span(use)[0] >= file.span(statement)[1]]
+    block = file.siblings(statement)
+    if later and all(any(file.contains(sibling, use) for sibling in block) for use in later):
+        edit, name = Edit(file), file.unused(target.attr.value, node)
+        for use in later:
+            edit.replace(use, name)
+        if isinstance(node, cst.AugAssign):
+            yield from _expanded(edit, node, write, protect=False, name=name)
+        elif isinstance(node, cst.Call):
+            yield from _without_underscore(edit, node, write, name)
+
+
+def _flag_turned_off(file: File, built: Frame) -> Iterator[Candidate]:
+    """For a layer whose flag is set out of sight, by `partial` or a default."""
+    for call in file.operations(built):
+        if isinstance(call, cst.Call) and keyword(call, "inplace") is None and not any(a.star for a in call.args):
+            edit = Edit(file)
+            edit.add_argument(call, "inplace=False")
+            yield Candidate(edit.texts(), f"Let `{file.source(call.func)}` work out of place.")
+
+
+def _expanded(edit: Edit, statement: cst.AugAssign, write: Write, protect: bool, name: str = "") -> Iterator[Candidate]:
+    file = edit.file
     if _through_data(file, statement.target):
         return
-    edit = Edit(file)
     _evaluate_once(edit, statement)
     target = edit.piece(statement.target)
+    if name:
+        edit.replace(statement.target, name)
     symbol = file.source(statement.operator).strip(" \t\\\n").removesuffix("=")
     opening, closing = ("(", ")") if _needs_parentheses(file, statement.value, symbol) else ("", "")
     if write.promotes:
@@ -156,7 +192,8 @@ def _without_out(file: File, call: cst.Call) -> Iterator[Candidate]:
         yield Candidate(edit.texts(), f"Assign the result of `{file.source(call.func)}` instead of passing `out=`.")
 
 
-def _without_underscore(file: File, call: cst.Call, write: Write) -> Iterator[Candidate]:
+def _without_underscore(edit: Edit, call: cst.Call, write: Write, name: str = "") -> Iterator[Candidate]:
+    file = edit.file
     if not _is_underscored(call):
         return
     # In `x.mul_(a).add_(b)` every call writes to `x`.
@@ -179,11 +216,10 @@ def _without_underscore(file: File, call: cst.Call, write: Write) -> Iterator[Ca
         target = first.args[0].value if first.args else None
     if target is None or _through_data(file, target) or any(callee(link) in ONLY_IN_PLACE for link in chain):
         return
-    edit = Edit(file)
     if isinstance(file.parent(call), cst.Expr):
         if not isinstance(target, cst.Name | cst.Attribute | cst.Subscript) or any(calls(target)):
             return
-        edit.surround(call, f"{file.source(target)} = ", "")
+        edit.surround(call, f"{name or file.source(target)} = ", "")
     for link in chain:
         replacement = _filled(edit, link, file.source(target)) if link is first else None
         if replacement is not None:

@@ -83,7 +83,7 @@ def _within_function(hazard: Hazard, code: Code, file: File, step: Statement, de
     unrepeatable = {here(stack) for stack in hazard.graph.built if _calls_effects(code, stack[depth + 1 :])}
 
     def repeated(members: list[Statement], anchor: Statement, *, after: bool) -> Iterator[Candidate]:
-        yield from Repeat(file, anchor, after, operations, unrepeatable).candidates(members)
+        yield from Repeat(file, step, anchor, after, operations, unrepeatable).candidates(members)
 
     later = [consumer for consumer in consumers if file.span(consumer) > file.span(step)]
     loop = next((around for around in file.nest(step) if isinstance(around, Loop)), None)
@@ -93,7 +93,7 @@ def _within_function(hazard: Hazard, code: Code, file: File, step: Statement, de
         inside = [statement for statement in stale if file.contains(loop, statement)]
         if not inside:
             yield from repeated(list(stale), _before(file, consumers[0], step), after=False)
-        elif all(file.span(statement) > file.span(consumers[0]) for statement in inside):
+        elif not hazard.graph.is_carried or all(file.span(s) > file.span(consumers[0]) for s in inside):
             yield from repeated(inside, step, after=True)  # computed for the next iteration, but before the step
 
 

@@ -15,7 +15,7 @@ from rewriter.files.project import Project, open_project, root_of
 from rewriter.files.roots import is_shared
 from rewriter.files.walk import SUFFIXES
 from rewriter.reports.suspects import as_finding, wanted
-from rewriter.results import Evidence, Finding, Result, Skipped, Verdict
+from rewriter.results import Choice, Evidence, Finding, Result, Skipped, Verdict
 
 if TYPE_CHECKING:
     from rewriter.scan import Scan
@@ -25,7 +25,6 @@ __all__ = ["Finding", "Options", "Result", "RewriterError", "Verdict", "check", 
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[str], None]
-Choice = Literal["accept", "skip", "another", "quit"]
 
 
 class Options(TypedDict, total=False):

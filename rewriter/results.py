@@ -8,6 +8,7 @@ from typing import Literal
 Status = Literal["suspect", "fixed", "fixable", "unsafe", "unrepaired", "unreproduced", "unreached"]
 Evidence = Literal["program", "unit", "stand-ins"]
 Role = Literal["saved", "changed", "backward"]
+Choice = Literal["accept", "skip", "another", "quit"]
 
 STRONGEST_FIRST: tuple[Evidence, ...] = ("program", "unit", "stand-ins")
 

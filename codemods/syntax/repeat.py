@@ -21,6 +21,7 @@ class Repeat:
     def __init__(
         self,
         file: File,
+        step: Statement,
         anchor: Statement,
         after: bool,
         operations: Collection[cst.CSTNode],
@@ -37,7 +38,7 @@ class Repeat:
         for around in file.nest(anchor):
             block = file.siblings(around)
             index = block.index(around)
-            self._earlier[:0] = _flattened(block[:index])
+            self._earlier[:0] = _flattened(file, block[:index], step)
             self._later += block[index + (around is not anchor or after) :]
 
     def candidates(self, stale: list[Statement]) -> Iterator[Candidate]:
@@ -202,8 +203,14 @@ class Repeat:
         return None
 
 
-def _flattened(block: list[Statement]) -> list[Statement]:
-    return [s for item in block for s in (_flattened(statements(item.body)) if isinstance(item, cst.With) else [item])]
+def _flattened(file: File, block: list[Statement], step: Statement) -> list[Statement]:
+    """A loop or a branch that holds the step cannot be repeated whole, so its statements stand for themselves."""
+    found = []
+    for item in block:
+        holds_step = isinstance(item, cst.For | cst.While | cst.If) and not item.orelse and file.contains(item, step)
+        is_open = holds_step or isinstance(item, cst.With)
+        found += _flattened(file, statements(item.body), step) if is_open else [item]  # type: ignore[union-attr]
+    return found
 
 
 def _accumulated(statement: Statement) -> set[str]:

@@ -11,7 +11,7 @@ from rewriter.reports import text
 from rewriter.results import Finding
 
 if TYPE_CHECKING:
-    from rewriter.api import Choice
+    from rewriter.results import Choice
 
 _PROMPT = "[a]ccept, [s]kip, see an[o]ther repair, or [q]uit? "
 _ANSWERS: dict[str, Choice] = {

@@ -62,12 +62,12 @@ class BackwardCall:
         if any(root not in fresh and "traversed" not in root.metadata for root in graph.roots):
             return True
         # What the loop's own statements built in its first iteration is carried state, not a stored sample.
-        in_loop = {timeline.stack_of(node) for node in fresh} - {self.stack}
         return any(
             "traversed" not in child.metadata or node.metadata.get(SAMPLE) or _is_new_sample(child, result)
             for node in fresh
             for child, result in graph.inputs[node]
-            if child not in fresh and timeline.stack_of(child) not in in_loop
+            if child not in fresh
+            if timeline.stack_of(child) == self.stack or not timeline.is_repeated_since(child, self.loop_start)
         )
 
 

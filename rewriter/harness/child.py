@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -18,6 +19,7 @@ from . import accommodations
 from .guard import Guard, Refused
 from .launch import launch
 from .recording import Recording
+from .refusals import is_autograd_fault
 from .seeding import seed_everything
 from .stacks import Stack, Stacks
 
@@ -81,11 +83,12 @@ class Child:
         if isinstance(error, SystemExit):
             return _failure("exit", f"called exit({error.code!r})", stack) if error.code else None
         traceback.print_exception(type(error), error, error.__traceback__)
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, Refused):
-            cause = cause.__cause__ or cause.__context__
-        if cause is not None:
-            return _failure("guard", cause.strerror or "", stack)
+        for cause in _causes(error):
+            if isinstance(cause, Refused):
+                return _failure("guard", cause.strerror or "", stack)
+            if is_autograd_fault(cause):  # a handler may have raised an error of its own for it
+                error, stack = cause, self._stacks.of_traceback(cause.__traceback__) or stack
+                break
         if isinstance(error, EOFError) and "reading a line" in str(error):
             return _failure("input", "asks for input, and a run has none", stack)
         return _failure("exception", f"{type(error).__name__}: {error}"[:600], stack)
@@ -109,6 +112,12 @@ class Child:
         with contextlib.suppress(Exception):
             sys.stdout.flush()
         os._exit(0)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _file_of(module: object) -> str:

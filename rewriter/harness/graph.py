@@ -45,6 +45,7 @@ class Timeline:
         self._starts: list[int] = []
         self._stacks: list[Stack] = []
         self._interned: dict[Stack, Stack] = {}
+        self._latest: dict[Stack, int] = {}
         self._end = now()
 
     def claim(self, stack: Stack) -> None:
@@ -53,7 +54,11 @@ class Timeline:
         if end > self._end:
             self._starts.append(self._end)
             self._stacks.append(self._interned.setdefault(stack, stack))
-            self._end = end
+            self._latest[stack], self._end = self._end, end
+
+    def is_repeated_since(self, node: Node, when: int) -> bool:
+        """Has the statement that built the node built another one since?"""
+        return self._latest.get(self.stack_of(node), -1) >= when
 
     def stack_of(self, node: Node) -> Stack:
         index = bisect.bisect_right(self._starts, born(node)) - 1

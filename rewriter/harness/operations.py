@@ -31,7 +31,7 @@ WRITING_OPERATORS = {
     "__setitem__",
     *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")),
 }
-REBIND = "data ="
+REBIND, GRADIENT = "data =", ".grad"
 SMALL = 4096  # elements
 
 
@@ -68,12 +68,16 @@ class Operations(TorchFunctionMode):
         self._last_writes: dict[int, Change] = {}
         self.is_paused = False
         self.weight_reads = 0
+        self.gradients_read: set[int] = set()
+        """The `id` of each tensor whose `.grad` the program has asked for since the last backward."""
         self.augmented: dict[object, dict[str, Any]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = None if self.is_paused else _name_of(func)
-        if name is None or not any(True for _ in tensors_in([*args, *kwargs.values()])):
+        if name == GRADIENT:
+            self.gradients_read.add(id(args[0]))
+        if name is None or name == GRADIENT or not any(True for _ in tensors_in([*args, *kwargs.values()])):
             return func(*args, **kwargs)
         stacks = self._tracer.stacks
         frames = stacks.frames()
@@ -167,6 +171,8 @@ class Operations(TorchFunctionMode):
         tracer.snapshots.tick += len(aliases)
         for weight in weights:
             tracer.weight_written(weight, change)
+        if not weights:
+            tracer.sharers.note_write(call.stack, call.targets[0])
         if call.targets[0].requires_grad and not weights:
             self._note_recorded_write(call, change)
         return result
@@ -193,17 +199,18 @@ class Operations(TorchFunctionMode):
 
     def _note(self, call: Call, result: torch.Tensor | None, comparison: str | None) -> None:
         tracer = self._tracer
+        is_named = bool(tracer.snapshots.fresh) and call.stack in tracer.hazards.overwritten
+        is_named = is_named and tracer.may_name(call.stack)
+        in_sight = [item for f in call.frames[-3:] for item in names.reachable(dict(f.f_locals))] if is_named else []
         for saved in tracer.snapshots.fresh:
             assert saved.live is not None
             place = address(saved.live)
             saved.is_result = not any(address(operand) == place for operand in call.operands) or bool(call.targets)
-            if saved.stack in tracer.hazards.overwritten and call.frame and tracer.may_name(saved.stack):
-                saved.aliases = tuple(
-                    path.whole
-                    for frame in call.frames[-3:]
-                    for path, value in names.reachable(dict(frame.f_locals))
-                    if issubclass(type(value), torch.Tensor) and address(value) == place
-                )
+            saved.aliases = tuple(
+                path.whole
+                for path, value in in_sight
+                if issubclass(type(value), torch.Tensor) and address(value) == place
+            )
             is_numpy = not saved.live.untyped_storage().resizable()
             saved.is_result &= not is_numpy
             # Watching every batch from NumPy line by line would be slow, so later on only where one has changed.
@@ -226,5 +233,5 @@ def _name_of(func: Any) -> str | None:
         attribute: str = getattr(func.__self__, "__name__", "")
         if name == "__set__":
             return REBIND if attribute == "data" else None
-        return attribute if attribute in COMPUTED_PROPERTIES else None
+        return GRADIENT if attribute == "grad" else attribute if attribute in COMPUTED_PROPERTIES else None
     return None if name in IGNORED else name

@@ -14,6 +14,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .graph import Graph
 from .lines import Lines
+from .refusals import is_autograd_fault
+from .sharers import Peeks
 from .stacks import Stacks
 from .tensors import dtype_name, return_free_memory, tensors_in, unseen
 from .tracer import Tracer
@@ -22,7 +24,6 @@ from .updates import Updates, parameters
 from .weights import Weights
 
 LARGE_MODEL = 1 << 22  # parameters
-AUTOGRAD_ERRORS = ("modified by an inplace operation", "backward through the graph a second time")
 
 
 class Recording:
@@ -32,7 +33,7 @@ class Recording:
         self._stop = stop
         self._updates = Updates(stacks, steps=probe["steps"] or 0, sum_loops=probe["sum_loops"])
         self._weights = Weights(pin=probe["pin"], shared_file=probe["weights"])
-        self._lines = Lines(stacks, {(file, line) for file, line in probe["lines"]})
+        self._lines = Lines(stacks, {(file, line) for file, line in probe["lines"]}, Peeks(probe["peeks"]))
         self._unjudged = Unjudged(stacks)
         self._tracer = None
         if probe["trace"]:
@@ -67,6 +68,8 @@ class Recording:
             "loss_dtypes": list(self._loss_dtypes),
             "caught": self._caught,
             "reached": list(self._lines.reached),
+            "peeks": self._lines.peeks.values,
+            "waiting": self._updates.waiting(),
             "unjudged": list(self._unjudged.found.items()),
             **(self._tracer.report() if self._tracer else {}),
         }
@@ -87,7 +90,7 @@ class Recording:
                 with unseen():
                     return self._backward(function, arguments, list(tensors_in([arguments[roots]])))
             except RuntimeError as error:
-                if self._caught is None and any(text in str(error) for text in AUTOGRAD_ERRORS):
+                if self._caught is None and is_autograd_fault(error):
                     message = f"RuntimeError: {error}"
                     self._caught = {"kind": "exception", "message": message, "stack": self._stacks.capture()}
                 raise

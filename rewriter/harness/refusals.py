@@ -18,6 +18,11 @@ from .tensors import tensors_in
 COPY = "copy"  # the mark on a node that came from a write to a leaf's copy
 COMPOUNDS = {"add", "sub", "mul", "div", "pow", "exp", "neg", "sigmoid", "tanh", "sqrt", "log", "dropout"}
 STORES_VARIABLE = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
+AUTOGRAD_FAULTS = ("inplace operation", "in-place operation", "a second time", "modified inplace")
+
+
+def is_autograd_fault(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in AUTOGRAD_FAULTS)
 
 
 def kind_of(error: RuntimeError) -> str | None:

@@ -20,6 +20,7 @@ from .modules import Modules
 from .operations import Operations
 from .readings import Readings
 from .refusals import LeafWrites
+from .sharers import Sharers
 from .snapshot import Change, Snapshots
 from .stacks import Position, Stack, Stacks
 from .tensors import unseen
@@ -49,6 +50,7 @@ class Tracer:
         self.modules = Modules(stacks, isolate=probe["pin"], repeats={tuple(line) for line in probe["repeats"]})
         self.leaf_writes = LeafWrites(_stacks(probe["flip"]))
         self.readings = Readings(stacks)
+        self.sharers = Sharers(stacks)
         self.operations = Operations(self)
         self._cuts = Cuts(self.timeline, truncate=probe["truncate"], hold=_stacks(probe["hold"]))
         self._calls: dict[Stack, BackwardCall] = {}
@@ -88,6 +90,7 @@ class Tracer:
         stack = self.stacks.of(frames)
         self.timeline.claim(stack)
         self._backwards += 1
+        self.operations.gradients_read.clear()
         if self._backwards in HELD_AT:
             self.readings.note_held(self._backwards)
         call = self._last_call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
@@ -146,7 +149,8 @@ class Tracer:
             self._schedule += [entry] if self._schedule[-1:] != [entry] else []
             if weight.grad is not None and id(weight) not in self.weights.owned:
                 self._updated(weight)
-                if self.updates.record_by_hand(weight):
+                # A target network may have gradients too, but nothing looks at them.
+                if id(weight) in self.operations.gradients_read and self.updates.record_by_hand(weight):
                     self._count_step("by hand", change.stack)
 
     def _updated(self, weight: torch.Tensor) -> None:
@@ -170,6 +174,7 @@ class Tracer:
         return {
             **self.hazards.report(),
             **self.readings.report(),
+            "sharers": self.sharers.report(),
             "leaf_writes": self.leaf_writes.report(),
             "augmented": list(self.operations.augmented.values()),
             "outdated": list(self._outdated),

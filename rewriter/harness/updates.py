@@ -37,6 +37,7 @@ class Updates:
         self._unclipped: dict[int, str] = {}
         self._gradient_addresses: set[int] = set()
         self._clipping: set[str] = set()
+        self._with_gradient: set[int] = set()
         self.continues_loop = False
         self.stale_for: set[object] = set()
         """The optimizers whose own steps spoilt a backward since they last stepped."""
@@ -68,6 +69,7 @@ class Updates:
     def end_backward(self, leaves: Sequence[torch.Tensor], gradients: Sequence[Any], *, is_owned: bool) -> None:
         self._by_hand = None
         self._clipping.clear()
+        self._with_gradient.update(id(leaf) for leaf, gradient in zip(leaves, gradients) if gradient is not None)
         if self._sum_loops:
             trained = [p for p in (*leaves, *(p for o in self.optimizers for p in parameters(o))) if p.grad is not None]
             self._unclipped = {id(p): sketch(p.grad) for p in trained}
@@ -100,6 +102,16 @@ class Updates:
         if key not in self._by_hand["gradients"]:
             self._add(BY_HAND, self._by_hand, key, weight, weight.grad)
         return is_new
+
+    def waiting(self) -> dict[str, str]:
+        """Parameters that have received a gradient, and whose optimizers have yet to step."""
+        stepping = {id(p) for o in self.optimizers if self.key(o) in self.streams for p in parameters(o)}
+        return {
+            f"{self.key(optimizer)}.{number}": f"{type(optimizer).__name__} number {int(self.key(optimizer)) + 1}"
+            for optimizer in self.optimizers
+            for number, parameter in enumerate(parameters(optimizer))
+            if id(parameter) in self._with_gradient and id(parameter) not in stepping
+        }
 
     @property
     def is_enough(self) -> bool:

@@ -47,13 +47,18 @@ class Weights:
             self.was_initialised_late = True
 
     def is_weight(self, tensor: torch.Tensor) -> bool:
-        return id(tensor) in self.owned or (isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad)
+        if id(tensor) in self.owned or (isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad):
+            return True
+        return self._ordinals.get(id(tensor), -1) in self._shared  # pinned in an earlier run, and frozen since
 
     def use(self, weight: torch.Tensor) -> None:
         """A forward is about to read the weight."""
+        earlier = self.behind(weight)
         self._by_address[address(weight)] = weight
         if self.is_pinning and id(weight) not in self._nudged:
             self._nudged[id(weight)] = weight
+            if earlier is not None and earlier is not weight and _same_numbers(earlier, weight):
+                return  # a new Parameter around one that is nudged already
             shared = self._shared.get(self._ordinals.get(id(weight), -1))
             if shared is not None and shared.shape == weight.shape:
                 weight.data.copy_(shared)
@@ -75,6 +80,11 @@ class Weights:
         if self._file is not None and self.was_initialised_late and not os.path.exists(self._file):
             pins = {self._ordinals[key]: w.detach() for key, w in self._nudged.items() if key in self._ordinals}
             torch.save(pins, self._file)
+
+
+def _same_numbers(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Of two tensors in one storage."""
+    return (one.storage_offset(), one.numel()) == (other.storage_offset(), other.numel())
 
 
 def _nudge(values: torch.Tensor) -> None:

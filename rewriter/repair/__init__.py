@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING
 from rewriter.drivers.command import from_command
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.results import Finding, Result, Verdict
+from rewriter.results import Choice, Finding, Result, Verdict
 from rewriter.sandbox.pool import Pool
 from rewriter.settings import Settings
 
 if TYPE_CHECKING:
-    from rewriter.repair.ledger import Choice
     from rewriter.repair.loop import Repairs
     from rewriter.scan.suspect import Suspect
 

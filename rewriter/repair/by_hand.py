@@ -166,12 +166,8 @@ def _run_from(settings: Settings, project: Project) -> Path:
 
 
 def inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], Comparison]:
-    trace = verifier.before.traced()
-    always: set[Relation] = {"leaf"} if any(hazard.write.is_update for hazard in trace.hazards) else set()
-    always |= {"constant"} if trace.rollout else set()
-    optional: list[Relation] = []
-    optional += ["summed"] if any(hazard.graph.is_stored for hazard in trace.hazards) else []
-    optional += ["truncated"] if any(hazard.graph.is_carried for hazard in trace.hazards) else []
+    always = verifier.applicable() & {"leaf", "constant"}
+    optional = sorted(verifier.applicable() - always)
     rejections = []
     for count in range(len(optional) + 1):
         for chosen in itertools.combinations(optional, count):

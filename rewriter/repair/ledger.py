@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from codemods.codemod import UNSAFE, Codemod, Relation
 from codemods.hazard import Hazard
@@ -13,7 +12,7 @@ from rewriter.files.project import Project
 from rewriter.files.suppression import ignored
 from rewriter.repair import findings
 from rewriter.repair.search import Policy, Search, Solution
-from rewriter.results import Finding
+from rewriter.results import Choice, Finding
 from rewriter.sandbox.pool import Pool
 from rewriter.sandbox.run import Line
 from rewriter.verifier.faults import faults, is_noisy
@@ -22,7 +21,6 @@ from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.verifier import Verifier
 from rewriter.verifier.version import Version
 
-Choice = Literal["accept", "skip", "another", "quit"]
 MOST_REASONS = 3
 
 
@@ -102,10 +100,7 @@ class Ledger:
         self, before: Version, texts: Mapping[str, str], relations: frozenset[Relation], where: str, *, strict: bool
     ) -> None:
         verifier, after = Verifier(before), before.edited(texts)
-        hazards = before.traced().hazards
-        applicable: set[Relation] = {"summed"} if any(hazard.graph.is_stored for hazard in hazards) else set()
-        applicable |= {"truncated"} if any(hazard.graph.is_carried for hazard in hazards) else set()
-        applicable |= {"constant"} if before.traced().rollout else set()
+        applicable = verifier.applicable()
         try:
             if strict or not faults(before):
                 verifier.preserves(after, relations & applicable)

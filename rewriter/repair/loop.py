@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from rewriter.config import ruff_undoes_repairs
 from rewriter.files.project import Project
 from rewriter.repair import preventive
-from rewriter.repair.ledger import Choice, Ledger
+from rewriter.repair.ledger import Ledger
 from rewriter.repair.overlap import sharing_files
 from rewriter.repair.programs import FirstRuns, Outcome, Planned, in_turn
 from rewriter.repair.suspects import lines_of, pursue
-from rewriter.results import Finding, Skipped
+from rewriter.results import Choice, Finding, Skipped
 from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
 from rewriter.verifier.faults import faults

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from codemods.hazard import Stack
 
@@ -25,6 +25,14 @@ class Program:
     processes: int = 1
     """More than one: a `torchrun` job."""
     environment: tuple[tuple[str, str], ...] = ()
+
+
+class Peek(NamedTuple):
+    """A variable to look at, once the statement on these lines has ended."""
+
+    file: str
+    lines: tuple[int, ...]
+    variable: str
 
 
 @dataclass(frozen=True)
@@ -49,5 +57,6 @@ class Probe:
     """Lines that may recompute an earlier forward."""
     lines: tuple[tuple[str, int], ...] = ()
     """Lines to report as reached or not."""
+    peeks: tuple[Peek, ...] = ()
     weights: str | None = None
     """A file through which runs share the pins of weights that were used before they were initialised."""

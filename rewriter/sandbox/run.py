@@ -104,6 +104,11 @@ class Run:
     """The values that each line took out of torch."""
     held: Mapping[str, tuple[bool, Sketch]] = field(default_factory=dict)
     """Tensors in attributes when the run ended: whether each was written in place, and its value."""
+    sharers: tuple[tuple[Frame, Frame, str], ...] = ()
+    """A write in place, a frame that was running, and a variable there that held the tensor."""
+    peeks: tuple[Sequence[Sketch], ...] = ()
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """Parameters that received a gradient but no step, each with the name of its optimizer."""
 
 
 def read_run(reports: Sequence[dict[str, Any]], output: str) -> Run:
@@ -151,6 +156,9 @@ def read_run(reports: Sequence[dict[str, Any]], output: str) -> Run:
         shapes={(file, line): shape for file, line, shape in first.get("shapes", ())},
         reads={(file, line): list(map(_sketch, values)) for file, line, values in first.get("reads", ())},
         held={name: (written, _sketch(value)) for name, written, value in first.get("held", ())},
+        sharers=tuple((Frame(*write), Frame(*frame), name) for write, frame, name in first.get("sharers", ())),
+        peeks=tuple(list(map(_sketch, values)) for values in first.get("peeks", ())),
+        waiting=first.get("waiting", {}),
     )
 
 

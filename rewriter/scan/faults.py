@@ -320,4 +320,5 @@ def _unseen_step_loop(backward: Backward) -> Iterator[Suspect]:
     name = ast.unparse(step.place.at)
     bound = {part.id for part in ast.walk(loop.target) if isinstance(part, ast.Name)} if loop.target else set()
     sure = "[" not in name and name.partition(".")[0] not in bound and step.place.frame is loop.frame
+    sure &= bound != {"_"}  # It takes nothing from what it loops over.
     yield _suspect("step-loop", "accumulate-then-step", message, step.place, (None, step.place, backward.place), sure)

@@ -16,7 +16,7 @@ from rewriter.scan.modules import Library, Module
 from rewriter.scan.names import inherits
 from rewriter.scan.objects import decorators
 from rewriter.scan.roots import WRITE, Root, Roots
-from rewriter.scan.suspect import Report, Suspect
+from rewriter.scan.suspect import Report, Suspect, is_whole_model
 from rewriter.scan.tape import Refusal
 from rewriter.scan.values import (
     MAYBE,
@@ -204,7 +204,8 @@ class _Walk:
             arguments = self._arguments(function, skip=instance is not None, grad=MAYBE, build=True)
             given = [value for value in arguments.named.values() if isinstance(value, Symbol)]
             if given and (self.root.kind == "forward" or "loss" in function.scope.lower()):
-                given[0].grad = NO if _TARGET_NAME.search(given[0].name) else YES
+                is_data = _TARGET_NAME.search(given[0].name) or is_whole_model(function.scope)
+                given[0].grad = NO if is_data else YES
             if batches and arguments.named:
                 arguments.named[next(iter(arguments.named))] = batches[-turn]
             result = self._call(function, instance, arguments)

@@ -28,6 +28,8 @@ class Alignment:
         """In the new text."""
         self.deleted: list[Hunk] = []
         """In the old text: statements that are gone, with nothing in their place."""
+        self.replaced: set[Line] = set()
+        """In the old text: every line that is not kept."""
         self.repeats: list[Line] = []
         """New lines that were not merely moved, and so may recompute something."""
         for name, (old, new) in texts.items():
@@ -55,6 +57,7 @@ class Alignment:
         added = {new[index].strip() for change in changes for index in change.new}
         old_statements, new_statements = _statements(old_text), _statements(new_text)
         for change in changes:
+            self.replaced.update((name, index + 1) for index in change.old)
             self.written += _hunk(name, [index + 1 for index in change.new], new_statements)
             # Of lines that only moved or were indented, some must run; of new ones, each.
             for index in (index for index in change.new if new[index].strip() not in removed):

@@ -53,7 +53,7 @@ def silent_faults(version: Version, trace: Run) -> list[Hazard]:
 def is_noisy(version: Version) -> bool:
     """Does the program differ from itself?"""
     try:
-        compare(version.traced(), version.traced_again())
+        compare(version.traced(), version.traced_again)
     except Rejected:
         return True
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rewriter.sandbox.run import Line, Run, Sketch
 from rewriter.verifier.alignment import Alignment
@@ -59,18 +59,17 @@ def same_shapes(before: Run, after: Run, alignment: Alignment, show: Show) -> No
 
 def same_reads(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
     """Someone may rely on a write that no gradient depends on."""
-    tolerance = 10 * tolerance_of(before)
     for line, values in after.reads.items():
         original = alignment.unchanged(line)
-        if original and original in before.reads:
-            pairs = list(zip(before.reads[original], values, strict=False))
-            scale = max((norm(was) for was, _ in pairs if math.isfinite(norm(was))), default=0.0)
-            if any(_differ(was, now, tolerance, scale) for was, now in pairs):
-                raise Rejected("related", f"{show(original)} no longer reads the same values: a write is lost")
+        if original and differ(before.reads.get(original, ()), values, before):
+            raise Rejected("related", f"{show(original)} no longer reads the same values: a write is lost")
     for name, (is_written, value) in before.held.items():
-        if is_written and name in after.held and _differ(value, after.held[name][1], tolerance, norm(value)):
+        if is_written and name in after.held and differ([value], [after.held[name][1]], before):
             raise Rejected("related", f"a write is lost: `{name.replace(' in ', '` in ', 1)} holds other values")
 
 
-def _differ(was: Sketch, now: Sketch, tolerance: float, scale: float) -> bool:
-    return math.isfinite(norm(was)) and not distance(was, now) <= tolerance * (scale + 0.01)
+def differ(old: Sequence[Sketch], new: Sequence[Sketch], run: Run) -> bool:
+    """Pair by pair, beyond the rounding of the run's dtypes."""
+    pairs = [(was, now) for was, now in zip(old, new, strict=False) if math.isfinite(norm(was))]
+    limit = 10 * tolerance_of(run) * (max((norm(was) for was, _ in pairs), default=0.0) + 0.01)
+    return not all(distance(was, now) <= limit for was, now in pairs)

@@ -12,7 +12,7 @@ from codemods.codemod import Relation
 from codemods.hazard import Stack
 from rewriter.sandbox.program import Probe
 from rewriter.sandbox.run import Failure, Line, Run
-from rewriter.verifier import gradients, values
+from rewriter.verifier import gradients, readers, values
 from rewriter.verifier.faults import autograd_error, faults, loud, silent_faults
 from rewriter.verifier.gradients import RESIDUE, Comparison
 from rewriter.verifier.rejection import Rejected
@@ -43,6 +43,17 @@ class Verifier:
     def on_trial(self, after: Version, relations: Set[Relation]) -> Comparison:
         """The edit changes no gradient, though other faults may remain."""
         return self._related(after, relations)[0]
+
+    def applicable(self) -> frozenset[Relation]:
+        """The relations besides `same` that the program's own trace gives a ground for."""
+        trace = self.before.traced()
+        grounds: dict[Relation, bool] = {
+            "summed": any(hazard.graph.is_stored for hazard in trace.hazards),
+            "leaf": any(hazard.write.is_update for hazard in trace.hazards),
+            "truncated": any(hazard.graph.is_carried for hazard in trace.hazards),
+            "constant": bool(trace.rollout),
+        }
+        return frozenset(relation for relation, holds in grounds.items() if holds)
 
     def trace(self, version: Version, relations: Set[Relation]) -> Run:
         return version.traced(Probe(pin=True, sum_loops="summed" in relations))
@@ -123,6 +134,7 @@ class Verifier:
         is_about_a_write = not uncut.hazards or any(not hazard.is_stale for hazard in uncut.hazards)
         if is_about_a_write and not probe.sum_loops and not (probe.truncate and is_running_loss):
             values.same_reads(reference, trace, after.alignment, self.show)
+            readers.keeps_unread_writes(self.before, after, self.show)
         if lost := reference.weight_writes - trace.weight_writes:
             raise Rejected("related", f"the weights are no longer written by {', '.join(sorted(lost))}")
         return comparison
@@ -132,6 +144,9 @@ class Verifier:
             raise Rejected(
                 "alive", f"the loss term at {self._show_stack(stack, self.before)} no longer feeds any gradient"
             )
+        for key in sorted(uncut.waiting.keys() - after.waiting.keys()):
+            reason = f"it cuts a gradient to {uncut.waiting[key]}, which took no step in this run and may need it later"
+            raise Rejected("alive", f"{reason} (raise --steps)")
         for key, old in gradients.compared_streams(uncut).items():
             new = after.streams.get(key)
             if new is None:

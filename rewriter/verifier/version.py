@@ -63,6 +63,7 @@ class Version:
     def traced(self, probe: Probe = Probe(pin=True)) -> Run:  # noqa: B008 (frozen)
         return self._run(self._complete(probe, self._flips(probe)))
 
+    @cached_property
     def traced_again(self) -> Run:
         return self._execute(self._complete(Probe(pin=True), self._flips(Probe(pin=True))))
 

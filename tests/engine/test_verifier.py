@@ -36,6 +36,12 @@ WRONG = [
         "gradient of scale",
     ),
     ("clone-saved/write_only_logged", "activation += 1", "activation = activation + 1", "a write is lost"),
+    (
+        "clone-saved/write_read_after_the_warm_up",
+        "p += 0.1",
+        "p = p + 0.1",
+        ":18, which did not run, may read it",
+    ),
     ("clone-saved/silent_data_write", "h.data.round_()", "h = h.round()", "is gone"),
     (
         GENERATOR,
@@ -174,3 +180,23 @@ def test_unseeded_noise_is_reported_as_such(verdict):
 def test_gradients_that_are_all_zero_prove_nothing(verdict):
     before, after = (text(RESIDUAL, name).replace(".mean()", ".mean().mul(0)") for name in ("before.py", "after.py"))
     assert "proves nothing" in verdict(before, after).reason
+
+
+def test_a_cut_is_not_passed_while_the_optimizer_behind_it_has_yet_to_step(verdict):
+    program = """
+        import torch
+        body, head = torch.nn.Linear(3, 3), torch.nn.Linear(3, 1)
+        late, early = (torch.optim.SGD(part.parameters(), lr=0.1) for part in (body, head))
+        for step, x in enumerate(torch.randn(50, 4, 3)):
+            features = body(x).tanh()
+            {}
+            early.zero_grad()
+            head(features).square().mean().backward()
+            early.step()
+            if step >= 40:
+                late.step()
+    """
+    found = verdict(program.format("features += 1"), program.format("features = features.detach() + 1"))
+    assert not found.accepted
+    assert "took no step in this run" in found.reason
+    assert verdict(program.format("features += 1"), program.format("features = features + 1")).accepted

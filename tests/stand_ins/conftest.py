@@ -21,19 +21,20 @@ def shared_pool(tmp_path_factory):
 class Driven:
     """A project on stand-ins. The suspect is the backward on the line marked `# suspect`."""
 
-    def __init__(self, root, files, pool, *, has_backward):
+    def __init__(self, root, files, pool, *, has_backward, confident):
         for name, text in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(textwrap.dedent(text))
         self.project = open_project([root], Settings())
         self.pool = pool
-        [site] = [
-            Site(name, number)
+        marks = {
+            line.rpartition("  # ")[2]: Site(name, number)
             for name in files
             for number, line in enumerate(self.project.source(name).text.split("\n"), 1)
-            if line.endswith("# suspect")
-        ]
-        suspect = Suspect("stepped", "recompute-forward", "", site, backward=site if has_backward else None)
+        }
+        site, saved = marks["suspect"], marks.get("saved")
+        backward = site if has_backward else None
+        suspect = Suspect("stepped", "recompute-forward", "", site, saved, backward=backward, confident=confident)
         self.site = site
         [self.driver] = stand_ins.drivers(self.project, suspect, pool.any())
 
@@ -56,8 +57,8 @@ class Driven:
 
 @pytest.fixture
 def drive(tmp_path, shared_pool):
-    def drive(files, *, has_backward=True):
+    def drive(files, *, has_backward=True, confident=True):
         files = {"train.py": files} if isinstance(files, str) else files
-        return Driven(tmp_path, files, shared_pool, has_backward=has_backward)
+        return Driven(tmp_path, files, shared_pool, has_backward=has_backward, confident=confident)
 
     return drive

@@ -331,3 +331,81 @@ def test_a_plain_function_is_not_given_arguments_that_need_a_gradient(drive):
         return radius
     """
     assert isinstance(drive(source, has_backward=False).driver, Blocked)
+
+
+@pytest.mark.parametrize(("name", "fails"), [("Normalise", True), ("Model", False)])
+def test_a_layer_follows_others_but_a_whole_model_is_given_data(drive, name, fails):
+    source = f"""
+    import torch
+
+    class {name}(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(3, 3)
+
+        def forward(self, x):
+            x = x - 1
+            x /= x.norm()  # suspect
+            return self.head(x)
+    """
+    assert (drive(source, has_backward=False).run().failure is not None) == fails
+
+
+AGENT = """
+    import torch, lab
+
+    class Agent:
+        def __init__(self, mode="plain"):
+            self.net, self.mode, self.kept = lab.Network(), mode, []
+            self.optimizer = torch.optim.SGD(self.net.parameters(), 0.1)
+
+        {other}
+
+        def learn(self, batch):
+            loss = self.net(batch).mean()
+            {body}
+"""
+KEEPS_LOSSES = """self.kept.append(loss)
+            sum(self.kept).backward()  # suspect
+            self.optimizer.step()"""
+
+
+@pytest.mark.parametrize(("other", "fails"), [("", True), ("def reset_episode(self): self.kept = []", False)])
+def test_state_that_the_class_can_reset_is_not_taken_for_carried(drive, other, fails):
+    assert (drive(AGENT.format(other=other, body=KEEPS_LOSSES)).run().failure is not None) == fails
+
+
+def test_a_constructor_option_is_chosen_once_instead_of_overruled(drive):
+    body = """loss.backward(retain_graph=self.mode=="twice")
+            self.optimizer.step()
+            if self.mode == "twice":
+                loss.backward()  # suspect"""
+    driven = drive(AGENT.format(other="", body=body))
+    assert not driven.driver.program.payload["forced"]
+    assert IN_PLACE in driven.run().failure.message
+
+
+def test_a_doubtful_suspect_overrules_no_test(drive):
+    body = f"if not self.is_time(): return\n            {KEEPS_LOSSES}"
+    source = AGENT.format(other="def is_time(self): return False", body=body)
+    assert not isinstance(drive(source).driver, Blocked)
+    assert isinstance(drive(source, confident=False).driver, Blocked)
+
+
+def test_of_a_helpers_many_callers_the_one_that_holds_the_fault_is_run(drive):
+    helper = """
+    def update(optimizer, loss):
+        loss.backward()  # suspect
+        optimizer.step()
+    """
+    sound = "from helper import update\ndef learn(optimizer, loss): update(optimizer, loss)\n"
+    faulty = """
+    from helper import update
+    def learn(net, optimizer, batch):
+        first, second = net(batch).mean(), net(batch).sum()  # saved
+        update(optimizer, first)
+        update(optimizer, second)
+    """
+    driven = drive({"helper.py": helper, **{f"agent{n}.py": sound for n in range(5)}, "twice.py": faulty})
+    assert "twice.py" in driven.driver.label
+    assert IN_PLACE in driven.run().failure.message

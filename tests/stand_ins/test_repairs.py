@@ -55,3 +55,24 @@ def test_a_repair_for_the_default_options_alone_fails_in_a_variant(drive):
     [variant] = driven.driver.variants
     with pytest.raises(Rejected, match="painting"):
         driven.verify(*repair, program=variant)
+
+
+def test_data_is_the_same_whichever_statement_looks_at_it_first(drive):
+    program = """
+    import torch, zoo
+    class Coder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Conv1d(3, 3, 1))
+        def forward(self, x):
+            return self.layers(x.permute(0, 2, 1))
+    net = Coder()
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in zoo.signals():
+        out = net(x)
+        (out - x).abs().mean().backward(retain_graph=True)
+        optimizer.step()
+        out.mean().backward()  # suspect
+        optimizer.step()
+    """
+    assert drive(program).verify(("out.mean()", "net(x).mean()")).largest == 0

@@ -9,7 +9,7 @@ from rewriter.drivers.driver import Blocked, Driver
 from rewriter.drivers.stand_ins.routes import find_routes
 from rewriter.files.project import Project
 from rewriter.sandbox.program import Program
-from rewriter.scan.suspect import Suspect
+from rewriter.scan.suspect import Suspect, is_whole_model
 
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
@@ -40,7 +40,10 @@ def planning_request(project: Project, suspect: Suspect) -> dict[str, Any]:
     start = suspect.backward or suspect.site
     sites = list(dict.fromkeys(site for site in (start, suspect.site, suspect.changed, suspect.saved) if site))
     routes = find_routes(project, start, sites[1:])
-    entries = [(file, scope, trains or suspect.backward is not None) for file, scope, trains in routes.entries]
+    entries = [
+        (file, scope, trains or suspect.backward is not None, is_whole_model(scope))
+        for file, scope, trains in routes.entries
+    ]
     return {
         "targets": sorted({(site.file, site.line) for site in sites}),
         "entries": entries,

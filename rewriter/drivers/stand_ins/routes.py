@@ -67,6 +67,10 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
         for line, wanted in _guards(scope.node.body, goal)
     ]
 
+    def missed(scope: Scope) -> int:
+        """The backward may sit in a helper that many call, of which only some lead to the other sites too."""
+        return sum(scope not in reach for reach in reaches)
+
     def promise(script: Scope) -> tuple[bool, bool, bool, int, int, str]:
         shared = posixpath.commonpath([posixpath.dirname(script.file), posixpath.dirname(start.file)])
         trains = bool(re.search("train|main|run", posixpath.basename(script.file)))
@@ -82,8 +86,9 @@ def find_routes(project: Project, start: Site, others: Sequence[Site]) -> Routes
     importers = _importers(project, start.file, {scope.file for scope in callers})
     scripts = sorted((scope for scope in callers if not scope.name), key=promise)
     functions = [scope for scope in callers if scope.name and not scope.nested]
-    nearest = sorted(functions, key=lambda scope: (scope.file != start.file, callers[scope][0]))[:_MOST_FUNCTIONS]
-    outermost_first = sorted(nearest, key=lambda scope: -callers[scope][0])
+    beside = {site.file for site in (start, *others)}
+    nearest = sorted(functions, key=lambda scope: (missed(scope), scope.file not in beside, callers[scope][0]))
+    outermost_first = sorted(nearest[:_MOST_FUNCTIONS], key=lambda scope: (missed(scope), -callers[scope][0]))
     chosen = [*scripts[:_MOST_SCRIPTS], *outermost_first]
     entries = tuple((scope.file, scope.name, not scope.name or "backward" in scope.mentions) for scope in chosen)
     detours = tuple(

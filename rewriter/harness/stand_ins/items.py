@@ -47,7 +47,7 @@ def set_item(value: Value, index: object, item: object) -> None:
         source = smooth.constant(source)
     if not is_tensor(value):  # An array: it takes no graph, and whatever was made from it keeps its numbers.
         mixed = smooth.blend("store", [tensor_of(value), source.detach()])
-        value.facts.kind = "data"
+        value.facts.kind, value.facts.is_computed = "data", True
         value.facts.age = max(each.facts.age for each in [value, *values_in(item)])
         vars(value)["__wrapped_tensor__"] = mixed
         return

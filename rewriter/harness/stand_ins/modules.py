@@ -28,6 +28,11 @@ class Module(nn.Module):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for value in values_in([args, kwargs]):
+            tensor_of(value)  # The tracer knows a repeated call by its arguments' numbers.
+        return super().__call__(*args, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
         found = super().__getattr__(name)
         return _wrapper(found) if isinstance(found, torch.Tensor) else found

@@ -12,8 +12,10 @@ class Plan:
     """The function or `Class.method` to call repeatedly; "" runs the file as a script."""
     trains: bool = True
     """False: the entry has no backward of its own, so one is run on what it returns."""
+    takes_data: bool = False
+    """The entry is a whole model, so no layer comes before it."""
     defaults: bool = True
-    """Command-line options take their defaults; otherwise they are unknown."""
+    """Options, of the command line or of the entry's constructor, take their defaults; otherwise they are unknown."""
     choices: dict[str, bool] = field(default_factory=dict)
     """Answers to questions about unknown settings."""
     wanted: list[str] = field(default_factory=list)

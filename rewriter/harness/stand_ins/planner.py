@@ -74,6 +74,8 @@ def _readings(steering: Steering, entry: Plan, insist_on: Sequence[str]) -> list
     if run.missed:
         file, line = run.missed[0]
         raise Unreached(f"stand-ins did not reach {file}:{line}" + (f" ({run.crash})" if run.crash else ""))
+    if not insist_on and not _forces_only_thresholds(run):
+        raise Unreached("a doubtful suspect is not worth overruling the project's own tests, which may make up a fault")
     first, *others = _assignments(steering, run) if run.unowned else [steering.settle(run)]
     if insist_on and not first.fault and not run.unowned:
         first = _provoke(steering, first, insist_on)
@@ -182,7 +184,7 @@ def _assumptions(run: Rehearsal) -> list[str]:
     choices = {question.rpartition(").")[2]: answer for question, answer in run.plan.choices.items()}
     chosen = [f"`{question}` is {str(answer).lower()}" for question, answer in choices.items()]
     forced = [f"`{text_of(test)}` becomes {str(wanted).lower()}" for test, wanted in run.plan.forced.items()]
-    options = [] if run.plan.defaults else ["command-line options need not have their defaults"]
+    options = [] if run.plan.defaults else ["options need not have their defaults"]
     count = len(run.failures)
     skipped = [f"{count} statement{'s' * (count > 1)} that stand-ins cannot execute can be left out"] if count else []
     return [*options, *chosen, *forced, *run.assumptions, *skipped]

@@ -10,10 +10,11 @@ from typing import Literal
 
 import torch
 
+from ..refusals import is_autograd_fault
 from . import replay
 from .loader import Sources
 from .plan import Plan
-from .world import Finished, World, is_autograd_fault
+from .world import Finished, World
 
 UPDATES = 20
 FEWEST_VISITS = 4

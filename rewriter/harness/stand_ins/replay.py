@@ -6,6 +6,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import re
 import warnings
 from typing import Any
 
@@ -14,11 +15,13 @@ import torch
 from . import attributes, modules, operations, operators, runtime, training, world
 from .loader import Loader, Sources
 from .plan import Plan
+from .standard import DEFAULTS
 from .transform import RUNTIME
 from .value import Value, draw, is_tensor, setting, tensor_of, values_in, wrap
 from .world import MANY, World
 
 CALLS = "calls of the entry"
+_RESETS = re.compile(r"_?(reset|clear|detach|repackage|init_(hidden|state))(?!_param|_weight)\w*")
 
 operators.attach()
 
@@ -45,7 +48,7 @@ def _resolve(module: Any, scope: str) -> Any:
     found: Any = module
     for name in scope.split("."):
         if inspect.isclass(found):
-            found = _call_with_unknowns(found)
+            found = _call_with_unknowns(found, **_options(found))
             attributes.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
             if name == "forward":
                 return found
@@ -53,15 +56,30 @@ def _resolve(module: Any, scope: str) -> Any:
     return found
 
 
-def _call_with_unknowns(callee: Any) -> Any:
-    return callee(**{name: setting(name) for name in runtime.required_parameters(callee)[0]})
+def _call_with_unknowns(callee: Any, **options: Value) -> Any:
+    return callee(**{name: setting(name) for name in runtime.required_parameters(callee)[0]}, **options)
+
+
+def _options(owner: type) -> dict[str, Value]:
+    """The constructor's flags and modes, unless they are to keep their defaults."""
+    run = world.current()
+    parameters = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
+    names = [parameter.name for parameter in parameters if isinstance(parameter.default, (bool, str))]
+    if names and run.plan.defaults:
+        run.assume(DEFAULTS)
+    return {} if run.plan.defaults else {name: setting(name) for name in names}
+
+
+def _methods(instance: Any) -> dict[str, Any]:
+    """Those that the project defines."""
+    members = inspect.getmembers(type(instance), inspect.isfunction)
+    return {name: method for name, method in members if RUNTIME in method.__globals__.get("__builtins__", ())}
 
 
 def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
     """A caller would have run the method that sets a missing attribute, such as `set_input` or `setup`."""
-    for name, method in inspect.getmembers(type(instance), inspect.isfunction):
-        in_project = RUNTIME in method.__globals__.get("__builtins__", ())
-        if in_project and name not in called and _sets(method, attribute):
+    for name, method in _methods(instance).items():
+        if name not in called and _sets(method, attribute):
             called.add(name)
             world.current().assume(f"`{name}` has been called")
             _call_with_unknowns(getattr(instance, name))
@@ -77,12 +95,18 @@ def _call_repeatedly(run: World, entry: Any) -> None:
     unknowns = {name: setting(name) for name in names}
     encoder = modules.Network("caller") if not run.plan.trains else None
     optimizer = None
+    # State that the class can reset may well be reset between calls, and would otherwise seem to be carried.
+    instance = getattr(entry, "__self__", entry)
+    resets = [getattr(instance, name) for name in _methods(instance) if _RESETS.fullmatch(name)]
     for turn in runtime.loop(CALLS, range(MANY), None):
+        for reset in resets if turn and entry not in resets else ():
+            _call_with_unknowns(reset)
         if encoder is None:
             entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()})
             continue
         # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
-        source = encoder if isinstance(entry, modules.Module) else functools.partial(operations.from_data, detach=True)
+        is_layer = isinstance(entry, modules.Module) and not run.plan.takes_data
+        source = encoder if is_layer else functools.partial(operations.from_data, detach=True)
         inputs = {name: source(draw(name)) if _is_input(name) else unknowns[name] for name in names}
         outputs = entry(**inputs)
         optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))

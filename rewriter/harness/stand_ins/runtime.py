@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import nn
 
+from ..refusals import is_autograd_fault
 from . import modules, smooth, standard, world
 from .attributes import open_up
 from .plan import text_of
@@ -49,7 +50,7 @@ def must_pass() -> bool:
     """Asked in each of the user's handlers, which must hide neither the end of the run nor what made it fail."""
     error = sys.exc_info()[1]
     assert error is not None
-    return isinstance(error, world.Finished) or error is world.current().raised or world.is_autograd_fault(error)
+    return isinstance(error, world.Finished) or error is world.current().raised or is_autograd_fault(error)
 
 
 def substitute(statement: str) -> Value:

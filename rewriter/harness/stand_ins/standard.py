@@ -16,7 +16,7 @@ from . import attributes, operations, saving, world
 from .value import Value, is_constant, number_of, setting, size, values_in
 from .world import FEW, MANY
 
-DEFAULTS = "command-line options have their defaults"
+DEFAULTS = "options have their defaults"
 WHOLE = 6
 """Ranges up to this length are not shortened."""
 

@@ -37,6 +37,8 @@ class Facts:
     """Which draw of its source the data came from; it decides the truth of a flag such as `done`."""
     number: float | None = None
     """What a setting computed from others comes to, with `FEW` for each unknown."""
+    is_computed: bool = False
+    """Data whose numbers come from other values, and not from its name."""
     truth: Callable[[], bool] | None = None
     imported: bool = False
     owner: Value | None = None
@@ -217,8 +219,8 @@ def part(value: Value, key: str | int) -> Value:
         return wrap(select(tensor_of(value), key), facts.age)
     name = f"{facts.name}.{key}" if isinstance(key, str) else f"{facts.name}[{key}]"
     if facts.kind == "data":
-        known = vars(value)["__wrapped_tensor__"]
-        return Value(Facts("data", name, facts.age), None if known is None else smooth.view(known, key).clone())
+        numbers = smooth.view(tensor_of(value), key).clone() if facts.is_computed else None
+        return Value(Facts("data", name, facts.age, is_computed=facts.is_computed), numbers)
     return size() if facts.kind == "size" else setting(name, imported=facts.imported)
 
 
@@ -247,4 +249,4 @@ def as_data(tensor: torch.Tensor, sources: list[Value]) -> Value:
     """A result that has left torch, as from `item()` or NumPy."""
     name = next((source.facts.name for source in sources if source.facts.kind == "data"), "data")
     age = max((source.facts.age for source in sources), default=0)
-    return Value(Facts("data", name, age), tensor.detach().clone())
+    return Value(Facts("data", name, age, is_computed=True), tensor.detach().clone())

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..refusals import is_autograd_fault
 from .plan import Plan
 
 FEW = 3
@@ -15,15 +16,9 @@ FEW = 3
 MANY = 64
 """The most iterations of the outermost training loop."""
 
-_AUTOGRAD_FAULTS = ("inplace operation", "in-place operation", "a second time", "modified inplace")
-
 
 class Finished(BaseException):
     """The run has done enough. Not an `Exception`, so that the user's handlers let it pass."""
-
-
-def is_autograd_fault(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and any(words in str(error) for words in _AUTOGRAD_FAULTS)
 
 
 class World:

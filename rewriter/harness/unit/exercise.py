@@ -11,6 +11,7 @@ import gc
 import inspect
 import math
 import operator
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -47,17 +48,21 @@ def prepare(notes: list[str]) -> Loader:
             vars(numpy).setdefault(kind.__name__, kind)
     vars(time)["sleep"] = lambda seconds: None  # The search is bounded by CPU time, which waiting does not use.
     _skip_weights(notes)
-    _refuse_descriptors()
+    _watch_opening()
     return Loader()
 
 
-def _refuse_descriptors() -> None:
-    """A number that was guessed for a path would open, and close, one of this process's own files."""
+def _watch_opening() -> None:
     original = builtins.open
 
     def open_path(file: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(file, int) and frames.project_file(sys._getframe(1).f_code.co_filename):
+        caller = sys._getframe(1).f_code.co_filename
+        if isinstance(file, int) and frames.project_file(caller):
+            # A number that was guessed for a path would open, and close, one of this process's own files.
             raise TypeError("expected str or os.PathLike object, not 'int'")
+        if isinstance(file, str) and frames.project_file(caller) and not os.path.exists(file):
+            beside = os.path.join(os.path.dirname(caller), file)  # A default meant for the module's own folder.
+            file = beside if os.path.isfile(beside) else file
         return original(file, *args, **kwargs)
 
     vars(builtins)["open"] = open_path
