@@ -55,12 +55,14 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     crossings = [crossing for other in related for crossing in other.graph.crossings]
     for outward in range(3):
         yield from _detached_where_made(crossings, code, outward)
-    yield from _collected_without_graph(hazard, related, code)
+    guarded = list(_collected_without_graph(hazard, related, code))
+    yield from (candidate for candidate, is_scattered in guarded if not is_scattered)
     edits = Edits()
     for crossing in crossings:
         for file, node, nesting in taking_up(code, crossing, hazard.backward):
             edits.of(file).replace(node, detached(file.source(node), nesting) or file.source(node))
     yield Candidate(edits.texts(), "Detach the rollout's stored values where the loss takes them up.")
+    yield from (candidate for candidate, is_scattered in guarded if is_scattered)
 
 
 def _detached_where_made(crossings: list[Crossing], code: Code, outward: int) -> Iterator[Candidate]:
@@ -77,7 +79,8 @@ def _detached_where_made(crossings: list[Crossing], code: Code, outward: int) ->
     yield Candidate(edits.texts(), "Detach what the rollout stores, so that the old values are constants.")
 
 
-def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) -> Iterator[Candidate]:
+def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) -> Iterator[tuple[Candidate, bool]]:
+    """Each with whether it needs several `with` blocks in one function."""
     for below in range(2):
         collectors: dict[Statement, File] = {}
         for stack in (stack for other in related for stack in other.graph.built if stack):
@@ -87,7 +90,7 @@ def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) 
         # A generator that pauses inside `no_grad` would leave it on for its caller.
         if any(isinstance(node, cst.Yield) for statement in collectors for node in walk(statement)):
             continue
-        edits = Edits()
+        edits, scopes = Edits(), []
         for statement, file in collectors.items():
             block = file.siblings(statement)
             index = block.index(statement)
@@ -96,7 +99,9 @@ def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) 
                 edit = edits.of(file)
                 pieces = [edit.take(member) for member in block[index:end]]
                 edit.insert_before(statement, edit.block(f"with {edit.torch('no_grad')}():", pieces))
-        yield Candidate(edits.texts(), "Collect the rollout under `no_grad`, so that the old values are constants.")
+                scopes.append(file.scope(statement))
+        summary = "Collect the rollout under `no_grad`, so that the old values are constants."
+        yield Candidate(edits.texts(), summary), len(set(scopes)) < len(scopes)
 
 
 CODEMOD = Codemod("detach-rollout", 90, "constant", applies, propose, __doc__)

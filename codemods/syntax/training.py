@@ -79,6 +79,8 @@ def detached(expression: str, nesting: tuple[str, ...], taken: str = "") -> str 
     inner = detached(item, nesting[1:], taken + item)
     forms = {
         "tuple": f"tuple({inner} for {item} in {expression})",
+        "namedtuple": f"{expression}._make({inner} for {item} in {expression})",
+        "deque": f"type({expression})(({inner} for {item} in {expression}), {expression}.maxlen)",
         "list": f"[{inner} for {item} in {expression}]",
         "dict": f"{{key: {inner} for key, {item} in {expression}.items()}}",
     }

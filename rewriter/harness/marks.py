@@ -11,12 +11,14 @@ from .cuts import SUM
 from .graph import marks_of
 
 COMPARISON, EXPONENTIAL = "comparison", "exponential"
+NUMBER = "number"  # the node saved a Python number, which passes the saved-tensor hooks unseen
 
 SUBTRACTS = {"sub", "sub_", "subtract", "rsub", "__sub__", "__isub__", "__rsub__"}
 DIVIDES = {"div", "div_", "divide", "true_divide", "__truediv__", "__itruediv__", "__rtruediv__"}
 DISTANCES = {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 ADDS = {"add", "add_", "__add__", "__iadd__", "__radd__"}
-SCALES = {"mul", "mul_", "__mul__", "__imul__", "__rmul__", "neg", "__neg__", "mean", "sum"} | DIVIDES
+PRODUCTS = {"mul", "mul_", "__mul__", "__imul__", "__rmul__"} | DIVIDES
+SCALES = {"neg", "__neg__", "mean", "sum"} | PRODUCTS
 SPLITS = {"unbind", "split", "chunk", "select", "__iter__"}
 
 
@@ -27,6 +29,8 @@ def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.
         marks[SAMPLE] = True
     elif operation in ("exp", "exp_"):
         marks[EXPONENTIAL] = True
+    elif operation in PRODUCTS and len(operands) == 1:
+        marks[NUMBER] = True
     if comparison:
         marks[COMPARISON] = comparison
     if all(operand.numel() == 1 for operand in trained):

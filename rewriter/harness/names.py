@@ -123,9 +123,10 @@ def _parts(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
         items = dict.items(value) if container is dict else enumerate(container.__iter__(value))
         first = [(key, item) for key, item in itertools.islice(items, MOST_ITEMS) if isinstance(key, (str, int))]
         is_record = container in (dict, list) and len({type(item) for _, item in first}) > 1
+        nest = "namedtuple" if hasattr(kind, "_make") else container.__name__
         for key, item in first:
             whole = f"{path.whole}[{key!r}]"
-            yield Path(whole, whole) if is_record else Path(whole, path.stem, (*path.nesting, container.__name__)), item
+            yield Path(whole, whole) if is_record else Path(whole, path.stem, (*path.nesting, nest)), item
         return
     if issubclass(kind, OPAQUE):
         return

@@ -13,15 +13,16 @@ import torch
 
 from .calls import BackwardCall
 from .cuts import Cuts, Traversal
-from .graph import Graph, Timeline, now
+from .graph import Graph, Node, Timeline, born, now
 from .hazards import Hazards
 from .lines import Lines
+from .marks import NUMBER
 from .modules import Modules
 from .operations import Operations
 from .readings import Readings
 from .refusals import LeafWrites
 from .sharers import Sharers
-from .snapshot import Change, Snapshots
+from .snapshot import Change, Saved, Snapshots, Spoilt, Storage
 from .stacks import Position, Stack, Stacks
 from .tensors import unseen
 from .unjudged import Unjudged
@@ -104,18 +105,29 @@ class Tracer:
             hook.remove()
         self.timeline.claim(stack)
         spoilt = self.snapshots.end_backward(stack, frees=frees)
-        self.updates.stale_for |= self.hazards.collect(graph, call, spoilt, is_stored=is_stored)
+        nodes = _traversed(graph, inputs)
+        freed_numbers = self._freed_numbers(nodes, Change(stack, when=now()) if frees else None)
+        self.updates.stale_for |= self.hazards.collect(graph, call, spoilt or freed_numbers, is_stored=is_stored)
         self.leaf_writes.end_backward(graph)
-        self._mark_traversed(graph, call, inputs)
+        self._mark_traversed(graph, nodes, call, inputs)
         self.hazards.note_change(stack, call)
         call.last, call.steps_then = now(), self._steps
 
-    def _mark_traversed(self, graph: Graph, call: BackwardCall, inputs: list[torch.Tensor] | None) -> None:
-        nodes: Any = graph.inputs
+    def _freed_numbers(self, nodes: list[Node], freeing: Change | None) -> list[Spoilt]:
+        """`weight * 2` cannot be traversed twice either, although no hook sees what it saved."""
+        found = []
+        for node in (node for node in nodes if NUMBER in node.metadata):
+            if isinstance(freed_by := node.metadata[NUMBER], Change):
+                saved = Saved(torch.zeros(()), Storage(), self.timeline.stack_of(node), self.snapshots.tick)
+                found.append(Spoilt(saved, node, is_changed=False, is_silent=False, freed_by=freed_by))
+            else:
+                node.metadata[NUMBER] = freeing
+        return found
+
+    def _mark_traversed(
+        self, graph: Graph, nodes: list[Node], call: BackwardCall, inputs: list[torch.Tensor] | None
+    ) -> None:
         wanted = None if inputs is None else {id(tensor) for tensor in inputs}
-        if wanted is not None:
-            ends = [node for node in nodes if any(id(leaf) in wanted for leaf in graph.weights[node])]
-            nodes = graph.above(ends) if ends else nodes
         traversal = Traversal(call, now(), self._steps)
         for node in nodes:
             previous = node.metadata.get("last call")
@@ -184,6 +196,12 @@ class Tracer:
             "schedule": self._schedule,
             "weight_writes": list(self._weight_writes),
         }
+
+
+def _traversed(graph: Graph, inputs: list[torch.Tensor] | None) -> list[Node]:
+    wanted = {id(tensor) for tensor in inputs or ()}
+    ends = [node for node in graph.inputs if any(id(leaf) in wanted for leaf in graph.weights[node])]
+    return sorted(graph.above(ends), key=born) if ends else list(graph.inputs)
 
 
 def _stacks(lists: list[Any]) -> set[Stack]:

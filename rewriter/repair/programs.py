@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -22,7 +23,7 @@ from rewriter.verifier.faults import autograd_error, faults
 from rewriter.verifier.verifier import Verifier
 from rewriter.verifier.version import Version
 
-MISPLACED = ("FileNotFoundError", "ModuleNotFoundError")
+MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 SLOW = 10.0  # seconds; scripts quicker than this never count against the budget
 
 
@@ -79,13 +80,19 @@ class FirstRuns:
         outcome = self._attempt(planned, planned.driver)
         failure = outcome.version and outcome.version.plain.failure
         other = from_root(planned.driver) if planned.imports is not None else None
-        if other is not None and failure and failure.message.startswith(MISPLACED):
+        if other is not None and failure and self._may_be_misplaced(failure.message):
             second = self._attempt(planned, other)
             outcome = outcome if second.problem else second
         if is_guess and (elapsed := time.monotonic() - started) > SLOW:
             with self._lock:
                 self._budget -= elapsed
         return outcome
+
+    def _may_be_misplaced(self, message: str) -> bool:
+        """Could another working directory help? Not with a package that is nowhere in the project."""
+        if missing := MISSING_MODULE.match(message):
+            return any(missing[1] in Path(name).with_suffix("").parts for name in self._project.files)
+        return message.startswith("FileNotFoundError")
 
     def _attempt(self, planned: Planned, driver: Driver) -> Outcome:
         version = Version(self._pool, self._project, driver.program, {}, watch=self._watch)

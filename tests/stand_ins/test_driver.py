@@ -174,6 +174,16 @@ LOOPS = {
             weight -= 0.1 * weight.grad #!
             with torch.no_grad(): weight -= 0.1 * weight.grad #?
     """,
+    "an item that is taken out of an unknown": """
+    graph = lab.Graph()
+    for x in lab.loader():
+        out = net(x) + graph.data.get("last") #!
+        out = net(x) + graph.data.pop("last") #?
+        graph.data["last"] = out
+        graph.data.pop("last") #?
+        out.mean().backward()  # suspect
+        optimizer.step()
+    """,
     "an unknown that may be a plain number": """
     scale = lab.initial_scale()
     scale = torch.ones(3) #!
@@ -409,3 +419,20 @@ def test_of_a_helpers_many_callers_the_one_that_holds_the_fault_is_run(drive):
     driven = drive({"helper.py": helper, **{f"agent{n}.py": sound for n in range(5)}, "twice.py": faulty})
     assert "twice.py" in driven.driver.label
     assert IN_PLACE in driven.run().failure.message
+
+
+def test_a_method_that_only_initialises_is_judged_by_the_parameters(drive):
+    source = """
+    import torch
+
+    class Basis(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.frequency = torch.nn.Parameter(torch.ones(3))
+
+        def rescale(self):
+            self.frequency.mul_(3.14)  # suspect
+    """
+    driven = drive(source, has_backward=False)
+    assert "leaf Variable" in driven.run().failure.message
+    assert driven.run(("self.frequency.mul_", "with torch.no_grad(): self.frequency.mul_")).failure is None

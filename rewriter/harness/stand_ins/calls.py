@@ -150,7 +150,10 @@ def _as_method(callee: Value, owner: Value | None, name: str, args: Arguments, k
     if name in _GIVE_BACK_THE_OWNER:
         return owner
     if name in ("get", "pop") and args and isinstance(args[0], str):
-        return owner[args[0]]  # type: ignore[index]
+        found = owner[args[0]]  # type: ignore[index]
+        if name == "pop":
+            owner.facts.members.pop(args[0], None)
+        return found
     if name in ("forward", "__call__"):
         return call(owner, args, kwargs)
     if name.rstrip("_") in saving.METHODS and owner.facts.network is None and name not in ("split", "log", "add"):

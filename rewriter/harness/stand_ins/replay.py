@@ -127,6 +127,8 @@ def _argument(name: str, unknown: Value, turn: int) -> Any:
 
 def _update(optimizer: training.Optimizer, outputs: list[Value]) -> None:
     tracked = tuple(value for value in outputs if is_tensor(value) and tensor_of(value).requires_grad)
+    # A method that only initialises returns nothing, and shows in the parameters.
+    tracked = tracked or tuple(wrap(real) for real in world.current().parameters if real.requires_grad)
     optimizer.zero_grad()
     training.backward(operations.apply("loss", tracked, {}))
     optimizer.step()
