@@ -156,6 +156,7 @@ class Tracer:
         if not self.has_trained:
             self.weights.was_initialised_late = True
         elif change.is_update:
+            self.updates.overwritten.add(id(weight))
             self._weight_writes.add(change.facts["operation"])
             entry = f"a write after {self.operations.weight_reads} reads, {self._backwards} backwards"
             self._schedule += [entry] if self._schedule[-1:] != [entry] else []

@@ -38,6 +38,8 @@ class Updates:
         self._gradient_addresses: set[int] = set()
         self._clipping: set[str] = set()
         self._with_gradient: set[int] = set()
+        self.overwritten: set[int] = set()
+        """The `id` of weights that the program sets itself, as it does a target network's."""
         self.continues_loop = False
         self.stale_for: set[object] = set()
         """The optimizers whose own steps spoilt a backward since they last stepped."""
@@ -104,13 +106,14 @@ class Updates:
         return is_new
 
     def waiting(self) -> dict[str, str]:
-        """Parameters that have received a gradient, and whose optimizers have yet to step."""
+        """Parameters that have received a gradient, and that nothing has updated yet although an optimizer could."""
         stepping = {id(p) for o in self.optimizers if self.key(o) in self.streams for p in parameters(o)}
+        idle = self._with_gradient - stepping - self.overwritten
         return {
             f"{self.key(optimizer)}.{number}": f"{type(optimizer).__name__} number {int(self.key(optimizer)) + 1}"
             for optimizer in self.optimizers
             for number, parameter in enumerate(parameters(optimizer))
-            if id(parameter) in self._with_gradient and id(parameter) not in stepping
+            if id(parameter) in idle
         }
 
     @property

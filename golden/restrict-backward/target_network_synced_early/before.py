@@ -10,6 +10,7 @@ def network():
 
 online, target = network(), network()
 optimizer = torch.optim.SGD(online.parameters(), lr=0.1)
+unused = torch.optim.SGD(target.parameters(), lr=0.1)
 for step, x in enumerate(torch.randn(8, 5, 3)):
     loss = (online(x) - 0.9 * target(x.flip(0))).square().mean()
     if step % 3 == 2:

@@ -111,7 +111,10 @@ def _call_repeatedly(run: World, entry: Any) -> None:
         outputs = entry(**inputs)
         optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
         # The inputs count too, since a caller may read what was written to them.
-        _update(optimizer, [*values_in(outputs), *inputs.values()])
+        results = [*values_in(outputs), *inputs.values()]
+        if outputs is None and isinstance(instance, modules.Module):  # It only initialises, which shows in these.
+            results += map(wrap, instance.parameters())
+        _update(optimizer, results)
 
 
 def _is_input(name: str) -> bool:
@@ -127,8 +130,6 @@ def _argument(name: str, unknown: Value, turn: int) -> Any:
 
 def _update(optimizer: training.Optimizer, outputs: list[Value]) -> None:
     tracked = tuple(value for value in outputs if is_tensor(value) and tensor_of(value).requires_grad)
-    # A method that only initialises returns nothing, and shows in the parameters.
-    tracked = tracked or tuple(wrap(real) for real in world.current().parameters if real.requires_grad)
     optimizer.zero_grad()
     training.backward(operations.apply("loss", tracked, {}))
     optimizer.step()
