@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 
 from rewriter.drivers.unit.calls import ENTRY_METHODS, Call, Calls, trains
@@ -25,11 +26,15 @@ class Arguments:
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
         self.index = calls.index
+        # Each asks the same of every caller, which would otherwise take exponential time.
+        self.computed = functools.cache(self._computed)
+        self._reads = functools.cache(self._call_reads)
+        self._is_parameter = functools.cache(self._names_a_parameter)
 
     def _training_calls(self, function: Definition) -> list[Call]:
         return [call for call in self.calls.of(function) if not self.calls.without_grad(call)]
 
-    def computed(self, function: Definition, parameter: str, depth: int = _DEPTH) -> bool:
+    def _computed(self, function: Definition, parameter: str, depth: int = _DEPTH) -> bool:
         """Whether some caller passes the result of trainable layers, rather than data."""
         calls = self._training_calls(function)
         first = function.parameters[0] == parameter
@@ -65,7 +70,7 @@ class Arguments:
         parts = [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node)
         return any(self._in_graph(part, call, depth, seen) for part in parts)
 
-    def _is_parameter(self, name: str, file: str) -> bool:
+    def _names_a_parameter(self, name: str, file: str) -> bool:
         stores = (self.index.parent(m.node) for m in self.index.mentions[name] if m.file == file)
         return any(isinstance(store, ast.Assign) and last_name(store.value) == "Parameter" for store in stores)
 
@@ -125,7 +130,7 @@ class Arguments:
             return [] if parameter in self.threaded(function) else None
         return [(call.file, call.node.lineno) for call in calls if self._reads(call, function, parameter, _DEPTH)]
 
-    def _reads(self, call: Call, function: Definition, parameter: str, depth: int) -> bool:
+    def _call_reads(self, call: Call, function: Definition, parameter: str, depth: int) -> bool:
         argument = call.argument(function, parameter)
         return argument is not None and not call.chained and self._read_after(argument, call, depth)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import re
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Call:
         return passed_arguments(self.node, function.parameters).get(parameter)
 
 
+@functools.lru_cache(maxsize=4096)
 def trains(node: ast.AST) -> bool:
     return any(isinstance(part, ast.Call) and last_name(part).endswith("backward") for part in ast.walk(node))
 
@@ -48,12 +50,8 @@ def trains(node: ast.AST) -> bool:
 class Calls:
     def __init__(self, index: Index) -> None:
         self.index = index
-        self._known: dict[Definition, list[Call]] = {}
-
-    def of(self, function: Definition) -> list[Call]:
-        if function not in self._known:
-            self._known[function] = self._find(function)
-        return self._known[function]
+        self.of = functools.cache(self._find)
+        self.only_for_inference = functools.cache(self._only_for_inference)
 
     def _find(self, function: Definition) -> list[Call]:
         if function.owner is None or function.name == "__init__":
@@ -204,7 +202,7 @@ class Calls:
             node = outer
         return False
 
-    def only_for_inference(self, function: Definition, depth: int = 4) -> bool:
+    def _only_for_inference(self, function: Definition, depth: int = 4) -> bool:
         node = function.node
         if not isinstance(node, Function) or trains(node):
             return False
