@@ -8,6 +8,7 @@ from collections import defaultdict
 import libcst as cst
 
 from codemods.syntax.file import File, Statement, walk
+from codemods.syntax.uses import calls, reads
 
 ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
 NOTEBOOK_MARKS = ("# ---- notebook cell", "# ipython:", "#!", "# -*-")  # comments that belong to their place
@@ -83,6 +84,9 @@ class Edit:
         for alias in (alias for node in top if isinstance(node, cst.Import) for alias in node.names):
             if alias.evaluated_name == "torch" or (alias.evaluated_name.startswith("torch.") and not alias.asname):
                 return f"{alias.evaluated_alias or 'torch'}.{name}"
+        has_star = any(isinstance(node.names, cst.ImportStar) for node in top)
+        if has_star and any("torch" in reads(call.func) for call in calls(self.file.module)):
+            return f"torch.{name}"  # the file already gets it from another module
         ordinary = [node for node in top if "__future__" not in self.file.source(node)]
         mentioning = [node for node in ordinary if "torch" in self.file.source(node)]
         if ordinary:
