@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 from rewriter import config
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project, open_project, root_of
-from rewriter.files.roots import is_shared
+from rewriter.files.roots import drives, is_shared
 from rewriter.files.walk import SUFFIXES
 from rewriter.reports.suspects import as_finding, wanted
 from rewriter.results import Choice, Evidence, Finding, Result, Skipped, Verdict
@@ -153,8 +153,9 @@ def _trees_run_by(command: str) -> list[Path]:
     except ValueError as error:
         raise RewriterError(f"the command `{command}` cannot be read: {error}") from error
     script = next((Path(word).resolve() for word in words if word.endswith(SUFFIXES) and os.path.isfile(word)), None)
-    if script is None or (script.is_relative_to(Path.cwd()) and not is_shared(Path.cwd())):
-        return [Path.cwd()]
+    here = Path.cwd()
+    if script is None or (not is_shared(here) and (script.is_relative_to(here) or drives(script, here))):
+        return [here]
     root = root_of([script])
     return [script if is_shared(root) else root]
 

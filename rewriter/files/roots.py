@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,13 @@ def home_of(path: Path) -> Home:
 
 def is_project(folder: Path) -> bool:
     return _holds(folder, _PROJECT_MARKERS)
+
+
+def drives(script: Path, folder: Path) -> bool:
+    """Whether a script that lies elsewhere imports something that the folder has and its own has not."""
+    imported = re.findall(r"^\s*(?:from|import) +(\w+)", script.read_text(errors="replace"), re.MULTILINE)
+    forms = ((name, f"{name}.py") for name in imported)
+    return any(_holds(folder, names) and not _holds(script.parent, names) for names in forms)
 
 
 def enclosing(folder: Path) -> Iterator[Path]:

@@ -218,6 +218,13 @@ def test_diagnose_lists_every_hazard_with_the_line_that_wrote(project):
     assert stories == [[("saved", 4), ("changed", 5), ("backward", 8)], [("saved", 6), ("changed", 7), ("backward", 8)]]
 
 
+def test_diagnose_takes_a_driver_from_outside_the_project(project, tmp_path_factory):
+    project({"model.py": MODEL, "train.py": LOOP.format(module="model") + "\n"})
+    driver = tmp_path_factory.mktemp("elsewhere") / "driver.py"
+    driver.write_text("from train import train\ntrain()\n")
+    assert [finding.path for finding in api.diagnose(f"python {driver}").findings] == ["model.py"]
+
+
 def test_verify_takes_two_trees_and_a_command(project):
     files = {"model.py": MODEL, "train.py": LOOP.format(module="model") + "\n    train()\n"}
     before = project(files)
