@@ -10,8 +10,8 @@ class Equalised(nn.Module):
         self.raw = nn.Parameter(torch.randn(3, 3))
 
     def forward(self, x):
-        weight = self.raw * 0.5
-        return x @ weight
+        halved_kernel = self.raw * 0.5
+        return x @ halved_kernel
 
 
 net = Equalised()

@@ -8,10 +8,10 @@ class Equalised(nn.Module):
     def __init__(self):
         super().__init__()
         self.raw = nn.Parameter(torch.randn(3, 3))
-        self.weight = self.raw * 0.5
+        self.halved_kernel = self.raw * 0.5
 
     def forward(self, x):
-        return x @ self.weight
+        return x @ self.halved_kernel
 
 
 net = Equalised()
