@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 from rewriter.cli.terminal import StatusLine, page_for, say
 from rewriter.errors import RewriterError
 from rewriter.reports import text
-from rewriter.results import Finding
-
-if TYPE_CHECKING:
-    from rewriter.results import Choice
+from rewriter.results import Choice, Finding
 
 _PROMPT = "[a]ccept, [s]kip, see an[o]ther repair, or [q]uit? "
 _ANSWERS: dict[str, Choice] = {

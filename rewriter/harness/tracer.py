@@ -105,11 +105,12 @@ class Tracer:
             hook.remove()
         self.timeline.claim(stack)
         spoilt = self.snapshots.end_backward(stack, frees=frees)
-        nodes = _traversed(graph, inputs)
+        wanted = None if inputs is None else {id(tensor) for tensor in inputs}
+        nodes = _traversed(graph, wanted)
         freed_numbers = self._freed_numbers(nodes, Change(stack, when=now()) if frees else None)
         self.updates.stale_for |= self.hazards.collect(graph, call, spoilt or freed_numbers, is_stored=is_stored)
         self.leaf_writes.end_backward(graph)
-        self._mark_traversed(graph, nodes, call, inputs)
+        self._mark_traversed(graph, nodes, call, wanted)
         self.hazards.note_change(stack, call)
         call.last, call.steps_then = now(), self._steps
 
@@ -124,10 +125,7 @@ class Tracer:
                 node.metadata[NUMBER] = freeing
         return found
 
-    def _mark_traversed(
-        self, graph: Graph, nodes: list[Node], call: BackwardCall, inputs: list[torch.Tensor] | None
-    ) -> None:
-        wanted = None if inputs is None else {id(tensor) for tensor in inputs}
+    def _mark_traversed(self, graph: Graph, nodes: list[Node], call: BackwardCall, wanted: set[int] | None) -> None:
         traversal = Traversal(call, now(), self._steps)
         for node in nodes:
             previous = node.metadata.get("last call")
@@ -199,8 +197,10 @@ class Tracer:
         }
 
 
-def _traversed(graph: Graph, inputs: list[torch.Tensor] | None) -> list[Node]:
-    wanted = {id(tensor) for tensor in inputs or ()}
+def _traversed(graph: Graph, wanted: set[int] | None) -> list[Node]:
+    """`wanted` has the `id` of each tensor in the backward's `inputs=`."""
+    if wanted is None:
+        return list(graph.inputs)
     ends = [node for node in graph.inputs if any(id(leaf) in wanted for leaf in graph.weights[node])]
     return sorted(graph.above(ends), key=born) if ends else list(graph.inputs)
 

@@ -53,9 +53,10 @@ class Weights:
 
     def use(self, weight: torch.Tensor) -> None:
         """A forward is about to read the weight."""
-        earlier = self.behind(weight)
+        is_new = self.is_pinning and id(weight) not in self._nudged
+        earlier = self.behind(weight) if is_new else None
         self._by_address[address(weight)] = weight
-        if self.is_pinning and id(weight) not in self._nudged:
+        if is_new:
             self._nudged[id(weight)] = weight
             if earlier is not None and earlier is not weight and _same_numbers(earlier, weight):
                 return  # a new Parameter around one that is nudged already

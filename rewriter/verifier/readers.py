@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from rewriter.sandbox.program import Peek, Probe
 from rewriter.sandbox.run import Line
 from rewriter.verifier import values
+from rewriter.verifier.gradients import tolerance_of
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.version import Version
 
@@ -43,8 +44,9 @@ def keeps_unread_writes(before: Version, after: Version, show: values.Show) -> N
     if not unread:
         return
     new = after.traced(Probe(pin=True, peeks=tuple(_moved(sharer.peek, after) for sharer in sharers)))
+    tolerance = tolerance_of(old)
     for number, line in unread.items():
-        if old.peeks and new.peeks and values.differ(old.peeks[number], new.peeks[number], old):
+        if old.peeks and new.peeks and values.differ(old.peeks[number], new.peeks[number], tolerance):
             name = sharers[number].peek.variable
             raise Rejected("related", f"a write is lost: {show(line)}, which did not run, may read it as `{name}`")
 

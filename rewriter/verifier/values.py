@@ -59,17 +59,18 @@ def same_shapes(before: Run, after: Run, alignment: Alignment, show: Show) -> No
 
 def same_reads(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
     """Someone may rely on a write that no gradient depends on."""
+    tolerance = tolerance_of(before)
     for line, values in after.reads.items():
         original = alignment.unchanged(line)
-        if original and differ(before.reads.get(original, ()), values, before):
+        if original and differ(before.reads.get(original, ()), values, tolerance):
             raise Rejected("related", f"{show(original)} no longer reads the same values: a write is lost")
     for name, (is_written, value) in before.held.items():
-        if is_written and name in after.held and differ([value], [after.held[name][1]], before):
+        if is_written and name in after.held and differ([value], [after.held[name][1]], tolerance):
             raise Rejected("related", f"a write is lost: `{name.replace(' in ', '` in ', 1)} holds other values")
 
 
-def differ(old: Sequence[Sketch], new: Sequence[Sketch], run: Run) -> bool:
-    """Pair by pair, beyond the rounding of the run's dtypes."""
+def differ(old: Sequence[Sketch], new: Sequence[Sketch], tolerance: float) -> bool:
+    """Pair by pair, beyond rounding. `tolerance` is that of the run's gradients."""
     pairs = [(was, now) for was, now in zip(old, new, strict=False) if math.isfinite(norm(was))]
-    limit = 10 * tolerance_of(run) * (max((norm(was) for was, _ in pairs), default=0.0) + 0.01)
+    limit = 10 * tolerance * (max((norm(was) for was, _ in pairs), default=0.0) + 0.01)
     return not all(distance(was, now) <= limit for was, now in pairs)

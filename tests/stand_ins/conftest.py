@@ -27,16 +27,20 @@ class Driven:
             (root / name).write_text(textwrap.dedent(text))
         self.project = open_project([root], Settings())
         self.pool = pool
-        marks = {
-            line.rpartition("  # ")[2]: Site(name, number)
-            for name in files
-            for number, line in enumerate(self.project.source(name).text.split("\n"), 1)
-        }
-        site, saved = marks["suspect"], marks.get("saved")
+        [site] = self.marked("# suspect")
+        [saved] = self.marked("# saved") or [None]
         backward = site if has_backward else None
         suspect = Suspect("stepped", "recompute-forward", "", site, saved, backward=backward, confident=confident)
         self.site = site
         [self.driver] = stand_ins.drivers(self.project, suspect, pool.any())
+
+    def marked(self, mark):
+        return [
+            Site(name, number)
+            for name in self.project.files
+            for number, line in enumerate(self.project.source(name).text.split("\n"), 1)
+            if line.endswith(mark)
+        ]
 
     def edits(self, replacements):
         """Each `(old, new)` is applied to the one file that holds `old`."""
