@@ -19,6 +19,8 @@ class Driver:
     """The same code under every other consistent assumption. A verdict must hold under each."""
     variants: tuple[Program, ...] = ()
     """The same code under other settings. An edit must change no gradient there, though other faults may remain."""
+    latent: tuple[str, ...] = ()
+    """Guesses that the source does not bear out, and without which there is no fault: "`x` needs a gradient"."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from codemods.codemod import UNSAFE, discover
+from codemods.codemod import UNSAFE, Relation, discover
 from codemods.hazard import Frame, Hazard, Stack
 from rewriter.drivers.driver import Driver
 from rewriter.files import patch
@@ -131,12 +131,9 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
             notes += [
                 f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed
             ]
-        reason = None
-        if not may_write:
-            own = (
-                "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
-            )
-            reason = f"{own}, so it is not written. Read the patch, then run again with --unsafe-fixes."
+        reason = None if may_write else _why_unsafe(relation, driver)
+        if driver.latent and may_write:
+            notes.append(f"The code fails only if {' and '.join(driver.latent)}, which the source does not show.")
         yield replace(
             finding,
             rule=edit.codemod.name,
@@ -148,6 +145,16 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
             reason=reason,
             notes=(*notes, *finding.notes),
         )
+
+
+def _why_unsafe(relation: Relation, driver: Driver) -> str:
+    if driver.latent:
+        return (
+            f"The code fails only if {' and '.join(driver.latent)}. The source does not show that, so the repair is "
+            "not written. If it is so, run again with --unsafe-fixes, or give your command with --run."
+        )
+    own = "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
+    return f"{own}, so it is not written. Read the patch, then run again with --unsafe-fixes."
 
 
 def proof(comparison: Comparison, driver: Driver) -> Proof:

@@ -68,7 +68,7 @@ class Ledger:
         return True
 
     def record(self, solution: Solution, before: Version, driver: Driver, *, is_accepted: bool) -> None:
-        may_write = self._may_write(solution)
+        may_write = self._may_write(solution, driver)
         edited = frozenset(name for name, text in solution.after.edits.items() if text != before.text(name))
         for finding in findings.repaired(solution, before, driver, may_write=may_write):
             if may_write and not is_accepted:
@@ -118,7 +118,7 @@ class Ledger:
         """The first solution, or the one that the reviewer settles on, and whether to write it."""
         solutions = search.solutions()
         solution = next(solutions, None)
-        if solution is None or not self._may_write(solution) or self.has_quit:
+        if solution is None or not self._may_write(solution, driver) or self.has_quit:
             return solution, False
         accepted: set[str | None] = set()
         extra: tuple[str, ...] = ()
@@ -134,7 +134,7 @@ class Ledger:
             if choice == "accept":
                 accepted.add(finding.patch)
             elif choice == "another":
-                others = (s for s in solutions if self._may_write(s) and s.after.edits != solution.after.edits)
+                others = (s for s in solutions if self._may_write(s, driver) and s.after.edits != solution.after.edits)
                 other = next(others, None)
                 solution, extra = other or solution, () if other else ("There is no other verified repair.",)
             else:
@@ -145,8 +145,8 @@ class Ledger:
                 solution = rest
         return solution, True
 
-    def _may_write(self, solution: Solution) -> bool:
-        return self.pool.settings.unsafe_fixes or not solution.relations & UNSAFE
+    def _may_write(self, solution: Solution, driver: Driver) -> bool:
+        return self.pool.settings.unsafe_fixes or not (solution.relations & UNSAFE or driver.latent)
 
     def _allows(self, codemod: Codemod, hazard: Hazard, version: Version) -> bool:
         return self.pool.settings.allows(codemod.name) and not any(

@@ -1,7 +1,7 @@
 from rewriter.drivers.unit.arguments import Arguments
-from rewriter.drivers.unit.calls import Calls
-from rewriter.drivers.unit.index import Index
 from rewriter.files.project import open_project
+from rewriter.index.calls import Calls
+from rewriter.index.definitions import Index
 from rewriter.settings import Settings
 
 LEVELS, CALLS = 5, 8

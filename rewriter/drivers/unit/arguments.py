@@ -6,8 +6,8 @@ import ast
 import functools
 import re
 
-from rewriter.drivers.unit.calls import ENTRY_METHODS, Call, Calls, trains
-from rewriter.drivers.unit.index import Definition, entries, last_name, names_in
+from rewriter.index.calls import ENTRY_METHODS, Call, Calls, trains
+from rewriter.index.definitions import Definition, entries, last_name, names_in
 
 _METADATA = frozenset({"device", "dim", "dtype", "is_cuda", "ndim", "numel", "shape", "size"})
 _OUTSIDE_GRAPH = _METADATA | {"argmax", "argmin", "bool", "data", "detach", "item", "len", "long", "numpy", "tolist"}

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from rewriter.drivers.unit.index import (
+from rewriter.index.definitions import (
     Definition,
     Function,
     Index,

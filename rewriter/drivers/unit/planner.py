@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from rewriter.drivers.driver import Blocked, Driver
 from rewriter.drivers.unit import wording
-from rewriter.drivers.unit.calls import Calls, trains
 from rewriter.drivers.unit.hints import Hints
-from rewriter.drivers.unit.index import Definition, Index
 from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
+from rewriter.index.calls import Calls, trains
+from rewriter.index.definitions import Definition, Index
 from rewriter.sandbox.program import Program
 from rewriter.scan.suspect import Suspect
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewriter.drivers.unit.arguments import Arguments
-from rewriter.drivers.unit.calls import ENTRY_METHODS, Calls, trains
-from rewriter.drivers.unit.index import Definition, last_name, names_in, unique
+from rewriter.index.calls import ENTRY_METHODS, Calls, trains
+from rewriter.index.definitions import Definition, last_name, names_in, unique
 from rewriter.scan.suspect import Site, Suspect
 
 LEVELS = 5

@@ -8,7 +8,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from rewriter.drivers.unit.index import (
+from rewriter.index.definitions import (
     Definition,
     Function,
     Index,
