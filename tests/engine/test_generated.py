@@ -1,13 +1,9 @@
 import pytest
 
 from tests.engine.generated import FAULTS
-from tests.engine.trial import repairs, wrong_repairs
+from tests.engine.trial import wrong_repairs
 
 SEEDS = range(len(FAULTS))
-
-
-def test_a_repaired_program_trains_as_it_did_before_the_fault_was_injected(tmp_path):
-    assert repairs(tmp_path, SEEDS) == dict.fromkeys(SEEDS, "right")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

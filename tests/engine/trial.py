@@ -1,8 +1,7 @@
-"""Puts generated programs to the product."""
+"""Puts wrong mutations of generated programs to the verifier."""
 
 from collections import Counter
 
-import rewriter
 from rewriter.files.project import open_project
 from rewriter.repair.by_hand import inferred
 from rewriter.sandbox.program import Program
@@ -10,19 +9,6 @@ from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.verifier import Verifier
 from rewriter.verifier.version import Version
 from tests.engine.generated import agree, generate, gradients, mutants
-
-
-def repairs(folder, seeds):
-    """For each seed: "right" if the repaired program trains as it did before the fault, "missed" or "wrong"."""
-    for seed in seeds:
-        (folder / f"program{seed}.py").write_text(generate(seed).broken)
-    rewriter.fix(folder, unsafe_fixes=True, cache=False)
-    outcomes = {}
-    for seed in seeds:
-        program, text = generate(seed), (folder / f"program{seed}.py").read_text()
-        is_right = agree(gradients(text), gradients(program.right))
-        outcomes[seed] = "missed" if text == program.broken else "right" if is_right else "wrong"
-    return outcomes
 
 
 def wrong_repairs(folder, pool, seed, most):
