@@ -108,7 +108,7 @@ class Composer:
         if self.chance(0.3):
             network.before_step = self._clip_gradients(network)
         effects = [self._clip, self._mask, self._schedule, self._target, self._checkpoint, self._report_weights]
-        for effect in self.random.sample(effects, self.pick(0, 0, 1, 1, 1, 2, 3)):
+        for effect in self.random.sample(effects, self.pick(0, 1, 1, 1, 2, 3)):
             network.after_step += when(self.maybe_branch(), effect(network))
         return network
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import multiprocessing
 import os
@@ -73,6 +74,7 @@ def _run(folder: str) -> Behaviour:
     import torch
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+    gc.freeze()  # a collection would touch, and so copy, all that the fork inherited
     seen = Behaviour()
     modules, optimizers = _instances(torch.nn.Module), _instances(torch.optim.Optimizer)
     steps: dict[int, int] = {}

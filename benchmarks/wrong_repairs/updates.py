@@ -74,7 +74,7 @@ def _adversarial(c: Composer) -> Forms:
     stepped = [*first, *critic.step, *between]
 
     helper: list[str] = []
-    if is_early and c.chance(0.4):
+    if is_early and c.chance(0.6):
         body = [
             "score = $critic(fake)",
             critic_loss,

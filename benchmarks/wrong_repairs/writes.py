@@ -95,7 +95,7 @@ def _aliases(c: Composer, build: list[str], outside: str, in_module: bool) -> tu
     """Other ways to see `h`: the lines before the write, those after it, and what the forward gives."""
     before, after, result = [], [], "h"
     kinds = ["list", "numpy", "attribute", "view", "name", "simulator", "copy"]
-    for kind in c.random.sample(kinds, c.pick(0, 0, 1, 1, 1, 2)):
+    for kind in c.random.sample(kinds, c.pick(0, 1, 1, 2)):
         condition = None if in_module else c.maybe_branch()
         if kind in ("list", "copy"):
             name = "seen" if kind == "list" else "copies"
