@@ -3,9 +3,10 @@
 ## Why
 
 All the samples' graphs were built at the same weights. The first step changes those weights, so the second sample's
-backward no longer has them. `zero_grad` moves before the loop; the step moves after it, with its clipping, scaler and
-scheduler calls. If the samples share part of a graph, their losses are summed for one backward. A loop that runs zero
-times still updates nothing.
+backward no longer has them. `zero_grad` moves before the loop; the step moves after it, with all that touches the
+weights or their gradients: clipping, masks, a target's update, a scheduler, a checkpoint. Logging and counters stay in
+the loop. If the samples share part of a graph, their losses are summed for one backward. A loop that runs zero times
+still updates nothing. If a statement needs both the sample and the updated weights, there is no repair.
 
 ## Example
 
@@ -32,6 +33,7 @@ the same training. Adam, clipping and a schedule now see one step per loop, so t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -42,8 +44,8 @@ from codemods.hazard import Hazard
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement, statements, walk
-from codemods.syntax.training import runs_backward, steps, zeroes
-from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
+from codemods.syntax.training import exits, feeding, runs_backward, steps, zeroes
+from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, targets, writes
 
 SUMMARY = "Accumulate the samples' gradients in the loop, and step once after it."
 
@@ -70,37 +72,47 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         pair = file.meet(backward, step)
         if loop is None or pair is None:
             continue
-        for found in _readings(file, loop, *pair):
+        if found := _divided(file, loop, *pair, code):
             if found.closing and not hazard.graph.is_freed:
                 yield from _accumulated(found, hazard)
             yield from _summed(found)
         return
 
 
-def _readings(file: File, loop: Loop, backward: Statement, step: Statement) -> Iterator[StepLoop]:
+def _divided(file: File, loop: Loop, backward: Statement, step: Statement, code: Code) -> StepLoop | None:
+    """None unless each statement after the backward belongs either to the sample or to the update."""
     block = file.siblings(backward)
     # The loop may update an actor and then a critic; their statements all move together.
     backwards = [index for index, s in enumerate(block) if s is backward or runs_backward(s)]
     opening = [s for s in block[: backwards[-1]] if zeroes(s)]
     later = [s for index, s in enumerate(block) if index > backwards[0] and index not in backwards and s not in opening]
+    feeds = feeding(file, block[: backwards[-1]], [block[index] for index in backwards])
+    # A step that stands in a branch is followed by what comes after the branch.
+    for around in itertools.takewhile(lambda s: s is not loop, file.nest(backward)[1:]):
+        later += file.siblings(around)[file.siblings(around).index(around) + 1 :]
     closing: list[Statement] = []
     for statement in later:
-        treats_gradients = any("grad" in name or "unscale" in name for name in reads(statement))
         depends = any(reads(statement) & writes(moved) for moved in closing)
-        if statement is step or steps(statement) or treats_gradients or depends:
+        touches = statement not in feeds and code.facts().touches_weights(file.frame(statement))
+        if statement is step or steps(statement) or zeroes(statement) or depends or touches:
             closing.append(statement)
-    yield StepLoop(file, loop, backward, opening, closing)
-    if step in later:  # such as a clamp of the weights, or a target network's update
-        yield StepLoop(
-            file, loop, backward, opening, [s for s in later if s in closing or later.index(s) > later.index(step)]
-        )
+    moving = [*opening, *closing]
+    kept = [
+        s for s in walk(loop) if isinstance(s, cst.BaseSmallStatement) and not any(file.contains(m, s) for m in moving)
+    ]
+    changing = set(targets(loop)).union(*map(writes, kept))
+    until_step = block[backwards[0] : block.index(step) + 1]
+    is_skipped = any(exits(file, statement) for statement in (*until_step, *closing))
+    if is_skipped or exits(file, loop) or loop.orelse or any(s not in block or reads(s) & changing for s in moving):
+        return None
+    return StepLoop(file, loop, backward, opening, closing)
 
 
 def _accumulated(found: StepLoop, hazard: Hazard) -> Iterator[Candidate]:
     for guard in _guards(found, hazard):
         edit = Edit(found.file)
-        edit.insert_before(found.loop, *map(edit.take, found.opening))
-        closing = list(map(edit.take, found.closing))
+        edit.insert_before(found.loop, *edit.take_all(found.opening))
+        closing = edit.take_all(found.closing)
         if guard == "":
             guard = found.file.unused("has_gradients", found.loop)
             edit.insert_before(found.loop, f"{guard} = False")
@@ -113,11 +125,9 @@ def _guards(found: StepLoop, hazard: Hazard) -> Iterator[str | None]:
     """None for no guard, a condition, or nothing for a flag that the loop sets."""
     moved = [call for statement in found.opening + found.closing for call in calls(statement)]
     clears = any(callee(call) == "zero_grad" for call in moved) and not any(keyword(c, "set_to_none") for c in moved)
+    only_steps = all(callee(call) in ("zero_grad", "step", "parameters", "clip_grad_norm_") for call in moved)
     counts = any(word in (dotted(call.func) or "").lower() for call in moved for word in ("sched", "scaler", "lr"))
-    uses_sample = any(
-        reads(statement) & (writes(found.loop) - _all_writes(found.closing)) for statement in found.closing
-    )
-    if clears and not counts and not uses_sample:  # a step with no gradients does nothing
+    if clears and only_steps and not counts and not any(map(writes, found.closing)):  # no gradients, so no change
         yield None
     skips = any(isinstance(node, cst.Continue | cst.Break) for node in walk(found.loop))
     if isinstance(found.loop, cst.For) and found.backward in statements(found.loop.body) and not skips:
@@ -125,10 +135,6 @@ def _guards(found: StepLoop, hazard: Hazard) -> Iterator[str | None]:
         lists = {holder.expression for holder in holders if holder.nesting[:1] == ("list",)} - writes(found.loop)
         yield from [name for name in map(dotted, loads(found.loop.iter)) if name in lists][:1]
     yield ""
-
-
-def _all_writes(moved: list[Statement]) -> frozenset[str]:
-    return frozenset(name for statement in moved for name in writes(statement))
 
 
 def _summed(found: StepLoop) -> Iterator[Candidate]:
@@ -140,7 +146,7 @@ def _summed(found: StepLoop) -> Iterator[Candidate]:
         edit.insert_before(found.loop, f"{name} = []")
         edit.insert_before(found.backward, f"{name}.append({value})")
         edit.replace(loss, f"sum({name})")
-        update = [edit.take(statement) for statement in (*found.opening, found.backward, *found.closing)]
+        update = edit.take_all((*found.opening, found.backward, *found.closing))
         edit.insert_after(found.loop, edit.block(f"if {name}:", update))
         yield Candidate(edit.texts(), "Collect the samples' losses, and update once on their sum.")
 

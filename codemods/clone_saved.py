@@ -2,7 +2,7 @@
 
 ## Why
 
-Sometimes the write is the point: a caller reads the tensor afterwards, or it fills one slice of a larger state.
+Sometimes the write is the point: a caller may read the tensor afterwards, or it fills one slice of a larger state.
 Making it out of place would lose it. One `.clone()` separates what autograd saves from what gets written. It goes
 on the result of the operation that saved it, on the operand where it is read, or just before the write.
 
@@ -32,7 +32,9 @@ so: only the author knows whether that is meant.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import libcst as cst
 
@@ -40,7 +42,7 @@ from codemods.codemod import Candidate, Codemod
 from codemods.hazard import Frame, Hazard, Save
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.file import File
+from codemods.syntax.file import File, Statement, walk
 from codemods.syntax.uses import callee, dotted, loads, reads, root, writes
 
 Place = tuple[File, cst.BaseExpression]
@@ -54,25 +56,41 @@ def applies(hazard: Hazard) -> bool:
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     written = _written(hazard, code)
     name = dotted(written[1]) if written else None
+    onlooker = None
     if written and name and not hazard.write.is_numpy:
         yield from _at_entry(hazard, code, written, name)
+        onlooker = code.facts().onlooker_at(written[0].frame(written[0].statement_of(written[1])), name)
+    notes = (f"The write is kept, because the tensor {onlooker.how}.",) if onlooker else ()
     yield from _after_loop(hazard, code, name)
     # First in the function that holds both the save and the write, where a reader will look; then deeper.
     for below in range(max((len(save.stack) for save in hazard.saves), default=0)):
         frames = [(save, _frame(save, hazard, below)) for save in hazard.saves if save.stack]
         places = [place for save, frame in frames for place in _places(code, save, frame, name)]
         if places:
-            yield _cloned(places, name if hazard.write.is_numpy else None)
-    if written and name and not hazard.write.is_numpy:
+            yield replace(_cloned(places, name if hazard.write.is_numpy else None), notes=notes)
+    if written and name and not hazard.write.is_numpy and not onlooker:
         file, target = written
         edit = Edit(file)
-        edit.insert_before(file.statement_of(target), f"{name} = {name}.clone()")
+        edit.insert_before(
+            _outside_loops(file, file.statement_of(target), name, hazard, code), f"{name} = {name}.clone()"
+        )
         yield Candidate(edit.texts(), f"Write into a copy of `{name}`.")
     for save in hazard.saves[:3]:
         for frame in save.stack[::-1][:2]:
             file = code.file(frame.file)
             for operation in file.operations(frame):
-                yield from (_cloned([(file, operand)], None) for operand in _operands(operation))
+                for operand in _operands(file, operation, code):
+                    yield replace(_cloned([(file, operand)], None), notes=notes)
+
+
+def _outside_loops(file: File, write: Statement, name: str, hazard: Hazard, code: Code) -> Statement:
+    """A leaf needs copying only once, before the loop that fills it."""
+    for around in file.nest(write)[1:] if hazard.kind == "leaf-write" else ():
+        is_bound = any(isinstance(n, cst.AssignTarget) and dotted(n.target) == name for n in walk(around))
+        if not isinstance(around, cst.For) or is_bound or code.facts().onlooker_at(file.frame(around), name):
+            break
+        write = around
+    return write
 
 
 def _at_entry(hazard: Hazard, code: Code, written: Place, name: str) -> Iterator[Candidate]:
@@ -88,9 +106,13 @@ def _at_entry(hazard: Hazard, code: Code, written: Place, name: str) -> Iterator
     alias = next((s for s in reversed(earlier) if name in writes(s) and isinstance(s, cst.Assign)), None)
     edits = Edits()
     if alias is not None and dotted(alias.value) in parameters:
+        if code.facts().onlooker(file.frame(alias.value)):
+            return
         edits.of(file).call_method(alias.value, "clone()")
     elif alias is None and name in parameters:
         first = next(s for s in (*earlier, outermost) if name in writes(s) or s is outermost)
+        if code.facts().onlooker_at(file.frame(first), name):
+            return
         edits.of(file).insert_before(first, f"{name} = {name}.clone()")
     else:
         return
@@ -105,6 +127,8 @@ def _after_loop(hazard: Hazard, code: Code, written: str | None) -> Iterator[Can
             pair = file.meet(producer, writer)
             names = sorted(writes(producer) & reads(writer))
             if pair and isinstance(pair[0], cst.For) and file.span(pair[0]) < file.span(pair[1]) and len(names) == 1:
+                if code.facts().onlooker_at(file.frame(pair[1]), names[0]):
+                    return
                 edits = Edits()
                 edits.of(file).insert_before(pair[1], f"{names[0]} = {names[0]}.clone()")
                 _clone_saved(edits, [other for other in hazard.saves if not other.is_result], hazard, code, written)
@@ -126,9 +150,13 @@ def _places(code: Code, save: Save, frame: Frame, written: str | None) -> Iterat
     names = {written, *save.aliases, *(alias.partition("[")[0] for alias in save.aliases)} - {None}
     for operation in file.operations(frame):
         if not save.is_result:
-            yield from ((file, o) for o in _operands(operation) if _is_among(o, names) and callee(o) != "clone")
+            operands = _operands(file, operation, code)
+            yield from ((file, o) for o in operands if _is_among(o, names) and callee(o) != "clone")
         elif isinstance(operation, cst.BaseExpression) and not isinstance(file.parent(operation), cst.Expr):
-            yield file, operation
+            # Whoever else has the result would no longer see the write. Where the operation ran, it was still new.
+            onlooker = code.facts().onlooker(file.frame(operation))
+            if onlooker is None or (frame is save.stack[-1] and not onlooker.is_named):
+                yield file, operation
 
 
 def _is_among(operand: cst.BaseExpression, names: set[str | None]) -> bool:
@@ -137,11 +165,14 @@ def _is_among(operand: cst.BaseExpression, names: set[str | None]) -> bool:
     return dotted(root(operand)) in names
 
 
-def _operands(operation: cst.CSTNode) -> list[cst.BaseExpression]:
+def _operands(file: File, operation: cst.CSTNode, code: Code) -> list[cst.BaseExpression]:
+    """Those for which a copy will do."""
     found: list[cst.BaseExpression] = []
     if isinstance(operation, cst.Call):
         found = [arg.value for arg in operation.args if not arg.star]
         found += [operation.func.value] if isinstance(operation.func, cst.Attribute) else []
+        is_read = functools.partial(code.facts().only_reads, file.frame(operation))
+        found = [item for item in found if isinstance(item, cst.Tuple) or is_read(file.frame(item))]
     elif isinstance(operation, cst.BinaryOperation):
         found = [operation.left, operation.right]
     elif isinstance(operation, cst.Subscript):

@@ -25,6 +25,8 @@ class Candidate:
     """The new text of each edited file."""
     summary: str
     notes: tuple[str, ...] = ()
+    covers_unrun: bool = False
+    """It also edits branches that a run may not take, in a way that is right by construction."""
 
 
 @dataclass(frozen=True)

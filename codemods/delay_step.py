@@ -7,6 +7,9 @@ has just stepped. Where the forward is out of reach, the first step can wait. Mo
 backward would add its gradient to the first network's, so it is limited with `inputs=`. If the losses share a graph,
 the first backward keeps it. When no step comes between them, keeping it is the whole repair.
 
+What followed the step and touches its weights, such as clipping, a target's update or a scheduler, moves with it. An
+early `return` or `continue` between the two gets a copy of those statements.
+
 Other updates that come too early, such as that of a frozen teacher's moving average, wait for the backward too.
 
 ## Example
@@ -42,6 +45,7 @@ same weights, where `recompute-forward` lets the second see the first one's step
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import libcst as cst
@@ -50,9 +54,9 @@ from codemods.codemod import Candidate, Codemod
 from codemods.hazard import Hazard
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.file import File, Statement
-from codemods.syntax.training import backward_call, retain, steps, zeroes
-from codemods.syntax.uses import keyword, reads, writes
+from codemods.syntax.file import File, Statement, statements, walk
+from codemods.syntax.training import backward_call, exits, feeding, interfere, retain, runs_backward, steps, zeroes
+from codemods.syntax.uses import FILLS, callee, calls, keyword, reads
 
 
 def applies(hazard: Hazard) -> bool:
@@ -77,43 +81,88 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         pair = file.meet(step, backward)
         if pair is None or file.span(pair[0]) >= file.span(pair[1]):
             continue
-        for limited in (0, 1, 2):
+        for moved, limited in itertools.product(_readings(file, *pair, code), (0, 1, 2)):
             edits = Edits()
-            calls = [hazard.graph.needed_by, hazard.graph.earlier][:limited]
-            found = [(backward_call(code, call.stack), call.inputs) for call in calls if call is not None]
+            backwards = [hazard.graph.needed_by, hazard.graph.earlier][:limited]
+            found = [(backward_call(code, call.stack), call.inputs) for call in backwards if call is not None]
             for place, inputs in found:
                 if place is not None and inputs is not None and keyword(place[1], "inputs") is None:
                     edits.of(place[0]).add_argument(place[1], f"inputs={edits.of(place[0]).quoted(inputs)}")
             if hazard.graph.is_freed:
                 _keep_graph(edits, hazard, code)
             edit = edits.of(file)
-            edit.insert_after(pair[1], *map(edit.take, _with_followers(file, *pair)))
-            yield Candidate(edits.texts(), "Delay the first step until both backwards have run.")
+            ways_out = [statement for statement in _between(file, *pair) if exits(file, statement)]
+            for way_out in ways_out:
+                assert isinstance(way_out, cst.If)
+                ahead = [edit.piece(statement) for statement in moved if file.span(statement) < file.span(way_out)]
+                edit.insert_before(statements(way_out.body)[0], *ahead)
+            edit.insert_after(pair[1], *edit.take_all(moved))
+            summary = "Delay the first step until both backwards have run."
+            yield Candidate(edits.texts(), summary, covers_unrun=bool(ways_out))
 
 
 def _delayed_write(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     for file, write, backward, _ in list(code.shared_levels(hazard.changed, hazard.backward))[:1]:
         pair = file.meet(write, backward)
-        if pair is None:
+        if pair is None or file.span(pair[0]) >= file.span(pair[1]) or exits(file, pair[0]):
             continue
-        block = file.siblings(pair[0])
-        passed = block[block.index(pair[0]) + 1 : block.index(pair[1]) + 1]
-        # A branch that it passes might need the write on a path that no run took.
-        if passed and all(isinstance(s, cst.BaseSmallStatement) and not reads(s) & writes(pair[0]) for s in passed):
+        # Whatever else it passes might need the write, under any name, on a path that no run took.
+        only_clear = all(zeroes(statement) and isinstance(statement, cst.Expr) for statement in _between(file, *pair))
+        if only_clear and isinstance(pair[1], cst.Expr) and not interfere(*pair):
             edit = Edit(file)
             edit.insert_after(pair[1], edit.take(pair[0]))
             yield Candidate(edit.texts(), "Delay the write until the backward has run.")
 
 
-def _with_followers(file: File, step: Statement, backward: Statement) -> list[Statement]:
-    """The step, and the scheduler or `zero_grad` calls that must stay after it."""
-    block = file.siblings(step)
+def _between(file: File, first: Statement, last: Statement) -> list[Statement]:
+    block = file.siblings(first)
+    return block[block.index(first) + 1 : block.index(last)]
+
+
+def _readings(file: File, step: Statement, backward: Statement, code: Code) -> Iterator[list[Statement]]:
+    """What moves: the step, and all after it that the backward does not need and that may depend on the step."""
+    between = _between(file, step, backward)
     optimizer = {name for name in reads(step) if name != "self" and not name.endswith(".step")}
-    moved = [step]
-    for statement in block[block.index(step) + 1 : block.index(backward)]:
-        if steps(statement) or (zeroes(statement) and reads(statement) >= optimizer):
-            moved.append(statement)
-    return moved
+    clearing = [statement for statement in between if zeroes(statement) and not reads(statement) >= optimizer]
+    backwards = [statement for statement in between if runs_backward(statement)]
+    needed = [*feeding(file, between, [*backwards, backward]), *backwards]
+    for staying in dict.fromkeys([tuple(clearing), tuple(clearing[-1:])]):
+        moved = [step]
+        for statement in between:
+            is_aside = len(moved) == 1 and _ignores_weights(file, statement, code) and not interfere(statement, step)
+            if statement not in (*needed, *staying) and not exits(file, statement) and not is_aside:
+                moved.append(statement)
+            elif any(interfere(statement, other) for other in moved) or not _may_be_passed(file, statement, code):
+                break
+        else:
+            is_free = not exits(file, step) and not any(interfere(backward, other) for other in moved)
+            if is_free and not exits(file, backward) and _may_be_passed(file, backward, code):
+                yield moved
+
+
+def _ignores_weights(file: File, statement: Statement, code: Code) -> bool:
+    facts = code.facts()
+    is_known = all(facts.is_known(file.frame(call)) or callee(call) in FILLS for call in calls(statement))
+    return is_known and not facts.touches_weights(file.frame(statement))
+
+
+def _may_be_passed(file: File, statement: Statement, code: Code) -> bool:
+    """A run shows whether a plain statement needs the step. A branch may not have run."""
+    if isinstance(statement, cst.BaseSmallStatement):
+        is_choice = any(isinstance(node, cst.IfExp) for node in walk(statement))
+        return not exits(file, statement) and (not is_choice or _ignores_weights(file, statement, code))
+    if ways_out := exits(file, statement):
+        is_simple = (
+            isinstance(statement, cst.If) and not statement.orelse and ways_out == statements(statement.body)[-1:]
+        )
+        return is_simple and not any(code.facts().runs_layers(file.frame(call)) for call in calls(statement))
+    inside = [node for node in walk(statement) if isinstance(node, cst.BaseSmallStatement)]
+    updating = [
+        s
+        for s in inside
+        if zeroes(s) or steps(s) or runs_backward(s) or any("clip_grad" in callee(c) for c in calls(s))
+    ]
+    return all(s in updating or _ignores_weights(file, s, code) for s in inside)
 
 
 def _keep_graph(edits: Edits, hazard: Hazard, code: Code) -> bool:

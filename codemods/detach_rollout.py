@@ -97,7 +97,7 @@ def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) 
             if index == 0 or block[index - 1] not in collectors:
                 end = next((i for i in range(index, len(block)) if block[i] not in collectors), len(block))
                 edit = edits.of(file)
-                pieces = [edit.take(member) for member in block[index:end]]
+                pieces = edit.take_all(block[index:end])
                 edit.insert_before(statement, edit.block(f"with {edit.torch('no_grad')}():", pieces))
                 scopes.append(file.scope(statement))
         summary = "Collect the rollout under `no_grad`, so that the old values are constants."

@@ -43,6 +43,7 @@ from codemods.hazard import Crossing, Hazard, Holder
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, statements
+from codemods.syntax.guards import guards
 from codemods.syntax.training import detached, steps, taking_up, zeroes
 from codemods.syntax.uses import reads, writes
 
@@ -114,9 +115,12 @@ def _detaching(edit: Edit, near: Statement, holder: Holder, as_loop: bool) -> st
     variable = edit.file.unused("layer", near)
     name = variable + member["attribute"] if member else holder.expression
     value = detached(name, holder.nesting)
-    if value is None or member is None:
-        return value and f"{name} = {value}"
-    return edit.block(f"for {variable} in {member['sequence']}:", [f"{name} = {value}"])
+    if value is None:
+        return None
+    piece = f"{name} = {value}"
+    for guard in reversed(guards(edit.file, near, name)):
+        piece = edit.block(f"if {guard}:", [piece])
+    return edit.block(f"for {variable} in {member['sequence']}:", [piece]) if member else piece
 
 
 def _first_mention(file: File, expression: str) -> int:
@@ -167,7 +171,10 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             return
         at_read.of(file).replace(node, value)
         if (file.name, name) not in started:
-            at_start.of(file).insert_before(file.nest(file.statement_of(node))[-1], f"{name} = {value}")
+            first, piece = file.nest(file.statement_of(node))[-1], f"{name} = {value}"
+            for guard in reversed(guards(file, first, name, is_set=False)):
+                piece = at_start.of(file).block(f"if {guard}:", [piece])
+            at_start.of(file).insert_before(first, piece)
             started.add((file.name, name))
     if places:
         yield from (Candidate(edits.texts(), summary) for edits in (at_read, at_start))

@@ -3,8 +3,13 @@
 ## Why
 
 torch refuses to record a write to a leaf that needs a gradient. An initialisation, a clamp or a hand-written update
-should not be recorded at all. A write that is part of a forward is another matter: under `no_grad` it would change
-the parameter on every call, so that one is left to `out-of-place`.
+should not be recorded at all. A write inside a `forward` is read by what it does:
+
+| In a `forward` | Reading | Repair |
+|---|---|---|
+| A projection (`clamp_`), a fixed mask, a moving average, or a write made once | Meant to last | `no_grad` |
+| A sum or product through a local name: `gain = self.scale`, `gain *= 0.5` | For this forward | `out-of-place` |
+| Anything else, such as `self.bias.mul_(0.5)` | The code does not say | None: the report gives both |
 
 ## Example
 
@@ -59,7 +64,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         widest = around
     for run in (_neighbours(file, widest, all_writes), [write]):
         edit = Edit(file)
-        edit.insert_before(run[0], edit.block(f"with {edit.torch('no_grad')}():", [edit.take(s) for s in run]))
+        edit.insert_before(run[0], edit.block(f"with {edit.torch('no_grad')}():", edit.take_all(run)))
         yield Candidate(edit.texts(), "Make the write under `no_grad`.")
 
 

@@ -48,7 +48,11 @@ class Write:
     operation: str = ""
     promotes: bool = False
     """Out of place, the result would have another dtype."""
+    takes_numbers: bool = False
+    """Its other operands were plain numbers or masks."""
     is_numpy: bool = False
+    is_weight: bool = False
+    """A refused write to a parameter."""
     module: Stack = ()
     """Where the `inplace=True` layer that wrote was built."""
     is_update: bool = False

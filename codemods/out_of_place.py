@@ -11,7 +11,6 @@ to one of the views from `chunk`, and does not notice one made through NumPy.
 | `x += y` | `x = x + y`, with parentheses or a cast where the meaning needs them |
 | `x.add_(y)`, `f(x).unsqueeze_(0)` | `x = x.add(y)`, `f(x).unsqueeze(0)` |
 | `nn.Dropout(p, inplace=True)` | `nn.Dropout(p)`, where the layer is built |
-| `self.weight *= mask` in a forward | `weight = self.weight * mask`, which the rest of the function uses |
 | `torch.add(a, b, out=c)` | `c = torch.add(a, b)` |
 
 ## Example
@@ -32,28 +31,31 @@ to one of the views from `chunk`, and does not notice one made through NumPy.
 
 ## What changes in training
 
-Nothing (relation `same`), at the cost of one more tensor. Other names for the old tensor no longer see the
-write. If the run reads one of them, this repair is rejected and `clone-saved` is tried.
+Nothing (relation `same`), at the cost of one more tensor. Other names for the old tensor would no longer see the
+write, so this repair is made only where the source shows that there are none: the tensor has not been stored, viewed
+under a name that is read later, or handed to unknown code, and no caller reads it afterwards. Otherwise `clone-saved`
+keeps the write. The result is cast back unless the operand is a number, a mask, or has the model's dtype.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import libcst as cst
 
 from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Frame, Hazard, Write
+from codemods.hazard import Hazard, Write
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File
-from codemods.syntax.uses import callee, calls, dotted, keyword, loads, root
+from codemods.syntax.uses import callee, calls, dotted, keyword, root
 
 LOOSEST_FIRST = (("|",), ("^",), ("&",), ("<<", ">>"), ("+", "-"), ("*", "/", "//", "%", "@"), ("**",))
 BINDING = {symbol: rank for rank, symbols in enumerate(LOOSEST_FIRST) for symbol in symbols}
 LOOSER_THAN_ARITHMETIC = (cst.IfExp, cst.Comparison, cst.BooleanOperation, cst.Lambda, cst.Tuple, cst.NamedExpr)
 ONLY_IN_PLACE = {"fill_diagonal_", "normal_", "uniform_", "random_", "exponential_", "bernoulli_", "resize_", "set_"}
+PROMOTING = {"add_", "sub_", "mul_", "div_", "pow_", "addcmul_", "addcdiv_", "clamp_", "clip_", "atan2_", "remainder_"}
 NOT_WRITES = {"requires_grad_", "detach_"}
 TORCH_MODULES = re.compile(r"torch|th|T|F|(torch\.)?nn\.functional")
 
@@ -63,74 +65,72 @@ def applies(hazard: Hazard) -> bool:
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
-    for frame in reversed(hazard.write.module):
-        file = code.file(frame.file)
-        for node in file.operations(frame):
-            if isinstance(node, cst.Call):
-                yield from _without_flag(file, node, positional=True)
+    built = [
+        (code.file(frame.file), node)
+        for frame in reversed(hazard.write.module)
+        for node in code.file(frame.file).operations(frame)
+        if isinstance(node, cst.Call) and callee(node) != "__init__"
+    ]
+    if built and code.facts().onlooker_of_layer(built[0][0].frame(built[0][1])) is not None:
+        return
+    for file, call in built:
+        yield from _without_flag(file, call, positional=True)
     file = code.file(hazard.changed[-1].file)
+
+    def is_private(target: cst.BaseExpression, *, is_rebound: bool) -> bool:
+        rebound = (dotted(root(target)) or "") if is_rebound else ""
+        # torch has never let anyone see a recorded write to a parameter.
+        is_alias = hazard.write.is_weight and isinstance(target, cst.Name)
+        return is_alias or code.facts().onlooker(file.frame(target), rebound) is None
+
     for node in file.operations(hazard.changed[-1]):
         parent = file.parent(node)
         if isinstance(parent, cst.AugAssign) and node is parent.target:
             node = parent
-        if isinstance(node, cst.AugAssign):
-            yield from _expanded(Edit(file), node, hazard.write, code.protect_from_ruff)
+        if isinstance(node, cst.AugAssign) and is_private(node.target, is_rebound=True):
+            yield from _expanded(Edit(file), node, hazard.write, code)
         elif isinstance(node, cst.Call):
-            yield from _without_flag(file, node, positional=not hazard.write.module)
-            yield from _without_out(file, node)
-            yield from _without_underscore(Edit(file), node, hazard.write)
-        if hazard.kind == "leaf-write":
-            yield from _into_local(file, node, hazard.write)
-    for frame in hazard.write.module[-1:]:
-        yield from _flag_turned_off(code.file(frame.file), frame)
+            if node.args and is_private(node.args[0].value, is_rebound=isinstance(parent, cst.Expr)):
+                yield from _without_flag(file, node, positional=not hazard.write.module)
+            if (out := keyword(node, "out")) and is_private(out.value, is_rebound=isinstance(parent, cst.Expr)):
+                yield from _without_out(file, node, out)
+            yield from _without_underscore(Edit(file), node, hazard.write, code, is_private)
+    for file, call in built[:1]:
+        yield from _flag_turned_off(file, call)
 
 
-def _into_local(file: File, node: cst.CSTNode, write: Write) -> Iterator[Candidate]:
-    """A module refuses a plain tensor in a parameter's place, so the rest of the function uses a local variable."""
-    statement = file.statement_of(node)
-    called_on = root(statement.value) if isinstance(statement, cst.Expr) else None
-    target = node.target if isinstance(node, cst.AugAssign) else called_on
-    if not isinstance(target, cst.Attribute):
-        return
-    uses = [use for use in loads(file.scope(node)) if dotted(use) == dotted(target)]
-    later = [use for use in uses if file.span(use)[0] >= file.span(statement)[1]]
-    block = file.siblings(statement)
-    if later and all(any(file.contains(sibling, use) for sibling in block) for use in later):
-        edit, name = Edit(file), file.unused(target.attr.value, node)
-        for use in later:
-            edit.replace(use, name)
-        if isinstance(node, cst.AugAssign):
-            yield from _expanded(edit, node, write, protect=False, name=name)
-        elif isinstance(node, cst.Call):
-            yield from _without_underscore(edit, node, write, name)
+def _needs_cast(
+    file: File, target: cst.BaseExpression, operands: list[cst.BaseExpression], write: Write, code: Code
+) -> bool:
+    name, was_number = file.source(target), write.takes_numbers and not write.is_numpy
+    return write.promotes or any(code.facts().may_promote(file.frame(o), name, was_number=was_number) for o in operands)
 
 
-def _flag_turned_off(file: File, built: Frame) -> Iterator[Candidate]:
+def _flag_turned_off(file: File, call: cst.Call) -> Iterator[Candidate]:
     """For a layer whose flag is set out of sight, by `partial` or a default."""
-    for call in file.operations(built):
-        if isinstance(call, cst.Call) and keyword(call, "inplace") is None and not any(a.star for a in call.args):
-            edit = Edit(file)
-            edit.add_argument(call, "inplace=False")
-            yield Candidate(edit.texts(), f"Let `{file.source(call.func)}` work out of place.")
+    if keyword(call, "inplace") is None and not any(argument.star for argument in call.args):
+        edit = Edit(file)
+        edit.add_argument(call, "inplace=False")
+        yield Candidate(edit.texts(), f"Let `{file.source(call.func)}` work out of place.")
 
 
-def _expanded(edit: Edit, statement: cst.AugAssign, write: Write, protect: bool, name: str = "") -> Iterator[Candidate]:
+def _expanded(edit: Edit, statement: cst.AugAssign, write: Write, code: Code) -> Iterator[Candidate]:
     file = edit.file
-    if _through_data(file, statement.target):
+    is_cast = _needs_cast(file, statement.target, [statement.value], write, code)
+    has_no_cast = write.is_numpy or code.facts().may_be_number(file.frame(statement.target))
+    if _through_data(file, statement.target) or (is_cast and has_no_cast):
         return
     _evaluate_once(edit, statement)
     target = edit.piece(statement.target)
-    if name:
-        edit.replace(statement.target, name)
     symbol = file.source(statement.operator).strip(" \t\\\n").removesuffix("=")
     opening, closing = ("(", ")") if _needs_parentheses(file, statement.value, symbol) else ("", "")
-    if write.promotes:
+    if is_cast:
         closing += f").to({target}.dtype)"
     start, end = file.outer_span(statement.target)[1], file.outer_span(statement.value)[0]
-    edit.splice(start, end, f" = {'(' if write.promotes else ''}{target} {symbol} {opening}")
+    edit.splice(start, end, f" = {'(' if is_cast else ''}{target} {symbol} {opening}")
     edit.surround(statement.value, "", closing)
     texts = edit.texts()
-    if protect and not write.promotes:
+    if code.protect_from_ruff and not is_cast:
         added = texts[file.name].count("\n") - file.text.count("\n")
         texts[file.name] = _with_noqa(texts[file.name], file.line_range(statement)[0] + max(added, 0))
     yield Candidate(texts, f"Compute `{target}` out of place instead of with `{symbol}=`.")
@@ -178,21 +178,24 @@ def _without_flag(file: File, call: cst.Call, *, positional: bool) -> Iterator[C
     if isinstance(file.parent(call), cst.Expr) and call.args[0] is not flag:
         dropped.surround(call, f"{file.source(call.args[0].value)} = ", "")
     yield Candidate(dropped.texts(), summary)
+    if isinstance(file.parent(call), cst.Expr):
+        return
     turned_off = Edit(file)  # for a builder whose own default is True
     turned_off.replace(flag.value, "False")
     yield Candidate(turned_off.texts(), summary)
 
 
-def _without_out(file: File, call: cst.Call) -> Iterator[Candidate]:
-    if (out := keyword(call, "out")) is not None:
-        edit = Edit(file)
-        edit.drop_argument(call, out)
-        if isinstance(file.parent(call), cst.Expr):
-            edit.surround(call, f"{file.source(out.value)} = ", "")
-        yield Candidate(edit.texts(), f"Assign the result of `{file.source(call.func)}` instead of passing `out=`.")
+def _without_out(file: File, call: cst.Call, out: cst.Arg) -> Iterator[Candidate]:
+    edit = Edit(file)
+    edit.drop_argument(call, out)
+    if isinstance(file.parent(call), cst.Expr):
+        edit.surround(call, f"{file.source(out.value)} = ", "")
+    yield Candidate(edit.texts(), f"Assign the result of `{file.source(call.func)}` instead of passing `out=`.")
 
 
-def _without_underscore(edit: Edit, call: cst.Call, write: Write, name: str = "") -> Iterator[Candidate]:
+def _without_underscore(
+    edit: Edit, call: cst.Call, write: Write, code: Code, is_private: Callable[..., bool]
+) -> Iterator[Candidate]:
     file = edit.file
     if not _is_underscored(call):
         return
@@ -216,18 +219,24 @@ def _without_underscore(edit: Edit, call: cst.Call, write: Write, name: str = ""
         target = first.args[0].value if first.args else None
     if target is None or _through_data(file, target) or any(callee(link) in ONLY_IN_PLACE for link in chain):
         return
+    if not is_private(target, is_rebound=isinstance(file.parent(call), cst.Expr)):
+        return
+    operands = [a.value for link in chain if callee(link) in PROMOTING for a in link.args if a.value is not target]
+    is_cast = _needs_cast(file, target, operands, write, code)
+    if is_cast and any(calls(target)):
+        return
     if isinstance(file.parent(call), cst.Expr):
         if not isinstance(target, cst.Name | cst.Attribute | cst.Subscript) or any(calls(target)):
             return
-        edit.surround(call, f"{name or file.source(target)} = ", "")
+        edit.surround(call, f"{file.source(target)} = ", "")
     for link in chain:
         replacement = _filled(edit, link, file.source(target)) if link is first else None
         if replacement is not None:
             edit.replace(link, replacement)
         elif isinstance(link.func, cst.Attribute):
             edit.replace(link.func.attr, callee(link).removesuffix("_"))
-    if write.promotes:
-        edit.call_method(call, f"to({file.source(root(target))}.dtype)")
+    if is_cast:
+        edit.call_method(call, f"to({file.source(target)}.dtype)")
     yield Candidate(edit.texts(), f"Use the out-of-place form of `{callee(first)}`.")
 
 

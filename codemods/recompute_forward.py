@@ -4,7 +4,9 @@
 
 A graph belongs to the weights that it was built with. `retain_graph=True` keeps the graph, but not those weights, so
 a second update from one forward fails. The statements between the stepped weights and the loss run again, on the same
-inputs and the same noise. One that nothing else needs is moved instead. One with a side effect is never repeated.
+inputs and the same noise. One that nothing else needs is moved instead. One with a side effect is never repeated,
+and a call that is random or unknown is made once and its result reused. If the old value is read later, say for a log,
+the new one gets a name of its own.
 
 A tensor that is derived from parameters once, in `__init__` or in a cache, has the same fault. It is computed where
 it is used instead.
@@ -50,7 +52,7 @@ from codemods.syntax.code import Code, same_function
 from codemods.syntax.file import File, Loop, Statement
 from codemods.syntax.repeat import Repeat
 from codemods.syntax.training import steps, zeroes
-from codemods.syntax.uses import has_effects, writes
+from codemods.syntax.uses import writes
 
 
 def applies(hazard: Hazard) -> bool:
@@ -59,13 +61,15 @@ def applies(hazard: Hazard) -> bool:
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
-    for file, step, _, depth in code.shared_levels(hazard.changed, hazard.backward):
-        yield from _within_function(hazard, code, file, step, depth)
+    for file, step, backward, depth in code.shared_levels(hazard.changed, hazard.backward):
+        yield from _within_function(hazard, code, file, step, backward, depth)
     if not hazard.graph.is_carried:
         yield from derived.computed_at_each_use(hazard, code)
 
 
-def _within_function(hazard: Hazard, code: Code, file: File, step: Statement, depth: int) -> Iterator[Candidate]:
+def _within_function(
+    hazard: Hazard, code: Code, file: File, step: Statement, backward: Statement, depth: int
+) -> Iterator[Candidate]:
     def here(stack: Stack) -> Statement | None:
         is_this_call = len(stack) > depth and stack[:depth] == hazard.backward[:depth]
         found = (
@@ -80,10 +84,9 @@ def _within_function(hazard: Hazard, code: Code, file: File, step: Statement, de
     if not stale or not consumers:
         return
     operations = [node for stack in hazard.graph.built if here(stack) for node in file.operations(stack[depth])]
-    unrepeatable = {here(stack) for stack in hazard.graph.built if _calls_effects(code, stack[depth + 1 :])}
 
     def repeated(members: list[Statement], anchor: Statement, *, after: bool) -> Iterator[Candidate]:
-        yield from Repeat(file, step, anchor, after, operations, unrepeatable).candidates(members)
+        yield from Repeat(file, code.facts(), step, backward, anchor, after, operations).candidates(members)
 
     later = [consumer for consumer in consumers if file.span(consumer) > file.span(step)]
     loop = next((around for around in file.nest(step) if isinstance(around, Loop)), None)
@@ -108,18 +111,6 @@ def _before(file: File, consumer: Statement, step: Statement) -> Statement:
     index = block.index(consumer)
     is_update = index > 0 and zeroes(block[index - 1]) and not steps(block[index - 1]) and not writes(consumer)
     return block[index - 1] if is_update else consumer
-
-
-def _calls_effects(code: Code, inner: Stack) -> bool:
-    """Does a function that the statement called do more than compute?"""
-    for frame in inner:
-        statement = code.statement(frame)
-        function = code.file(frame.file).scope(statement) if statement is not None else None
-        if isinstance(function, cst.FunctionDef):
-            own = {name for name in writes(function) if "." not in name}
-            if has_effects(function.body, own - {parameter.name.value for parameter in function.params.params}):
-                return True
-    return False
 
 
 CODEMOD = Codemod("recompute-forward", 50, "same", applies, propose, __doc__)

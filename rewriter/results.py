@@ -99,3 +99,5 @@ class Verdict:
     relation: str | None = None
     proof: Proof | None = None
     notes: tuple[str, ...] = ()
+    judged: bool = True
+    """False if the repair was shown neither right nor wrong. It is then not accepted."""

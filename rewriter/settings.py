@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rewriter.results import Evidence
 
+LEAST_STEPS = 20
 RULES = (
     "out-of-place",
     "clone-saved",
@@ -31,7 +32,8 @@ class Settings:
     run_from: Path | None = None
     """The folder in which they start; None means the working directory."""
     python: str | None = None
-    steps: int = 20
+    steps: int | None = None
+    """Updates after which a run stops; None means `LEAST_STEPS`, or the whole program if that is cheap."""
     timeout: float = 60.0
     """Seconds for one run."""
     memory: int | None = None

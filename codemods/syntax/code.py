@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from codemods.facts import Facts
 from codemods.hazard import Frame, Hazard, Stack
 from codemods.syntax.file import File, Statement
 
@@ -15,6 +16,7 @@ class Code:
     read: Callable[[str], str]
     texts: Callable[[], Mapping[str, str]]
     """Every file, to search in."""
+    facts: Callable[[], Facts]
     hazards: Sequence[Hazard] = ()
     """All that the run saw, for a repair that should take in its neighbours."""
     protect_from_ruff: bool = False

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 import libcst as cst
 
@@ -24,6 +26,7 @@ class Edit:
         self._before: dict[Statement, list[str]] = defaultdict(list)
         self._after: dict[Statement, list[str]] = defaultdict(list)
         self._removed: dict[Statement, bool] = {}
+        self._gaps: dict[Statement, int] = {}
 
     def splice(self, start: int, end: int, code: str) -> None:
         if (start, end, code) not in self._splices:
@@ -61,6 +64,17 @@ class Edit:
 
     def insert_after(self, statement: Statement, *pieces: str) -> None:
         self._after[statement].extend(pieces)
+
+    def take_all(self, statements: Iterable[Statement]) -> list[str]:
+        """Neighbours keep the blank lines between them."""
+        pieces, last = [], None
+        for statement in statements:
+            block = self.file.siblings(statement)
+            if last is not None and block[: block.index(statement)][-1:] == [last] and not self._shares_line(last):
+                gap = self.file.text[self._own_lines(last)[1] : self._own_lines(statement)[0]]
+                self._gaps[statement] = 0 if any(mark in gap for mark in NOTEBOOK_MARKS) else len(gap)
+            pieces.append(self.take(last := statement))
+        return pieces
 
     def take(self, statement: Statement) -> str:
         """Remove a statement with its comments, and give it as a piece."""
@@ -129,16 +143,21 @@ class Edit:
             s in self._removed and not self._before[s] + self._after[s] for s in siblings
         ):
             before = f"{indent}pass\n"
-        if not before + after and self._leaves_gap(statement, start, end):
+        if not before + after and self._leaves_gap(statement, start):
             start -= len(self.file.text[: start - 1].rpartition("\n")[2]) + 1
         return [(start, end, before + after)]
 
-    def _leaves_gap(self, statement: Statement, start: int, end: int) -> bool:
+    def _leaves_gap(self, statement: Statement, start: int) -> bool:
         """Would the blank line above be left next to another?"""
+        block = self.file.siblings(statement)
+        index = block.index(statement)
+        if index == 0 or block[index - 1] in self._removed:
+            return False
+        *_, last = itertools.takewhile(self._removed.__contains__, block[index:])
+        end = self._own_lines(last)[1]
         above, below = self.file.text[: start - 1].rpartition("\n")[2], self.file.text[end:].partition("\n")[0]
-        return (
-            start > 0 and not above.strip() and not below.strip() and statement is not self.file.siblings(statement)[0]
-        )
+        is_refilled = any(self._before[s] + self._after[s] for s in block[index : block.index(last) + 1])
+        return start > 0 and not above.strip() and not below.strip() and not is_refilled
 
     def _rewritten_line(self, line: cst.CSTNode) -> Splice:
         """Statements joined by semicolons, or after a colon, stay so unless a piece needs lines of its own."""
@@ -173,7 +192,7 @@ class Edit:
             if line.comment is None or line.comment.value.startswith(NOTEBOOK_MARKS):
                 break
             first -= 1
-        return self.file.offset(first), self.file.offset(last + 1)
+        return self.file.offset(first) - self._gaps.get(statement, 0), self.file.offset(last + 1)
 
     def _rendered(self, start: int, end: int) -> str:
         inside = [(a - start, b - start, code) for a, b, code in self._splices if start <= a and b <= end]

@@ -124,6 +124,12 @@ class File:
         # A method call that spans lines is reported from the method's name on, so the start may lie inside.
         return [node for node in nodes if self.span(node)[1] == end and self.span(node)[0] <= start][-1:]
 
+    def frame(self, node: cst.CSTNode) -> Frame:
+        """The node's place, as a run would give it."""
+        start, end = self._ranges[node].start, self._ranges[node].end
+        first, last = (len(self.lines[at.line - 1][: at.column].encode()) for at in (start, end))
+        return Frame(self.name, start.line, end.line, first, last, "")
+
     def _column(self, line: int, byte: int) -> int:
         return len(self.lines[min(line, len(self.lines)) - 1].encode()[:byte].decode(errors="ignore"))
 

@@ -9,11 +9,14 @@ from collections.abc import Collection, Iterator
 import libcst as cst
 
 from codemods.codemod import Candidate
+from codemods.facts import Facts
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
-from codemods.syntax.uses import callee, calls, has_effects, reads, writes
+from codemods.syntax.renaming import Renaming, rename
+from codemods.syntax.training import exits, feeding
+from codemods.syntax.uses import FILLS, callee, calls, dotted, has_effects, reads, root, writes
 
-DRAWS = re.compile(r"rand\w*|normal_?|uniform_?|bernoulli_?|multinomial|choice|next|(\w+_)?(noise|latent)\w*|sample\w*")
+UNCERTAIN = (cst.BaseComp, cst.Lambda, cst.IfExp, cst.BooleanOperation)  # what is in these may run often, or never
 PASSES_ON = re.compile(r"to|cuda|cpu|float|contiguous|append|[A-Z]\w*")  # calls that may add no node to a graph
 
 
@@ -21,18 +24,20 @@ class Repeat:
     def __init__(
         self,
         file: File,
+        facts: Facts,
         step: Statement,
+        backward: Statement,
         anchor: Statement,
         after: bool,
         operations: Collection[cst.CSTNode],
-        unrepeatable: Collection[Statement | None],
     ) -> None:
         """The repeat goes before `anchor`, or `after` it. `operations` are those that built the stale graph."""
         self._file = file
+        self._facts = facts
+        self._backward = backward
         self._anchor = anchor
         self._after = after
         self._operations = operations
-        self._unrepeatable = unrepeatable
         self._earlier: list[Statement] = []
         self._later: list[Statement] = []
         for around in file.nest(anchor):
@@ -43,13 +48,14 @@ class Repeat:
 
     def candidates(self, stale: list[Statement]) -> Iterator[Candidate]:
         members = {s for s in self._earlier if any(self._file.contains(s, inner) for inner in stale)}
-        if not members:
-            return
-        for may_move, hoist_all in ((True, False), (True, True), (False, False)):
-            chosen = self._with_aliases(members)
-            plan = self._complete(chosen, may_move=may_move)
-            if plan is not None:
-                yield self._candidate(*plan, hoist_all=hoist_all)
+        # Under autocast a graph shares each cast weight with the first statement that used it, which it does not need.
+        inside = [s for later in self._later for s in walk(later) if isinstance(s, cst.BaseSmallStatement)]
+        until = [s for s in inside if self._file.span(s) <= self._file.span(self._backward)]
+        least = members.intersection(feeding(self._file, [*self._earlier, *until], [self._backward]))
+        for wanted in filter(None, dict.fromkeys(map(frozenset, (members if self._after else least, members)))):
+            for may_move in (True, False):
+                plan = self._complete(self._with_aliases(set(wanted)), may_move=may_move)
+                yield from self._candidate(*plan) if plan else ()
 
     def _with_aliases(self, members: set[Statement]) -> set[Statement]:
         """Add the statements that only hand a stale value on, and so left no trace in the graph."""
@@ -93,15 +99,40 @@ class Repeat:
         ordered = [statement for statement in self._earlier if statement in chosen]
         own = {name for s in ordered if isinstance(s, cst.Assign) for name in writes(s) if "." not in name}
         for statement in chosen - moved:
-            if has_effects(statement, own) and not self._draws(statement, hoist_all=False):
+            hoisted = self._reused(statement)
+            repeated = [c for c in calls(statement) if not any(self._file.contains(outer, c) for outer in hoisted)]
+            outermost = [c for c in repeated if not any(self._file.contains(c, inner) for inner in hoisted)]
+            is_own = (callee(call) in FILLS and dotted(root(call)) in own for call in outermost)
+            if not all(mine or self._may_repeat(call) for call, mine in zip(outermost, is_own, strict=True)):
                 return None
-            if any(inner is not None and self._file.contains(statement, inner) for inner in self._unrepeatable):
+            around = (c for c in repeated if c not in outermost)  # what they are given is reused, but not what they do
+            if not all(self._facts.only_computes(self._file.frame(call), whole=False) for call in around):
                 return None
-        return None if self._clobbers(ordered, kept) else (ordered, moved, kept)
+            if any(isinstance(n, cst.AugAssign) and "." in (dotted(root(n.target)) or "") for n in walk(statement)):
+                return None
+        return ordered, moved, kept
+
+    def _builds(self, call: cst.Call) -> bool:
+        return any(self._file.contains(call, operation) for operation in self._operations)
+
+    def _may_repeat(self, call: cst.Call) -> bool:
+        """Unknown code is repeated only if it built the stale graph."""
+        place = self._file.frame(call)
+        is_known = self._builds(call) or self._facts.is_known(place) or callee(call) in FILLS
+        return is_known and self._facts.only_computes(place)
+
+    def _is_plain(self, node: cst.CSTNode) -> bool:
+        """Does it only compute, and with no layers?"""
+        return all(
+            self._may_repeat(call) and not self._facts.runs_layers(self._file.frame(call)) for call in calls(node)
+        )
 
     def _is_cheap(self, statement: Statement) -> bool:
-        is_random = any(DRAWS.fullmatch(callee(call)) for call in calls(statement))
-        return isinstance(statement, cst.Assign | cst.AugAssign) and not is_random and not has_effects(statement)
+        return (
+            isinstance(statement, cst.Assign | cst.AugAssign)
+            and self._is_plain(statement)
+            and not has_effects(statement)
+        )
 
     def _lost_inputs(
         self, chosen: set[Statement], moved: set[Statement], kept: dict[str, Statement]
@@ -133,7 +164,14 @@ class Repeat:
                 staying += elsewhere
                 staying += [s for s in self._file.nest(self._anchor)[1:] if _header_reads(s) & writes(statement)]
             is_scoped = isinstance(self._file.scope(statement), cst.FunctionDef) or not self._is_global(statement)
-            if is_scoped and not any(reads(s) & writes(statement) for s in staying) and not _leaves(staying):
+            if not is_scoped or any(reads(s) & writes(statement) for s in staying) or _leaves(staying):
+                continue
+            # What has an effect must still run exactly when it did.
+            is_certain = not any(exits(self._file, s) for s in self._earlier[index:]) and all(
+                isinstance(around, cst.With) or self._file.contains(around, statement)
+                for around in self._file.nest(self._anchor)[1:]
+            )
+            if is_certain or all(self._facts.only_computes(self._file.frame(call)) for call in calls(statement)):
                 moved.add(statement)
         return moved
 
@@ -141,59 +179,83 @@ class Repeat:
         definitions = (s for s in statements(self._file.module) if isinstance(s, cst.FunctionDef | cst.ClassDef))
         return any(writes(statement) & (reads(s) - writes(s) - _parameters(s)) for s in definitions)
 
-    def _clobbers(self, ordered: list[Statement], kept: dict[str, Statement]) -> bool:
-        """Would the repeat overwrite a variable that has since been given another value, which is still needed?"""
-        for name in {name for statement in ordered for name in writes(statement)} | set(kept):
-            last = next((s for s in reversed(self._earlier) if name in writes(s)), None)
-            if last is not None and last not in ordered:
-                for statement in self._later:
-                    if name in reads(statement):
-                        return True
-                    if name in writes(statement):
-                        break
-        return False
-
-    def _draws(self, statement: Statement, *, hoist_all: bool) -> list[cst.Call]:
-        """The calls whose results must be reused: noise, or with `hoist_all` any that is not part of the graph."""
+    def _reused(self, statement: Statement) -> list[cst.Call]:
+        """The calls that are made only once: noise, unknown code, and layers whose graph is still good."""
         found: list[cst.Call] = []
         for call in calls(statement) if isinstance(statement, cst.BaseSmallStatement) else ():
-            builds = any(self._file.contains(call, operation) for operation in self._operations)
             is_nested = any(self._file.contains(outer, call) for outer in found)
-            is_value = isinstance(self._file.parent(call), cst.Arg | cst.BinaryOperation)
-            is_looped = self._file.enclosing(call, cst.BaseComp) or self._file.enclosing(call, cst.Lambda)  # type: ignore[type-abstract]
-            is_random = any(DRAWS.fullmatch(callee(inner)) for inner in calls(call))
-            if is_value and not (builds or is_nested or is_looped) and (hoist_all or is_random):
+            is_value = isinstance(self._file.parent(call), cst.Arg | cst.BinaryOperation | cst.Element)
+            is_certain = not any(isinstance(outer, UNCERTAIN) for outer in self._file.ancestors(call))
+            if is_value and is_certain and not (self._builds(call) or is_nested or self._is_plain(call)):
                 found.append(call)
         return found
 
     def _candidate(
-        self, ordered: list[Statement], moved: set[Statement], kept: dict[str, Statement], *, hoist_all: bool
-    ) -> Candidate:
-        edit = Edit(self._file)
+        self, ordered: list[Statement], moved: set[Statement], kept: dict[str, Statement]
+    ) -> Iterator[Candidate]:
+        file = self._file
+        edit, copies = Edit(file), Edit(file)
+        parts = {s: self._needed_parts(s, ordered) for s in ordered if s not in moved}
+        written = {s: set(parts.get(s) or writes(s)) for s in ordered}
+        last_writers = {**dict.fromkeys(kept), **{name: s for s in ordered for name in sorted(written[s])}}
+        rebound = [name for name, writer in last_writers.items() if writer not in moved]
+        stale = [name for name in rebound if self._last_writer(name) in ordered and not self._after]
+        renaming = Renaming(file, self._earlier, self._later, self._backward)
+        names = renaming.fresh_names([] if self._after else rebound, stale, ordered, edit)
+        if names is None:
+            return
         pieces: list[tuple[str | None, str]] = []
         for name, statement in kept.items():
-            copy = self._file.unused(f"{name}_input", statement)
+            copy = file.unused(f"{name}_input", statement)
             edit.insert_before(statement, f"{copy} = {name}")
-            pieces.append((None, f"{name} = {copy}"))
+            pieces.append((None, f"{names.get(name, name)} = {copy}"))
         numbers = itertools.count(1)
         for statement in ordered:
-            for call in [] if statement in moved else self._draws(statement, hoist_all=hoist_all):
+            hoisted = [] if statement in moved else self._reused(statement)
+            for call in hoisted:
                 number = next(numbers)
-                stem = "batch" if callee(call) == "next" else "drawn" if hoist_all else "noise"
-                name = self._file.unused(stem + (str(number) if number > 1 else ""), statement)
+                is_noise = any(re.search("rand|normal|noise|uniform", callee(inner)) for inner in calls(call))
+                stem = "batch" if callee(call) == "next" else "noise" if is_noise else "inputs"
+                name = file.unused(stem + (str(number) if number > 1 else ""), statement)
                 edit.insert_before(statement, f"{name} = {edit.piece(call)}")
-                edit.replace(call, name)
-            piece = edit.take(statement) if statement in moved else edit.piece(statement)
-            pieces.append((self._context(statement), piece))
+                for each in (edit, copies):
+                    each.replace(call, name)
+            rename(edit if statement in moved else copies, statement, names, hoisted)
+        taken = iter(edit.take_all(statement for statement in ordered if statement in moved))
+        for statement in ordered:
+            own = [
+                f"{names.get(name, name)} = {copies.piece(value)}" for name, value in parts.get(statement, {}).items()
+            ]
+            own = [next(taken)] if statement in moved else own or [copies.piece(statement)]
+            pieces += [(self._context(statement), piece) for piece in own]
         insert = edit.insert_after if self._after else edit.insert_before
         for header, group in itertools.groupby(pieces, key=lambda item: item[0]):
             texts = [piece for _, piece in group]
             insert(self._anchor, *([edit.block(header, texts)] if header else texts))
-        names = ", ".join(f"`{name}`" for name in dict.fromkeys(n for s in ordered for n in sorted(writes(s))))
+        listed = ", ".join(f"`{name}`" for name in last_writers if name not in kept or last_writers[name])
         if len(moved) == len(ordered):
-            return Candidate(edit.texts(), f"Compute {names} after the step instead of before it.")
-        note = "The repeated forward draws new dropout masks and advances running statistics, if it has any."
-        return Candidate(edit.texts(), f"Compute {names} again after the step.", (note,))
+            yield Candidate(edit.texts(), f"Compute {listed} after the step instead of before it.", covers_unrun=True)
+        else:
+            notes = ["The repeated forward draws new dropout masks and advances running statistics, if it has any."]
+            notes += [f"`{old}` keeps its value for the lines that read it later." for old in names]
+            yield Candidate(edit.texts(), f"Compute {listed} again after the step.", tuple(notes), covers_unrun=True)
+
+    def _last_writer(self, name: str) -> Statement | None:
+        return next((statement for statement in reversed(self._earlier) if name in writes(statement)), None)
+
+    def _needed_parts(self, statement: Statement, ordered: list[Statement]) -> dict[str, cst.BaseExpression]:
+        """Of `a, b = 0, 0` or `a = b = 0`, only what the repeat builds on. Nothing if it needs the whole."""
+        if not isinstance(statement, cst.Assign) or any(calls(statement)) or reads(statement) & writes(statement):
+            return {}
+        pairs: list[tuple[cst.BaseExpression, cst.BaseExpression]]
+        pairs = [(target.target, statement.value) for target in statement.targets]
+        if isinstance(left := pairs[0][0], cst.Tuple) and isinstance(statement.value, cst.Tuple) and len(pairs) == 1:
+            pairs = [(a.value, b.value) for a, b in zip(left.elements, statement.value.elements, strict=False)]
+        later = ordered[ordered.index(statement) + 1 :]
+        needed = {
+            name: value for target, value in pairs if (name := dotted(target)) and any(name in reads(s) for s in later)
+        }
+        return needed if len(needed) < len(pairs) and all(dotted(target) for target, _ in pairs) else {}
 
     def _context(self, statement: Statement) -> str | None:
         """The header of a `with`, such as autocast, that the statement is in and the anchor is not."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from codemods.hazard import Crossing, Stack
+from codemods.hazard import Crossing, Hazard, Stack
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit
-from codemods.syntax.file import File, Statement
-from codemods.syntax.uses import callee, calls, dotted, keyword, loads
+from codemods.syntax.file import File, Loop, Statement, walk
+from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
 
 STEPPERS = re.compile(r"opt|sched|scaler|(^|[._])lr", re.IGNORECASE)
 
@@ -29,6 +29,56 @@ def steps(statement: Statement) -> bool:
 
 def runs_backward(statement: Statement) -> bool:
     return any("backward" in callee(call) for call in calls(statement))
+
+
+def exits(file: File, statement: Statement) -> list[cst.CSTNode]:
+    """The ways out of the statement other than its end."""
+    found: list[cst.CSTNode] = []
+    for node in walk(statement):
+        if isinstance(node, cst.Break | cst.Continue):
+            loop = next((around for around in file.ancestors(node) if isinstance(around, Loop)), None)
+            found += [] if loop and file.contains(statement, loop) else [node]
+        elif isinstance(node, cst.Return | cst.Raise | cst.Yield) and file.scope(node) is file.scope(statement):
+            found.append(node)
+    return found
+
+
+def interfere(one: Statement, other: Statement) -> bool:
+    """Does their order matter, by the variables that they name?"""
+    return bool(writes(one) & (reads(other) | writes(other)) or reads(one) & writes(other))
+
+
+def feeding(file: File, earlier: Sequence[Statement], last: Sequence[Statement]) -> list[Statement]:
+    """Those of the earlier statements whose results flow into the last."""
+    needed, found = {name for statement in last for name in reads(statement)}, []
+    for statement in reversed(earlier):
+        if writes(statement) & needed:
+            found.append(statement)
+            is_plain = isinstance(statement, cst.Assign) and all(dotted(t.target) for t in statement.targets)
+            is_certain = any(statement in file.siblings(around) for end in last for around in file.nest(end))
+            needed = (needed - writes(statement) if is_plain and is_certain else needed) | reads(statement)
+    return found[::-1]
+
+
+def unused_forward(hazard: Hazard, code: Code) -> tuple[str, tuple[str, int]] | None:
+    """A variable that is given the stale forward's result anew, between the change and the backward, and never read."""
+    stale = {code.statement(frame) for stack in hazard.graph.built for frame in stack}
+    forwards = {dotted(s.value.func) for s in stale if isinstance(s, cst.Assign) and isinstance(s.value, cst.Call)}
+    for file, change, backward, _ in list(code.shared_levels(hazard.changed, hazard.backward))[:1] if forwards else ():
+        for node in walk(file.scope(backward)):
+            is_forward = (
+                isinstance(node, cst.Assign)
+                and isinstance(node.value, cst.Call)
+                and dotted(node.value.func) in forwards
+            )
+            names = (
+                sorted(writes(node) - {"_"})
+                if is_forward and file.span(change) < file.span(node) < file.span(backward)
+                else []
+            )
+            if names and not any("." in name or name in reads(file.scope(backward)) for name in names):
+                return names[0], (file.name, file.line_range(node)[0])
+    return None
 
 
 def backward_call(code: Code, stack: Stack) -> tuple[File, cst.Call] | None:

@@ -79,15 +79,20 @@ def reads(node: cst.CSTNode) -> frozenset[str]:
 @functools.lru_cache(maxsize=4096)
 def writes(node: cst.CSTNode) -> frozenset[str]:
     """What is bound, or changed by item assignment, `append` or an underscore method."""
-    targets: list[cst.BaseExpression] = []
+    found: list[cst.BaseExpression] = []
     for inner in walk(node):
         if isinstance(inner, cst.AssignTarget | cst.AugAssign | cst.AnnAssign | cst.For | cst.NamedExpr):
-            targets += _targets(inner.target)
+            found += _targets(inner.target)
         elif isinstance(inner, cst.AsName):
-            targets += _targets(inner.name)
-        elif isinstance(inner, cst.Expr) and (callee(inner.value) in FILLS or callee(inner.value).endswith("_")):
-            targets.append(inner.value)
-    return frozenset(filter(None, (dotted(root(target)) for target in targets)))
+            found += _targets(inner.name)
+        elif isinstance(inner, cst.Expr) and (callee(inner.value) in FILLS or _writes_receiver(inner.value)):
+            found.append(inner.value)
+    return frozenset(filter(None, (dotted(root(target)) for target in found)))
+
+
+def targets(loop: cst.For | cst.While) -> list[str]:
+    """The variables that a loop's header binds."""
+    return [dotted(target) or "" for target in _targets(loop.target)] if isinstance(loop, cst.For) else []
 
 
 def has_effects(node: cst.CSTNode, own: Iterable[str] = ()) -> bool:
@@ -104,6 +109,10 @@ def has_effects(node: cst.CSTNode, own: Iterable[str] = ()) -> bool:
             if callee(inner) in FILLS and dotted(root(inner)) not in own:
                 return True
     return False
+
+
+def _writes_receiver(call: cst.BaseExpression) -> bool:
+    return callee(call).endswith("_") and not callee(call).startswith("clip_grad")
 
 
 def _targets(target: cst.BaseExpression) -> list[cst.BaseExpression]:

@@ -130,7 +130,7 @@ def verify(
     as_json = output_format is VerdictFormat.JSON
     sys.stdout.write(json_format.render(verdict) if as_json else text.verdict(verdict, page_for(sys.stdout)))
     output.write_report(report, verdict, f"rewriter verify: {before} and {after}")
-    sys.exit(0 if verdict.accepted else 1)
+    sys.exit(0 if verdict.accepted else 1 if verdict.judged else 2)
 
 
 def explain(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rewriter.settings import RULES, Settings
+from rewriter.settings import LEAST_STEPS, RULES, Settings
 
 
 class Format(StrEnum):
@@ -58,7 +58,10 @@ Run = Annotated[
 Python = Annotated[
     str | None, Option(metavar="PATH", help="The project's interpreter; it needs only torch. Default: the active one.")
 ]
-Steps = Annotated[int | None, Option(metavar="N", help=f"Updates after which a run stops. Default: {Settings.steps}.")]
+Steps = Annotated[
+    int | None,
+    Option(metavar="N", help=f"Updates after which a run stops. Default: {LEAST_STEPS}, or all if they are quick."),
+]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help=f"Time for one run. Default: {Settings.timeout:g}.")]
 Memory = Annotated[int | None, Option(metavar="MB", help="Memory for one run. Default: most of the machine's.")]
 NoGuard = Annotated[bool, Option("--no-guard", help="Let the code use the network and write outside its scratch copy.")]

@@ -19,8 +19,9 @@ from . import accommodations
 from .guard import Guard, Refused
 from .launch import launch
 from .recording import Recording
+from .reference.clock import steady_clock
+from .reference.seeding import seed_everything
 from .refusals import is_autograd_fault
-from .seeding import seed_everything
 from .stacks import Stack, Stacks
 
 # Slow to import and safe to fork after, so the server takes them over once a run has used them.
@@ -53,6 +54,8 @@ class Child:
         if program["accommodate"]:
             accommodations.install(self._notes)
         seed_everything()
+        if request["probe"]["steps"] is not None:
+            steady_clock(self._stacks)
         self._start_clock()
         value = failure = None
         try:

@@ -144,4 +144,5 @@ class Hazards:
         return {
             "hazards": [h.report() for h in found if h.change.stack or not explained.issuperset(h.saves)],
             "rollout": [stack for hazard in found if hazard.graph for stack in hazard.graph.rollout],
+            "stale_only": list({stack for hazard in found if hazard.graph for stack in hazard.graph.own}),
         }

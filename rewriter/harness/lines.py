@@ -7,7 +7,6 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from .sharers import Peeks
 from .snapshot import Change, Saved, Snapshots
 from .stacks import Position, Stack, Stacks
 from .tensors import unseen
@@ -16,8 +15,7 @@ MOST_WATCHED = 16
 
 
 class Lines:
-    def __init__(self, stacks: Stacks, wanted: set[tuple[str, int]], peeks: Peeks) -> None:
-        self.peeks = peeks
+    def __init__(self, stacks: Stacks, wanted: set[tuple[str, int]]) -> None:
         self._stacks = stacks
         self._wanted = wanted
         self._watched: list[tuple[weakref.ref[Saved], Snapshots]] = []
@@ -25,7 +23,7 @@ class Lines:
         self.reached: set[tuple[str, int]] = set()
 
     def install(self) -> None:
-        if self._wanted or not self.peeks.are_done:
+        if self._wanted:
             sys.settrace(self._enter)
 
     def watch(self, saved: Saved, snapshots: Snapshots) -> None:
@@ -44,14 +42,12 @@ class Lines:
         if event == "line" and line in self._wanted:
             self._wanted.remove(line)
             self.reached.add(line)
-        if event == "line":
-            self.peeks.note_line(line[0], frame)
         if self._watched:
             self._blame_last_line()
             callers = self._stacks.of(self._stacks.frames(frame)[:-1])
             here = Position(*line, line[1], None, None, frame.f_code.co_name)
             self._last = callers if event == "return" else (*callers, here)
-        elif not self._wanted and self.peeks.are_done:
+        elif not self._wanted:
             sys.settrace(None)
         return self._step
 

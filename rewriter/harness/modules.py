@@ -1,47 +1,51 @@
-"""Follows module calls. In a pinned run, a recomputed call sees the random state and buffers of its original."""
+"""Follows module calls. In a pinned run, no call depends on the order of calls, or on how many came before."""
 
 from __future__ import annotations
 
 import functools
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+from .graph import marks_of, node_of
 from .names import unwrapped
+from .snapshot import Change, Snapshots
 from .stacks import Stack, Stacks
 from .tensors import address, fingerprint, tensors_in, unseen
 
-REMEMBERED_CALLS = 8  # per module
-Buffers = list[tuple[nn.Module, dict[str, Any]]]
+POWER_ITERATION = ("_u", "_v")  # how the buffers of spectral norm end
 
 
 class Modules:
-    def __init__(self, stacks: Stacks, *, isolate: bool, repeats: set[tuple[str, int]]) -> None:
+    def __init__(self, stacks: Stacks, snapshots: Snapshots, *, isolate: bool, repeats: set[tuple[str, int]]) -> None:
         self._stacks = stacks
+        self._snapshots = snapshots
         self._isolate = isolate
         self._repeats = repeats
         self._of_class: Counter[str] = Counter()
         self._identities: dict[int, tuple[nn.Module, str]] = {}
         self._built_at: dict[int, Stack] = {}
         self._calls: Counter[str] = Counter()
-        self._buffers: dict[int, OrderedDict[str, Buffers]] = {}
+        self._repeated: dict[Stack, list[dict[Any, Any]]] = {}
         self.built: list[nn.Module] = []
         self.running: list[nn.Module] = []
 
     def install(self) -> None:
-        construct = nn.Module.__init__
         call: Callable[..., Any] = nn.Module._call_impl
 
-        @functools.wraps(construct)
-        def constructing(module: nn.Module, *args: Any, **kwargs: Any) -> None:
-            construct(module, *args, **kwargs)
-            self._identity(module)
-            self.built.append(module)
-            self._built_at[id(module)] = self._stacks.capture()
+        def noting(construct: Callable[..., None]) -> Callable[..., None]:
+            @functools.wraps(construct)
+            def constructing(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+                construct(module, *args, **kwargs)
+                self.identity(module)
+                self.built.append(module)
+                self._built_at[id(module)] = self._stacks.capture()
+
+            return constructing
 
         @functools.wraps(call)
         def calling(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +57,8 @@ class Modules:
             finally:
                 self.running.pop()
 
-        nn.Module.__init__ = constructing  # type: ignore[method-assign, assignment]
+        for name in ("__init__", "__setstate__"):  # a copy is made by the second
+            setattr(nn.Module, name, noting(getattr(nn.Module, name)))
         nn.Module._call_impl = calling  # type: ignore[method-assign, assignment]
 
     def in_place_layer(self) -> Stack:
@@ -65,51 +70,48 @@ class Modules:
     def is_repeat(self, stack: Stack) -> bool:
         return bool(self._repeats) and any((frame.file, frame.line) in self._repeats for frame in stack)
 
-    def _identity(self, module: nn.Module) -> str:
+    def identity(self, module: nn.Module) -> str:
         if id(module) not in self._identities:
             name = type(module).__name__
             self._of_class[name] += 1
-            self._identities[id(module)] = (module, f"{name}{self._of_class[name]}")
+            self._identities[id(module)] = (module, f"{name} number {self._of_class[name]}")
         return self._identities[id(module)][1]
 
     def _isolated(self, module: nn.Module, call: Callable[[], Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Draw from a stream that depends on the module and its input, so not on the order of calls."""
         with unseen():
             inputs = [fingerprint(t) for t in tensors_in(map(unwrapped, [*args, *kwargs.values()])) if address(t)]
-        key = f"{self._identity(module)}{inputs}"
+        key = f"{self.identity(module)}{inputs}"
         is_repeat = self._calls[key] > 0 and bool(self._repeats) and self.is_repeat(self._stacks.capture())
         self._calls[key] += not is_repeat
         generators = [torch.default_generator, *torch.cuda.default_generators]
         states = [generator.get_state() for generator in generators]
         for generator in generators:
             generator.manual_seed(zlib.crc32(f"{key}{self._calls[key]}".encode()))
-        current = self._rewind_buffers(module, key, is_repeat) if self._repeats and len(self.running) == 1 else []
+        statistics = self._lend_statistics(module)
         try:
-            return call()
+            result = call()
         finally:
             for generator, state in zip(generators, states):
                 generator.set_state(state)
-            for owner, buffers in current:
-                owner._buffers.update(buffers)
+            module._buffers.update(statistics)
+        if statistics and self.is_repeat(stack := self._stacks.capture()):
+            made = [marks_of(tensor) for tensor in tensors_in([result]) if node_of(tensor) is not None]
+            self._repeated.setdefault(stack, []).extend(made)
+        return result
 
-    def _rewind_buffers(self, module: nn.Module, key: str, is_repeat: bool) -> Buffers:
-        """Remember the buffers that a call sees, or lend them to its repeat. Gives what to restore afterwards."""
-        seen = self._buffers.setdefault(id(module), OrderedDict())
-        current = [(owner, dict(owner._buffers)) for owner in module.modules() if owner._buffers]
-        if is_repeat and key in seen:
-            for owner, buffers in _copied(seen[key]):
-                owner._buffers.update(buffers)
-            return current
-        seen[key] = _copied(current)
-        seen.move_to_end(key)
-        if len(seen) > REMEMBERED_CALLS:
-            seen.popitem(last=False)
-        return []
+    def _lend_statistics(self, module: nn.Module) -> dict[str, torch.Tensor | None]:
+        """Let the call advance copies of the statistics that torch's own layers keep. Gives the originals."""
+        is_norm = isinstance(module, nn.modules.batchnorm._NormBase)
+        own = module._buffers.items() if module.training else ()
+        found = {name: b for name, b in own if b is not None and (is_norm or name.endswith(POWER_ITERATION))}
+        with unseen():
+            for name, buffer in found.items():
+                if not nn.parameter.is_lazy(buffer):
+                    module._buffers[name] = buffer.clone()
+                    self._snapshots.note(buffer, Change(self._stacks.capture(), is_put_back=True))
+        return dict(found)
 
-
-def _copied(buffers: Buffers) -> Buffers:
-    with unseen():
-        return [
-            (owner, {name: b.clone() for name, b in own.items() if b is not None and not b.requires_grad})
-            for owner, own in buffers
-        ]
+    def needless_repeats(self) -> list[Stack]:
+        """New forwards that advance such statistics, and that no backward ever used."""
+        return [stack for stack, marks in self._repeated.items() if not any("traversed" in mark for mark in marks)]

@@ -12,10 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from . import marks, names, refusals
 from .graph import node_of
-from .readings import LEAVES_TORCH
 from .snapshot import Change
 from .stacks import Stack, by_line
 from .tensors import address, tensors_in
+from .trace.readings import LEAVES_TORCH
 
 if TYPE_CHECKING:
     from .tracer import Tracer
@@ -33,6 +33,7 @@ WRITING_OPERATORS = {
 }
 REBIND, GRADIENT = "data =", ".grad"
 SMALL = 4096  # elements
+ELEMENTS_PER_WORK = 10_000
 
 
 @dataclass
@@ -68,6 +69,8 @@ class Operations(TorchFunctionMode):
         self._last_writes: dict[int, Change] = {}
         self.is_paused = False
         self.weight_reads = 0
+        self.work = 0
+        """Operations so far, a large one counting as several: a measure of time that load does not change."""
         self.gradients_read: set[int] = set()
         """The `id` of each tensor whose `.grad` the program has asked for since the last backward."""
         self.augmented: dict[object, dict[str, Any]] = {}
@@ -91,7 +94,7 @@ class Operations(TorchFunctionMode):
         finally:
             snapshots.operation = None
         self._tracer.timeline.claim(call.stack)
-        self._note(call, next(tensors_in([result]), None), comparison)
+        self._note(call, result, comparison)
         return result
 
     def _use_weights(self, call: Call) -> None:
@@ -129,7 +132,7 @@ class Operations(TorchFunctionMode):
         tracer = self._tracer
         write = tracer.leaf_writes.meet(call.name, call.stack, call.frame, call.operands, self._in_forward(call))
         change = self._change(call)
-        change.facts["is_update"] = not write.is_copied
+        change.facts.update(is_update=not write.is_copied, is_weight=write.is_parameter)
         tracer.hazards.refused("leaf-write", change)
         tracer.weights.was_initialised_late |= not tracer.has_trained
         if not write.is_copied:
@@ -160,19 +163,17 @@ class Operations(TorchFunctionMode):
             if saved.live is not None and saved.live._version == saved.version:
                 saved.tick += len(aliases)  # saved after this write, as `relu_` saves its result
         for weight, value in zip(weights, values):
+            tracer.order.note_write(weight, call.name, [*call.args, *call.kwargs.values()])
             if weight.shape == value.shape:
                 weight.data.copy_(value) if call.name != REBIND else setattr(weight, "data", value.to(weight))
         change.is_update = bool(weights) and not self._in_forward(call)
         change.is_put_back = bool(values) and call.name != REBIND
         for alias in aliases:
             tracer.snapshots.note(alias, change)
-            tracer.readings.note_write(alias)
             tracer.updates.note_write(call.name, alias, call.args)
         tracer.snapshots.tick += len(aliases)
         for weight in weights:
             tracer.weight_written(weight, change)
-        if not weights:
-            tracer.sharers.note_write(call.stack, call.targets[0])
         if call.targets[0].requires_grad and not weights:
             self._note_recorded_write(call, change)
         return result
@@ -192,13 +193,20 @@ class Operations(TorchFunctionMode):
             other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others
         )
         facts = {"operation": call.name, "promotes": promotes, "module": self._tracer.modules.in_place_layer()}
-        return Change(call.stack, facts=facts)
+        return Change(call.stack, facts={**facts, "takes_numbers": all(other.dtype == torch.bool for other in others)})
 
     def _in_forward(self, call: Call) -> bool:
         return bool(self._tracer.modules.running) or any(frame.function == "forward" for frame in call.stack)
 
-    def _note(self, call: Call, result: torch.Tensor | None, comparison: str | None) -> None:
+    def _note(self, call: Call, returned: object, comparison: str | None) -> None:
         tracer = self._tracer
+        results = list(tensors_in([returned]))
+        result = results[0] if results else None
+        self.work += 1 + sum(operand.numel() for operand in call.operands[:2]) // ELEMENTS_PER_WORK
+        is_overwritten = call.targets and tracer.weights.behind(call.targets[0]) is not None
+        sources = call.operands[len(call.targets) :] if is_overwritten else call.operands
+        results = [] if is_overwritten else results or call.targets
+        tracer.order.note_operation(call.stack, sources, results, in_module=bool(tracer.modules.running))
         is_named = bool(tracer.snapshots.fresh) and call.stack in tracer.hazards.overwritten
         is_named = is_named and tracer.may_name(call.stack)
         in_sight = [item for f in call.frames[-3:] for item in names.reachable(dict(f.f_locals))] if is_named else []
@@ -222,7 +230,8 @@ class Operations(TorchFunctionMode):
             marks.mark(call.name, call.args, call.operands, result, comparison)
         if call.stack and not tracer.modules.is_repeat(call.stack):
             if call.name in LEAVES_TORCH:
-                tracer.readings.note_read(call.stack, call.operands[0])
+                tracer.readings.note_read(call.stack, call.operands[0], tracer.order.origin(call.operands[:1]))
+                tracer.state.note_array(call.stack, returned)
             elif result is not None:
                 tracer.readings.note_result(call.stack, call.name, call.operands, result)
 

@@ -15,7 +15,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from .graph import Graph
 from .lines import Lines
 from .refusals import is_autograd_fault
-from .sharers import Peeks
 from .stacks import Stacks
 from .tensors import dtype_name, return_free_memory, tensors_in, unseen
 from .tracer import Tracer
@@ -31,9 +30,9 @@ class Recording:
         self._is_wanted = probe["steps"] is not None
         self._stacks = stacks
         self._stop = stop
-        self._updates = Updates(stacks, steps=probe["steps"] or 0, sum_loops=probe["sum_loops"])
         self._weights = Weights(pin=probe["pin"], shared_file=probe["weights"])
-        self._lines = Lines(stacks, {(file, line) for file, line in probe["lines"]}, Peeks(probe["peeks"]))
+        self._updates = Updates(stacks, self._weights.owned, steps=probe["steps"] or 0, sum_loops=probe["sum_loops"])
+        self._lines = Lines(stacks, {(file, line) for file, line in probe["lines"]})
         self._unjudged = Unjudged(stacks)
         self._tracer = None
         if probe["trace"]:
@@ -68,7 +67,6 @@ class Recording:
             "loss_dtypes": list(self._loss_dtypes),
             "caught": self._caught,
             "reached": list(self._lines.reached),
-            "peeks": self._lines.peeks.values,
             "waiting": self._updates.waiting(),
             "unjudged": list(self._unjudged.found.items()),
             **(self._tracer.report() if self._tracer else {}),
@@ -109,7 +107,7 @@ class Recording:
         tracing: Any = contextlib.nullcontext()
         if self._tracer is not None:
             retains = builds_graph if arguments.get("retain_graph") is None else arguments["retain_graph"]
-            tracing = self._tracer.backward(graph, inputs, frees=not retains)
+            tracing = self._tracer.backward(graph, losses, inputs, frees=not retains)
             arguments["retain_graph"] = True
         with tracing:
             result = function(**arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -13,10 +14,13 @@ import torch
 
 from .graph import Graph, marks_of
 from .stacks import Stack, by_line
-from .tensors import tensors_in
+from .tensors import fingerprint, tensors_in
 
 COPY = "copy"  # the mark on a node that came from a write to a leaf's copy
-COMPOUNDS = {"add", "sub", "mul", "div", "pow", "exp", "neg", "sigmoid", "tanh", "sqrt", "log", "dropout"}
+SETTLES = re.compile(
+    r"(clamp|clip)(_min|_max)?|renorm|abs|relu|sign|round|tri[lu]|nan_to_num|lerp|copy|zero|setitem|fill.*"
+)
+"""Writes that do not build on each other from one forward to the next: projections, assignments, an average."""
 STORES_VARIABLE = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 AUTOGRAD_FAULTS = ("inplace operation", "in-place operation", "a second time", "modified inplace")
 
@@ -76,36 +80,48 @@ class LeafWrite:
     is_rebinding: bool
     is_early: bool
     is_parameter: bool
-    compounds: bool
+    in_forward: bool
+    settles: bool = True
     repeats: bool = False
     feeds_backward: bool = False
-    first_written: dict[int, tuple[torch.Tensor, int]] = field(default_factory=dict)
+    is_beside_backward: bool = False
+    first_written: dict[int, tuple[torch.Tensor, int, str]] = field(default_factory=dict)
+    """For each leaf's `id`: the leaf, the number of backwards until then, and the operand."""
 
 
 class LeafWrites:
     """A write that is part of a forward goes to a copy. One that is meant to last is made unrecorded."""
 
-    def __init__(self, flip: set[Stack]) -> None:
+    def __init__(self, flip: set[Stack], owned: set[int]) -> None:
         self._flip = {by_line(stack) for stack in flip}
+        self._owned = owned
         self._writes: dict[object, LeafWrite] = {}
+        self._operations: dict[int, set[str]] = {}
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor, FrameType | None]] = {}
         self._backwards = 0
 
     def meet(
         self, operation: str, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool
     ) -> LeafWrite:
-        leaf = _base(operands[0])
+        leaf, sources = _base(operands[0]), Graph(operands[1:]).leaves()
         if by_line(stack) not in self._writes:
-            # A buffer made with `requires_grad=True` and filled from a network is no weight.
-            is_parameter = isinstance(leaf, torch.nn.Parameter)
-            collects = not is_parameter and any(other is not leaf for other in Graph(operands[1:]).leaves())
-            is_copied = (in_forward or collects) != (by_line(stack) in self._flip)
+            is_parameter = isinstance(leaf, torch.nn.Parameter) or id(leaf) in self._owned
             is_rebinding = frame is not None and assignment_kind(frame) == "variable"
-            self._writes[by_line(stack)] = LeafWrite(
-                stack, is_copied, is_rebinding, self._backwards == 0, is_parameter, operation.strip("_") in COMPOUNDS
+            # A buffer made with `requires_grad=True` and filled from a network is no weight.
+            is_local = (
+                in_forward and is_rebinding if is_parameter else in_forward or any(s is not leaf for s in sources)
             )
-        write = self._writes[by_line(stack)]
-        write.repeats |= write.first_written.setdefault(id(leaf), (leaf, self._backwards))[1] < self._backwards
+            is_copied = is_local != (by_line(stack) in self._flip)
+            write = LeafWrite(stack, is_copied, is_rebinding, self._backwards == 0, is_parameter, in_forward)
+            self._writes[by_line(stack)] = write
+        write, name = self._writes[by_line(stack)], operation.strip("_").removeprefix("i" * ("__i" in operation))
+        operand = fingerprint(operands[1]) if len(operands) > 1 else ""
+        _, when, first_operand = write.first_written.setdefault(id(leaf), (leaf, self._backwards, operand))
+        write.repeats |= when < self._backwards
+        self._operations.setdefault(id(leaf), set()).add(name)
+        is_mask = bool(operand) and bool(((operands[1] == 0) | (operands[1] == 1)).all()) and operand == first_operand
+        is_normalised = "div" in name and not write.is_rebinding and [*map(id, sources)] == [id(leaf)]
+        write.settles &= bool(SETTLES.fullmatch(name)) or (name in ("mul", "masked_fill") and is_mask) or is_normalised
         return write
 
     def copy_of(self, target: torch.Tensor, write: LeafWrite, frame: FrameType | None) -> torch.Tensor:
@@ -136,14 +152,20 @@ class LeafWrites:
             return copy
         return copy.as_strided(value.shape, value.stride(), value.storage_offset() - leaf.storage_offset())
 
-    def end_backward(self, graph: Graph) -> None:
+    def end_backward(self, graph: Graph, stack: Stack) -> None:
         self._backwards += 1
+        for write in self._writes.values():
+            write.is_beside_backward |= write.stack[:-1] == stack[: len(write.stack) - 1]
         self._copies = {key: entry for key, entry in self._copies.items() if entry[2] is None}
         for node in graph.inputs if self._writes else ():
             if COPY in node.metadata:
                 self._writes[node.metadata[COPY]].feeds_backward = True
 
     def report(self) -> list[dict[str, Any]]:
+        for write in self._writes.values():
+            is_average = all({"mul", "add"} <= self._operations[leaf] for leaf in write.first_written)
+            is_state = bool(self._owned) and self._owned.isdisjoint(write.first_written)  # nothing else updates it
+            write.settles |= not write.is_rebinding and (is_average or is_state)
         return [{k: v for k, v in vars(write).items() if k != "first_written"} for write in self._writes.values()]
 
 

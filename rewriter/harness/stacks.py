@@ -29,6 +29,7 @@ Stack = tuple[Position, ...]
 
 class Stacks:
     def __init__(self, overlay: str) -> None:
+        self.overlay = overlay
         self._prefix = overlay + os.sep
         self._files: dict[str, str | None] = {}
         self._positions: dict[tuple[int, int], tuple[Position, CodeType]] = {}

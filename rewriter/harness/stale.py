@@ -28,6 +28,8 @@ class StaleGraph:
     destinations: list[tuple[set[int], Steppers]] = field(default_factory=list)
     """Each time: the leaves under the spoilt nodes, and the optimizers that went on to step."""
     rollout: set[Stack] = field(default_factory=set)
+    own: set[Stack] = field(default_factory=set)
+    """The operations above the spoilt nodes that serve this backward alone, and not another of the same round."""
     times: int = 0
     times_renewed: int = 0
     times_stored: int = 0
@@ -42,6 +44,7 @@ class StaleGraph:
         for node in sorted(old, key=born):
             if len(self.built) < MOST_OPERATIONS:
                 self.built[timeline.stack_of(node)] = None
+        self.own.update(timeline.stack_of(node) for node in on_path if self._is_own(node))
         self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(spoilt))}, self.call.steppers))
         entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
         for node in on_path - old:
@@ -60,6 +63,10 @@ class StaleGraph:
                 for node, weights in graph.weights.items()
                 if weights and born(node) < change.when
             }
+
+    def _is_own(self, node: Node) -> bool:
+        first = node.metadata.get("traversed")
+        return first is None or first.call is self.call or from_earlier_iteration(node, self.call)
 
     def _producers(self, graph: Graph, node: Node, timeline: Timeline) -> list[Stack]:
         """Where the user's code made the tensor, looking through what a framework did to it, such as batching."""

@@ -63,6 +63,10 @@ def sketch(tensor: torch.Tensor | None) -> str:
     return base64.b64encode(array("d", values.tolist())).decode()
 
 
+def sketch_number(number: float) -> str:
+    return base64.b64encode(array("d", [number])).decode()
+
+
 def fingerprint(tensor: torch.Tensor) -> str:
     """Equal for tensors that are equal but for rounding."""
     values = _flat(tensor)[:256].to("cpu", torch.float64)

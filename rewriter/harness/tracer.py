@@ -19,17 +19,18 @@ from .lines import Lines
 from .marks import NUMBER
 from .modules import Modules
 from .operations import Operations
-from .readings import Readings
 from .refusals import LeafWrites
-from .sharers import Sharers
 from .snapshot import Change, Saved, Snapshots, Spoilt, Storage
 from .stacks import Position, Stack, Stacks
 from .tensors import unseen
+from .trace.order import Order
+from .trace.printed import Printed
+from .trace.readings import Readings
+from .trace.state import State
 from .unjudged import Unjudged
 from .updates import Updates, parameters
 from .weights import Weights
 
-HELD_AT = (1, 2, 4)  # the backwards at which state in attributes is compared
 STEADY_SCALE = 64.0
 
 
@@ -48,10 +49,13 @@ class Tracer:
         self.timeline = Timeline()
         self.snapshots = Snapshots(stacks, lambda: unjudged.note("a graph that is used again many updates later"))
         self.hazards = Hazards(stacks, self.timeline)
-        self.modules = Modules(stacks, isolate=probe["pin"], repeats={tuple(line) for line in probe["repeats"]})
-        self.leaf_writes = LeafWrites(_stacks(probe["flip"]))
-        self.readings = Readings(stacks)
-        self.sharers = Sharers(stacks)
+        repeats = {tuple(line) for line in probe["repeats"]}
+        self.modules = Modules(stacks, self.snapshots, isolate=probe["pin"], repeats=repeats)
+        self.leaf_writes = LeafWrites(_stacks(probe["flip"]), weights.owned)
+        self.readings = Readings()
+        self.printed = Printed(stacks)
+        self.state = State(stacks, self.modules, updates, is_pinned=probe["pin"])
+        self.order = Order(None if probe["order"] is None else _stacks(probe["order"]), weights, updates)
         self.operations = Operations(self)
         self._cuts = Cuts(self.timeline, truncate=probe["truncate"], hold=_stacks(probe["hold"]))
         self._calls: dict[Stack, BackwardCall] = {}
@@ -60,8 +64,9 @@ class Tracer:
         self._steps = 0
         self._namings: Counter[Stack] = Counter()
         self._schedule: list[str] = []
-        self._weight_writes: set[str] = set()
         self._doubtful: dict[int, tuple[weakref.ref[torch.Tensor], Stack]] = {}
+        self._step_stacks: set[Stack] = set()
+        self._cached: set[Stack] = set()
         self._outdated: set[Stack] = set()
 
     def install(self) -> None:
@@ -69,6 +74,7 @@ class Tracer:
         self.modules.install()
         self.updates.modules = self.modules.built
         self.snapshots.install()
+        self.printed.install()
         if self.weights.is_pinning:
             _steady_loss_scale()
         self.operations.__enter__()  # type: ignore[no-untyped-call]
@@ -86,14 +92,14 @@ class Tracer:
         return self._namings[stack] <= 12
 
     @contextmanager
-    def backward(self, graph: Graph, inputs: list[torch.Tensor] | None, *, frees: bool) -> Iterator[None]:
+    def backward(
+        self, graph: Graph, losses: list[torch.Tensor], inputs: list[torch.Tensor] | None, *, frees: bool
+    ) -> Iterator[None]:
         frames = self.stacks.frames()
         stack = self.stacks.of(frames)
         self.timeline.claim(stack)
         self._backwards += 1
         self.operations.gradients_read.clear()
-        if self._backwards in HELD_AT:
-            self.readings.note_held(self._backwards)
         call = self._last_call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
         call.begin(self.updates.optimizers, frames[-1] if frames else None)
         self._unjudged.inspect(graph, self.timeline)
@@ -109,7 +115,8 @@ class Tracer:
         nodes = _traversed(graph, wanted)
         freed_numbers = self._freed_numbers(nodes, Change(stack, when=now()) if frees else None)
         self.updates.stale_for |= self.hazards.collect(graph, call, spoilt or freed_numbers, is_stored=is_stored)
-        self.leaf_writes.end_backward(graph)
+        self.leaf_writes.end_backward(graph, stack)
+        self.order.note_backward(losses, graph.leaves())
         self._mark_traversed(graph, nodes, call, wanted)
         self.hazards.note_change(stack, call)
         call.last, call.steps_then = now(), self._steps
@@ -133,6 +140,8 @@ class Tracer:
             node.metadata.setdefault("traversed", traversal)
             if previous is not None:
                 previous.is_reused = True
+                if previous is call and call.steps_then < self._steps:
+                    self._cached.add(self.timeline.stack_of(node))
                 for leaf in self.hazards.outdated(graph, node):
                     if leaf.grad is not None and (wanted is None or id(leaf) in wanted):
                         self._doubtful[id(leaf)] = (weakref.ref(leaf.grad), self.timeline.stack_of(node))
@@ -146,6 +155,7 @@ class Tracer:
                 self._updated(parameter)
         if self._last_call is not None:
             self._last_call.steppers[id(optimizer)] = optimizer
+        self.order.note_step(optimizer)
         self._count_step(self.updates.key(optimizer), stack)
 
     def weight_written(self, weight: torch.Tensor, change: Change) -> None:
@@ -155,7 +165,7 @@ class Tracer:
             self.weights.was_initialised_late = True
         elif change.is_update:
             self.updates.overwritten.add(id(weight))
-            self._weight_writes.add(change.facts["operation"])
+            self.hazards.updated[id(weight)] = now()
             entry = f"a write after {self.operations.weight_reads} reads, {self._backwards} backwards"
             self._schedule += [entry] if self._schedule[-1:] != [entry] else []
             if weight.grad is not None and id(weight) not in self.weights.owned:
@@ -172,12 +182,15 @@ class Tracer:
 
     def _count_step(self, key: str, stack: Stack) -> None:
         self._steps += 1
+        self._step_stacks.add(stack)
         self._schedule.append(f"{key} after {self.operations.weight_reads} reads, {self._backwards} backwards")
         self.hazards.note_change(stack, self._last_call)
+        self.state.note_step(key)
 
     def report(self) -> dict[str, Any]:
         with unseen():
             self.weights.share()
+            observed = {**self.state.report(), **self.order.report(), "printed": self.printed.report()}
         retained: dict[Position, bool] = {}
         for call in self._calls.values():
             if call.keeps_graph and call.stack:
@@ -185,15 +198,18 @@ class Tracer:
         return {
             **self.hazards.report(),
             **self.readings.report(),
-            "sharers": self.sharers.report(),
+            **observed,
+            "needless_repeats": self.modules.needless_repeats(),
+            "work": self.operations.work,
             "leaf_writes": self.leaf_writes.report(),
             "augmented": list(self.operations.augmented.values()),
             "outdated": list(self._outdated),
+            "cached": sorted(self._cached, key=repr),
             "dead_terms": list(self._cuts.dead_terms),
             "retained": list(retained.items()),
             "backward_lines": [(frame.file, frame.line) for stack in self._calls for frame in stack],
+            "step_lines": [(frame.file, frame.line) for stack in self._step_stacks for frame in stack],
             "schedule": self._schedule,
-            "weight_writes": list(self._weight_writes),
         }
 
 

@@ -22,8 +22,9 @@ def parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
 
 
 class Updates:
-    def __init__(self, stacks: Stacks, *, steps: int, sum_loops: bool) -> None:
+    def __init__(self, stacks: Stacks, owned: set[int], *, steps: int, sum_loops: bool) -> None:
         self._stacks = stacks
+        self.owned = owned
         self._steps = steps
         self._sum_loops = sum_loops
         self.optimizers: list[torch.optim.Optimizer] = []
@@ -53,7 +54,7 @@ class Updates:
     def _noting_limits(self, clip: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(clip)
         def clipping(*args: Any, **kwargs: Any) -> Any:
-            self._clipping.add(_call_text(clip.__name__, [*args, *kwargs.values()]))
+            self._clipping.add(call_text(clip.__name__, [*args, *kwargs.values()]))
             return clip(*args, **kwargs)
 
         return clipping
@@ -61,7 +62,7 @@ class Updates:
     def note_write(self, operation: str, target: torch.Tensor, args: Sequence[Any]) -> None:
         """Clipping by hand, unscaling, or anything else between the last backward and the step."""
         if address(target) in self._gradient_addresses and "zero_" not in operation:
-            self._clipping.add(_call_text(operation, args))
+            self._clipping.add(call_text(operation, args))
 
     def key(self, optimizer: torch.optim.Optimizer) -> str:
         if not any(known is optimizer for known in self.optimizers):
@@ -116,6 +117,15 @@ class Updates:
             if id(parameter) in idle
         }
 
+    def name_of(self, weight: torch.Tensor) -> str:
+        """The same in every run, and telling enough for a message."""
+        for number, optimizer in enumerate(self.optimizers if id(weight) in self.owned else ()):
+            for position, parameter in enumerate(parameters(optimizer)):
+                if parameter is weight:
+                    known = self.streams.get(str(number), {}).get("parameters", {}).get(str(position), "")
+                    return f"{number}.{position} {known or f'parameter {position} of optimizer number {number + 1}'}"
+        return f"{self._leaf_key(weight).replace(' ', '')} a weight of shape {list(weight.shape)}"
+
     @property
     def is_enough(self) -> bool:
         stepped = [count for key, count in self._counts.items() if key not in (BY_HAND, BACKWARD)]
@@ -163,5 +173,5 @@ def _plain(value: object) -> object:
     return value if isinstance(value, (int, str, type(None))) else type(value).__name__
 
 
-def _call_text(name: str, args: Iterable[object]) -> str:
+def call_text(name: str, args: Iterable[object]) -> str:
     return f"{name}({', '.join(str(arg) for arg in args if isinstance(arg, (int, float)))})"

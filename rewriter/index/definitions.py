@@ -6,6 +6,7 @@ Matching is loose on purpose: it only proposes what to build, and a run shows wh
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -103,8 +104,17 @@ def closeness(file: str, other: str) -> int:
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
+def index_near(project: Project, near: str) -> Index:
+    def texts() -> Iterator[tuple[str, str]]:
+        for file in sorted(project.files, key=lambda name: -closeness(name, near)):
+            with contextlib.suppress(RewriterError):  # The scan has already reported it.
+                yield file, project.source(file).text
+
+    return Index(texts())
+
+
 class Index:
-    def __init__(self, project: Project, near: str) -> None:
+    def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         self.trees: dict[str, ast.Module] = {}
         self.definitions: dict[str, list[Definition]] = defaultdict(list)
         self.mentions: dict[str, list[Mention]] = defaultdict(list)
@@ -112,14 +122,13 @@ class Index:
         self._imported: dict[str, set[str]] = defaultdict(set)
         self._by_file: dict[str, list[Definition]] = defaultdict(list)
         room = TEXT_LIMIT
-        for file in sorted(project.files, key=lambda name: -closeness(name, near)):
+        for file, text in texts:
             if room < 0:
                 break
             try:
-                text = project.source(file).text
                 self.trees[file] = ast.parse(text)
-            except (RewriterError, SyntaxError, ValueError, RecursionError):
-                continue  # The scan has already reported it.
+            except (SyntaxError, ValueError, RecursionError):
+                continue
             room -= len(text)
             self._read(file)
 

@@ -101,9 +101,10 @@ def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
                 continue
         except Rejected as rejection:
             if rejection.rule == "related" and is_noisy(before):
-                return Verdict(False, f"Nothing can be compared: {driver.label} gives other gradients on each run.")
+                reason = f"Nothing can be compared: {driver.label} gives other gradients on each run."
+                return Verdict(False, reason, judged=False)
             notes = (OLD_VALUE,) * bool(before.traced().rollout) + driver.assumptions
-            return Verdict(False, f"In {driver.label}, {rejection.reason}.", notes=notes)
+            return Verdict(False, f"In {driver.label}, {rejection.reason}.", notes=notes, judged=rejection.is_judgement)
         missed = set(verifier.unreached(after))
         unreached = missed if unreached is None else unreached & missed
     if not proven and not worked:
@@ -111,7 +112,7 @@ def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
     if not proven:
         return Verdict(False, "The program does not fail before the change, so no repair can be shown.")
     if unreached:
-        return Verdict(False, f"The change at {min(unreached)} never ran, so nothing is known about it.")
+        return Verdict(False, f"The change at {min(unreached)} never ran, so nothing is known about it.", judged=False)
     return _verdict(proven, pool.settings)
 
 
@@ -146,7 +147,7 @@ def _versions(
         if outcome.problem and not (version and autograd_error(version.plain) and version.traced().unjudged):
             problems.append(f"{outcome.planned.name}: {outcome.problem}")
         elif version is not None:
-            yield outcome.driver, version
+            yield outcome.driver, version.whole
     if settings.run or is_settled() or len(problems) < len(planned):
         return
     for suspect in scan(project, settings).suspects:
@@ -177,4 +178,4 @@ def inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], C
             except Rejected as rejection:
                 rejections.append(rejection)
     # If the gradients were right under some relation, what failed next is the news.
-    raise next((rejection for rejection in rejections if rejection.rule == "clean"), rejections[-1])
+    raise next((rejection for rejection in rejections if rejection.rule in ("clean", "unchecked")), rejections[-1])

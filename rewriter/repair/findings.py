@@ -126,7 +126,7 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
     for edit in solution.edits:
         finding = describe(edit.hazards, edit.seen_in, driver)
         relation = edit.codemod.relation
-        notes = [*edit.notes, *([ASSUMES[relation]] if relation in UNSAFE else [])]
+        notes = [*edit.candidate.notes, *([ASSUMES[relation]] if relation in UNSAFE else [])]
         if relation == "summed":
             notes += [
                 f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed

@@ -49,6 +49,7 @@ class Ledger:
 
     def repair(self, driver: Driver, before: Version) -> bool:
         """Record what becomes of the program's faults. True if they have a verified repair."""
+        before = before.whole
         hazards = [hazard for hazard in faults(before) if self._is_wanted(hazard, before)]
         if not hazards:
             return False
@@ -162,6 +163,8 @@ class Ledger:
         return any(ignored(version.text(stack[-1].file), stack[-1].line, rule) for stack in stacks if stack)
 
     def _why_not(self, search: Search) -> str:
+        if search.advice:
+            return search.advice
         if search.rejections and is_noisy(search.verifier.before):
             return (
                 "No repair can be verified: two runs of the unedited program give different gradients. Seed the "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from codemods.codemod import UNSAFE, Candidate, Codemod, Relation, discover
 from codemods.hazard import Hazard
 from codemods.syntax import retain_graph
 from codemods.syntax.code import Code
+from codemods.syntax.training import unused_forward
 from rewriter.errors import RewriterError
 from rewriter.files.syntax import require_shallow
 from rewriter.repair.merge import carried_over
@@ -21,10 +23,6 @@ from rewriter.verifier.version import Version
 
 TRIALS, TRIALS_PER_HAZARD = 30, 6
 DEAD_ENDS = 2
-LOST_WRITE = (
-    "The write is kept, because making it out of place changes what the run computes: something reads it through "
-    "another name. If that is not meant, it is a second bug."
-)
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,6 @@ class Edit:
     """The one that it was proposed for, then the others that it cleared."""
     seen_in: Version
     """The version that the candidate edits, and whose lines the hazards give."""
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,8 @@ class Search:
     rejections: list[tuple[str, str]] = field(default_factory=list)
     """What was tried at the hazard where the search got stuck, and why it failed."""
     stuck_at: tuple[Hazard, Version] | None = None
+    advice: str | None = None
+    """A slip in the code that explains the fault, and that only its author can put right."""
     _trials: int = 0
     _dead_ends: int = 0
 
@@ -109,6 +108,14 @@ class Search:
         self, edits: tuple[Edit, ...], current: Version, hazard: Hazard, rejections: list[tuple[str, str]]
     ) -> Iterator[tuple[Edit, Version]]:
         """Edits that clear the hazard, then those that clear a part of it; the unsafe only if none is safe."""
+        with contextlib.suppress(RewriterError):  # each codemod reports a file that it cannot read
+            if unused := unused_forward(hazard, code_of(current, (), self.policy)):
+                place = self.verifier.show(current.alignment.original(unused[1]))
+                self.advice = (
+                    f"`{unused[0]}` at {place} is computed after the weights change, and never used: the loss below it "
+                    "takes the old result instead. Use the new one there. Keeping the graph would only hide the slip."
+                )
+                return
         was = self.verifier.trace(current, _relations(edits)).hazards
         tried: list[Mapping[str, str]] = []
         any_safe = False
@@ -130,11 +137,7 @@ class Search:
                     continue
                 had = self.verifier.trace(current, relations).hazards if current is self.verifier.before else was
                 left = self.verifier.trace(after, relations).hazards
-                kept_write = any(
-                    name == "out-of-place" and "remains" not in why and "raises" not in why for name, why in rejections
-                )
-                notes = candidate.notes + ((LOST_WRITE,) if kept_write and codemod.name == "clone-saved" else ())
-                edit = Edit(codemod, candidate, _cleared(hazard, was, left, current, after), current, notes)
+                edit = Edit(codemod, candidate, _cleared(hazard, was, left, current, after), current)
                 if _count(left) < _count(had):
                     any_safe |= not left
                     yield edit, after
@@ -172,7 +175,8 @@ class Search:
         return self._tidied(solution) if self.policy.drop_retain_graph else solution
 
     def _verified(self, edits: tuple[Edit, ...], after: Version, left: Sequence[Hazard]) -> Solution:
-        comparison = self.verifier.verify(after, _relations(edits))
+        covers_unrun = any(edit.candidate.covers_unrun for edit in edits)
+        comparison = self.verifier.verify(after, _relations(edits), covers_unrun=covers_unrun)
         self.policy.also_holds(after.edits, _relations(edits))
         return Solution(edits, after, comparison, tuple(left))
 
@@ -219,13 +223,10 @@ def code_of(version: Version, hazards: Sequence[Hazard], policy: Policy) -> Code
             raise RewriterError(f"{version.project.display(name)}: {error}") from error
         return version.text(name)
 
-    def search(name: str) -> str:
-        try:
-            return version.text(name)
-        except RewriterError:
-            return ""
+    def texts() -> dict[str, str]:
+        return {name: version.text_or_nothing(name) for name in version.project.files}
 
-    return Code(read, lambda: {name: search(name) for name in version.project.files}, hazards, policy.protect_from_ruff)
+    return Code(read, texts, lambda: version.facts, hazards, policy.protect_from_ruff)
 
 
 def unusable(candidate: Candidate, version: Version) -> str | None:

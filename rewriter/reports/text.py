@@ -84,7 +84,8 @@ def describe(finding: Finding, page: Page, *, diff: bool = True) -> str:
 
 
 def verdict(judged: Verdict, page: Page) -> str:
-    lines = [page.paint("Accepted", "green") if judged.accepted else page.paint("Rejected", "red")]
+    refusal = "Rejected" if judged.judged else "Cannot judge"
+    lines = [page.paint("Accepted", "green") if judged.accepted else page.paint(refusal, "red")]
     lines += page.prose(sentence(judged.reason))
     rows = wording.proof_rows(judged.proof, None, judged.relation if judged.accepted else None) if judged.proof else []
     rows += (("Note", sentence(note)) for note in judged.notes)

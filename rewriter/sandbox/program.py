@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from codemods.hazard import Stack
 
@@ -25,14 +25,6 @@ class Program:
     processes: int = 1
     """More than one: a `torchrun` job."""
     environment: tuple[tuple[str, str], ...] = ()
-
-
-class Peek(NamedTuple):
-    """A variable to look at, once the statement on these lines has ended."""
-
-    file: str
-    lines: tuple[int, ...]
-    variable: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +49,7 @@ class Probe:
     """Lines that may recompute an earlier forward."""
     lines: tuple[tuple[str, int], ...] = ()
     """Lines to report as reached or not."""
-    peeks: tuple[Peek, ...] = ()
+    order: tuple[Stack, ...] | None = None
+    """Record the order of effects. The operations named are those whose results the relation lets change."""
     weights: str | None = None
     """A file through which runs share the pins of weights that were used before they were initialised."""

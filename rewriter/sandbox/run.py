@@ -6,7 +6,7 @@ import base64
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from codemods.hazard import Backward, Crossing, Frame, Hazard, Holder, Save, Stack, StaleGraph, Write
 
@@ -58,10 +58,30 @@ class LeafWrite:
     is_rebinding: bool
     is_early: bool
     is_parameter: bool
-    compounds: bool
-    """Doing it twice differs from doing it once, unlike a clamp or a fill."""
+    in_forward: bool
+    settles: bool
+    """It is a projection, a fixed mask or a moving average, and so makes sense however often it is made."""
     repeats: bool
     feeds_backward: bool
+    is_beside_backward: bool
+    """It stands in the function that runs the backward, or in one of its callers."""
+
+
+class Read(NamedTuple):
+    """A value that left torch."""
+
+    value: Sketch
+    ages: Mapping[str, int]
+    """For each optimizer, how often its weights had changed when they went into the value."""
+    may_change: bool
+
+
+class Event(NamedTuple):
+    """Something that happened to a weight. A write gives its call, and the values that it left."""
+
+    kind: Literal["step", "write", "read", "forward"]
+    call: str
+    value: Sketch
 
 
 @dataclass(frozen=True)
@@ -89,24 +109,32 @@ class Run:
     """The operations that built the stale graph of a backward which holds an old value."""
     outdated: tuple[Stack, ...] = ()
     """Operations that fed a second update although their weights had changed, with no error."""
+    cached: tuple[Stack, ...] = ()
+    """Operations whose graph one backward call ran through in several updates."""
     dead_terms: tuple[Stack, ...] = ()
     """Loss terms that a cut left without any gradient."""
     retained: Mapping[Frame, bool] = field(default_factory=dict)
     """Each backward that kept its graph: did a later one use it?"""
     backward_lines: frozenset[Line] = frozenset()
+    step_lines: frozenset[Line] = frozenset()
     schedule: tuple[str, ...] = ()
     """Steps in order, each with the number of times that weights were read since the one before."""
-    weight_writes: frozenset[str] = frozenset()
     dtypes: Mapping[Line, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     """What each line ran: an operation, then the dtypes of its operands and of its result."""
     shapes: Mapping[Line, str] = field(default_factory=dict)
-    reads: Mapping[Line, Sequence[Sketch]] = field(default_factory=dict)
+    reads: Mapping[Line, Sequence[Read]] = field(default_factory=dict)
     """The values that each line took out of torch."""
-    held: Mapping[str, tuple[bool, Sketch]] = field(default_factory=dict)
-    """Tensors in attributes when the run ended: whether each was written in place, and its value."""
-    sharers: tuple[tuple[Frame, Frame, str], ...] = ()
-    """A write in place, a frame that was running, and a variable there that held the tensor."""
-    peeks: tuple[Sequence[Sketch], ...] = ()
+    printed: str = ""
+    states: tuple[Mapping[str, Sketch], ...] = ()
+    """What the program kept after each update, by name."""
+    final_state: Mapping[str, Sketch] = field(default_factory=dict)
+    events: Mapping[str, tuple[str, Sequence[Event]]] = field(default_factory=dict)
+    """For each weight: its name for people, and what happened to it."""
+    loss_ages: tuple[Mapping[str, int], ...] = ()
+    stale_only: tuple[Stack, ...] = ()
+    """The operations that serve only a backward with a stale graph, and so may be evaluated anew."""
+    needless_repeats: tuple[Stack, ...] = ()
+    work: int = 0
     waiting: Mapping[str, str] = field(default_factory=dict)
     """Parameters that received a gradient but no step, each with the name of its optimizer."""
 
@@ -147,17 +175,29 @@ def read_run(reports: Sequence[dict[str, Any]], output: str) -> Run:
         augmented=tuple(map(_hazard, first.get("augmented", ()))),
         rollout=tuple(dict.fromkeys(map(_stack, every("rollout")))),
         outdated=tuple(map(_stack, every("outdated"))),
+        cached=tuple(map(_stack, every("cached"))),
         dead_terms=tuple(map(_stack, every("dead_terms"))),
         retained={Frame(*frame): used for frame, used in first.get("retained", ())},
         backward_lines=frozenset((file, line) for file, line in every("backward_lines")),
+        step_lines=frozenset((file, line) for file, line in every("step_lines")),
         schedule=tuple(first.get("schedule", ())),
-        weight_writes=frozenset(every("weight_writes")),
         dtypes={(file, line): frozenset(map(tuple, dtypes)) for file, line, dtypes in first.get("dtypes", ())},
         shapes={(file, line): shape for file, line, shape in first.get("shapes", ())},
-        reads={(file, line): list(map(_sketch, values)) for file, line, values in first.get("reads", ())},
-        held={name: (written, _sketch(value)) for name, written, value in first.get("held", ())},
-        sharers=tuple((Frame(*write), Frame(*frame), name) for write, frame, name in first.get("sharers", ())),
-        peeks=tuple(list(map(_sketch, values)) for values in first.get("peeks", ())),
+        reads={
+            (file, line): [Read(_sketch(value), *origin) for value, origin in values]
+            for file, line, values in first.get("reads", ())
+        },
+        printed=first.get("printed", ""),
+        states=tuple(map(_sketches, first.get("states", ()))),
+        final_state=_sketches(first.get("final_state", {})),
+        events={
+            name.partition(" ")[0]: (name.partition(" ")[2], [Event(k, call, _sketch(v)) for k, call, v in events])
+            for name, events in first.get("events", {}).items()
+        },
+        loss_ages=tuple(first.get("loss_ages", ())),
+        stale_only=tuple(sorted(map(_stack, first.get("stale_only", ())), key=repr)),
+        needless_repeats=tuple(map(_stack, every("needless_repeats"))),
+        work=first.get("work", 0),
         waiting=first.get("waiting", {}),
     )
 
@@ -170,12 +210,16 @@ def _sketch(packed: str) -> Sketch:
     return array("d", base64.b64decode(packed))
 
 
+def _sketches(packed: Mapping[str, str]) -> dict[str, Sketch]:
+    return {key: _sketch(value) for key, value in packed.items()}
+
+
 def _stream(stream: dict[str, Any], suffix: str) -> Stream:
     steps = tuple(
         Step(
-            gradients={key: _sketch(value) for key, value in step["gradients"].items()},
+            gradients=_sketches(step["gradients"]),
             settings=step["settings"],
-            unclipped={key: _sketch(value) for key, value in step["unclipped"].items()},
+            unclipped=_sketches(step["unclipped"]),
             clipping=tuple(step["clipping"]),
             continues_loop=step["continues_loop"],
             is_stale=step["is_stale"],

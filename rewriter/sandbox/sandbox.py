@@ -19,7 +19,7 @@ from rewriter.sandbox.interpreter import Interpreter, find_python
 from rewriter.sandbox.overlay import Overlay
 from rewriter.sandbox.program import Probe, Program
 from rewriter.sandbox.run import Run, read_run
-from rewriter.settings import Settings
+from rewriter.settings import LEAST_STEPS, Settings
 
 OUTPUT_TAIL = 4000  # bytes
 
@@ -73,7 +73,7 @@ class Sandbox:
                 raise RewriterError("the run was interrupted")
             overlay = self._prepare(project, edits or {}, results)
         if probe is None:
-            probe = Probe(self.settings.steps, trace=True) if mode == "trace" else Probe()
+            probe = Probe(self.settings.steps or LEAST_STEPS, trace=True) if mode == "trace" else Probe()
         timeout = timeout or self.settings.timeout
         exits = self._interpreter.ask(
             {

@@ -31,7 +31,7 @@ def _digest(data: bytes) -> str:
 def _analyser() -> str:
     """Changes whenever the code that makes reports does."""
     package = Path(__file__).parent
-    sources = sorted([*package.glob("*.py"), *package.with_name("files").glob("*.py")])
+    sources = sorted(path for name in ("scan", "index", "files") for path in package.with_name(name).glob("*.py"))
     return _digest(b"".join(path.read_bytes() for path in sources) + sys.version.encode())
 
 

@@ -7,11 +7,11 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
+from rewriter.index.operations import NOTHING
 from rewriter.scan import foreign, networks
 from rewriter.scan.modules import Library, Module
 from rewriter.scan.names import inherits
 from rewriter.scan.objects import Objects, decorators
-from rewriter.scan.operations import NOTHING
 from rewriter.scan.paths import Junction
 from rewriter.scan.values import (
     MAYBE,

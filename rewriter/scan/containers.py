@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 
+from rewriter.index.operations import NOTHING
 from rewriter.scan import networks, tensors
 from rewriter.scan.machine import Machine
-from rewriter.scan.operations import NOTHING
 from rewriter.scan.tape import ELEMENT
 from rewriter.scan.values import (
     MAYBE,

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from rewriter.index.operations import NOTHING
 from rewriter.scan import conditions, containers, tensors
 from rewriter.scan.calls import Calls
 from rewriter.scan.machine import OutOfFuel
-from rewriter.scan.operations import NOTHING
 from rewriter.scan.values import (
     NONE,
     Arguments,

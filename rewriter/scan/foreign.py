@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rewriter.index.operations import INTERNAL, NOTHING
 from rewriter.scan import conditions, containers, networks, tensors
 from rewriter.scan.machine import Machine
-from rewriter.scan.operations import INTERNAL, NOTHING
 from rewriter.scan.values import (
     FALSE,
     NONE,

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from rewriter.index.operations import INTERNAL, LAYERS, NOTHING, LayerKind
 from rewriter.scan import tensors
 from rewriter.scan.machine import Machine
-from rewriter.scan.operations import INTERNAL, LAYERS, NOTHING, LayerKind
 from rewriter.scan.values import (
     FALSE,
     MAYBE,

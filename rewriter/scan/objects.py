@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
+from rewriter.index.operations import NOTHING
 from rewriter.scan import containers, foreign, networks, tensors
 from rewriter.scan.machine import dotted
 from rewriter.scan.names import Names, inherits
-from rewriter.scan.operations import NOTHING
 from rewriter.scan.values import (
     MAYBE,
     NONE,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from rewriter.scan.operations import NOTHING, Saves
+from rewriter.index.operations import NOTHING, Saves
 from rewriter.scan.paths import Paths
 from rewriter.scan.values import (
     MAYBE,

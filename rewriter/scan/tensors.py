@@ -6,9 +6,9 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 
-from rewriter.scan import operations as table
+from rewriter.index import operations as table
+from rewriter.index.operations import INTERNAL, NOTHING, OPERATIONS, OTHERS, Saves
 from rewriter.scan.machine import Machine
-from rewriter.scan.operations import INTERNAL, NOTHING, OPERATIONS, OTHERS, Saves
 from rewriter.scan.values import (
     MAYBE,
     NO,

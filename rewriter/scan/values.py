@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 if TYPE_CHECKING:
+    from rewriter.index.operations import LayerKind
     from rewriter.scan.modules import Module
-    from rewriter.scan.operations import LayerKind
 
 Guard = int
 """The branch conditions under which something happens, as bits: see `Paths`."""

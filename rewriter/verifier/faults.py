@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from codemods.hazard import Hazard
+from codemods.hazard import Hazard, Stack
 from rewriter.sandbox.program import Probe
 from rewriter.sandbox.run import Failure, Run
 from rewriter.verifier.gradients import compare
@@ -50,10 +50,20 @@ def silent_faults(version: Version, trace: Run) -> list[Hazard]:
     return []
 
 
+def ambiguous_writes(version: Version) -> list[Stack]:
+    """Writes to a parameter in each forward, of which the code does not show whether they are meant to last."""
+    return [
+        write.stack
+        for write in version.traced().leaf_writes
+        if write.is_parameter and write.repeats and (write.in_forward or write.is_copied)
+        if write.settles == write.is_rebinding
+    ]
+
+
 def is_noisy(version: Version) -> bool:
     """Does the program differ from itself?"""
     try:
-        compare(version.traced(), version.traced_again)
+        compare(version.traced(), version.traced_again())
     except Rejected:
         return True
     return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rewriter.results import Update
 from rewriter.sandbox.run import Run, Sketch, Step, Stream
@@ -71,6 +71,20 @@ def compare(before: Run, after: Run, *, pinned: bool = True, may_sum: bool = Fal
         total.summed += found.summed
         total.largest = max(total.largest, found.largest)
     return total
+
+
+def has_drifted(before: Run, after: Run, steps: int) -> bool:
+    """Are two longer runs with real steps the same over their first steps, but for some rounding?"""
+
+    def start(run: Run) -> Run:
+        streams = {key: replace(stream, steps=stream.steps[:steps]) for key, stream in run.streams.items()}
+        return replace(run, streams=streams, stopped=True)
+
+    try:
+        is_longer = any(len(stream.steps) > steps for stream in before.streams.values())
+        return is_longer and compare(start(before), start(after), pinned=False).largest > 0
+    except Rejected:
+        return False
 
 
 class _Pair:

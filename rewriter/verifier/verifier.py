@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Iterator, Set
 from dataclasses import replace
 
-from codemods.codemod import Relation
-from codemods.hazard import Stack
+from codemods.codemod import UNSAFE, Relation
+from codemods.hazard import Frame, Stack
 from rewriter.sandbox.program import Probe
-from rewriter.sandbox.run import Failure, Line, Run
-from rewriter.verifier import gradients, readers, values
-from rewriter.verifier.faults import autograd_error, faults, loud, silent_faults
+from rewriter.sandbox.run import Failure, Line, Run, Step
+from rewriter.settings import LEAST_STEPS
+from rewriter.verifier import gradients
+from rewriter.verifier.checks import computed
+from rewriter.verifier.checks.observed import Observed
+from rewriter.verifier.checks.order import same_order
+from rewriter.verifier.checks.unrun import Unrun
+from rewriter.verifier.faults import ambiguous_writes, autograd_error, faults, loud, silent_faults
 from rewriter.verifier.gradients import RESIDUE, Comparison
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.version import Version
@@ -25,11 +31,12 @@ class Verifier:
     def __init__(self, before: Version) -> None:
         self.before = before
 
-    def verify(self, after: Version, relations: Set[Relation]) -> Comparison:
+    def verify(self, after: Version, relations: Set[Relation], *, covers_unrun: bool = False) -> Comparison:
+        """`covers_unrun`: the codemods have shown their edits right on the paths that did not run."""
         if not faults(self.before):
             raise Rejected("reproduced", "the program does not fail before the edit, so there is nothing to repair")
         comparison = self.preserves(after, relations)
-        if unreached := self.unreached(after):
+        if not covers_unrun and (unreached := self.unreached(after)):
             raise Rejected("reached", f"the change at {unreached[0]} never ran, so nothing is known about it")
         return comparison
 
@@ -37,7 +44,8 @@ class Verifier:
         """All that can be asked of a program that may have been working, or may not reach every edit."""
         comparison, probe = self._related(after, relations)
         self._clean(after, relations)
-        self._agrees_unpinned(after, probe)
+        self._same_effects(after, probe)
+        Unrun(self.before, after, self.show).check(may_cut=bool(relations & UNSAFE))
         return comparison
 
     def on_trial(self, after: Version, relations: Set[Relation]) -> Comparison:
@@ -61,6 +69,8 @@ class Verifier:
     def require_judgeable(self) -> None:
         trace = self.before.traced()
         self._judgeable(trace, self.before)
+        for stack in ambiguous_writes(self.before):
+            raise Rejected("unchecked", self._two_readings(stack[-1]))
         # An assertion that training makes progress fails under pinning alone, and harms no comparison.
         failure = trace.failure and (
             trace.failure if trace.failure.kind == "timeout" else self.before.traced(Probe()).failure
@@ -125,18 +135,13 @@ class Verifier:
         if not comparison.parameters:
             raise Rejected("reached", "no gradient other than zero was compared, which proves nothing")
         self._alive(uncut, reference, trace)
-        values.same_dtypes(reference, trace, after.alignment, self.show)
-        is_running_loss = any(c.is_scalar for h in uncut.hazards if h.graph.is_carried for c in h.graph.crossings)
-        if not (probe.truncate and is_running_loss):
-            values.same_losses(reference, trace)
+        computed.same_dtypes(reference, trace, after.alignment, self.show)
+        if not self._is_reset(probe):
+            computed.same_losses(reference, trace)
         if _same_schedule(reference, trace) or not any(hazard.is_stale for hazard in uncut.hazards):
-            values.same_shapes(reference, trace, after.alignment, self.show)
-        is_about_a_write = not uncut.hazards or any(not hazard.is_stale for hazard in uncut.hazards)
-        if is_about_a_write and not probe.sum_loops and not (probe.truncate and is_running_loss):
-            values.same_reads(reference, trace, after.alignment, self.show)
-            readers.keeps_unread_writes(self.before, after, self.show)
-        if lost := reference.weight_writes - trace.weight_writes:
-            raise Rejected("related", f"the weights are no longer written by {', '.join(sorted(lost))}")
+            computed.same_shapes(reference, trace, after.alignment, self.show)
+        if not probe.sum_loops:
+            self._same_observations(probe, after, trace, gradients.tolerance_of(reference))
         return comparison
 
     def _alive(self, uncut: Run, reference: Run, after: Run) -> None:
@@ -180,20 +185,53 @@ class Verifier:
             raise Rejected(
                 "clean", f"the error is only silenced: {where} is still from weights that have changed since"
             )
+        if trace.cached and any(h.kind == "freed" and h.changed == h.backward for h in before.hazards):
+            where = self._show_stack(trace.cached[0], after)
+            raise Rejected("clean", f"the error is only silenced: later updates still use the graph that {where} built")
         if not _is_finite(plain) and _is_finite(self.before.traced(Probe())):
             raise Rejected("clean", "with real steps, a gradient is no longer finite")
 
-    def _agrees_unpinned(self, after: Version, probe: Probe) -> None:
-        """Pinning hides what happens to the weights, so an edit that reorders nothing must also agree without it."""
+    def _is_reset(self, probe: Probe) -> bool:
+        """Is the carried state a running loss, which is to start afresh and so has other values?"""
+        carried = (hazard for hazard in self.before.traced().hazards if hazard.graph.is_carried)
+        return bool(probe.truncate) and any(crossing.is_scalar for h in carried for crossing in h.graph.crossings)
+
+    def _same_observations(self, probe: Probe, after: Version, run: Run, tolerance: float) -> None:
+        if not self._is_reset(probe):
+            again = functools.partial(self.before.traced_again, probe)
+            Observed(self.before.traced(probe), run, after.alignment, self.show, tolerance, again).check()
+
+    def _same_effects(self, after: Version, probe: Probe) -> None:
+        """Pinning hides what happens to the weights. So runs must agree without it, or in the order of effects."""
         before, trace = self.before.traced(probe), after.traced(Probe(pin=True, sum_loops=probe.sum_loops))
-        if any(hazard.is_stale for hazard in before.hazards) and not _same_schedule(before, trace):
+        is_exact = _same_forwards(before, trace) or not any(hazard.is_stale for hazard in before.hazards)
+        if is_exact and self._agrees_with_real_steps(after, replace(probe, pin=False, sum_loops=False)):
             return
-        has_silent = any(hazard.is_silent for hazard in trace.hazards)
-        real = after.traced(Probe()) if has_silent else after.plain
+        old = self.before.traced(replace(probe, order=() if is_exact else before.stale_only))
+        new = after.traced(Probe(pin=True, sum_loops=probe.sum_loops, order=()))
+        if self._is_reset(probe):
+            old = replace(old, reads={})
+        same_order(old, new, after.alignment, self.show, summed=probe.sum_loops and not is_exact)
+
+    def _agrees_with_real_steps(self, after: Version, probe: Probe) -> bool:
+        """False if rounding has led a long run astray, which shows nothing either way."""
+        reference, real = self.before.traced(probe), after.traced(Probe())
         try:
-            gradients.compare(self.before.traced(replace(probe, pin=False, sum_loops=False)), real, pinned=False)
+            drift = gradients.compare(reference, real, pinned=False).largest
+            self._same_observations(probe, after, real, max(gradients.tolerance_of(reference), drift))
         except Rejected as rejection:
+            if gradients.has_drifted(reference, real, LEAST_STEPS):
+                return False
             raise Rejected("related", f"with real steps, {rejection.reason}") from None
+        return True
+
+    def _two_readings(self, frame: Frame) -> str:
+        code = self.before.text(frame.file).split("\n")[frame.line - 1].strip()
+        return (
+            f"{self.show((frame.file, frame.line))} writes to a parameter in every forward, and the code does not show "
+            f"whether that is meant to last. If it is, put `{code}` under `with torch.no_grad():`. If it is meant for "
+            "this forward only, compute the value into a new local variable, and use that"
+        )
 
     def _judgeable(self, trace: Run, version: Version) -> None:
         for what, stack in trace.unjudged:
@@ -229,6 +267,17 @@ def _same_schedule(before: Run, after: Run) -> bool:
     return all(a == b for a, b in zip(before.schedule, after.schedule, strict=False)) and (
         len(before.schedule) == len(after.schedule) or (before.stopped and after.stopped)
     )
+
+
+def _same_forwards(before: Run, after: Run) -> bool:
+    """Do the same steps and writes follow the same forwards? Backwards may have moved between them."""
+    old, new = ({entry.rpartition(",")[0] for entry in run.schedule} for run in (before, after))
+    same_count = len(before.schedule) == len(after.schedule) or not any(step.continues_loop for step in _steps(before))
+    return (old == new or (before.stopped and after.stopped and (old <= new or new <= old))) and same_count
+
+
+def _steps(run: Run) -> list[Step]:
+    return [step for stream in run.streams.values() for step in stream.steps]
 
 
 def _is_finite(run: Run) -> bool:

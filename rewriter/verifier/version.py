@@ -7,11 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 
 from codemods.hazard import Stack
+from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.index.facts import Facts, facts_around
 from rewriter.sandbox.pool import Pool
 from rewriter.sandbox.program import Probe, Program
 from rewriter.sandbox.run import Line, Run
+from rewriter.settings import LEAST_STEPS
 from rewriter.verifier.alignment import Alignment
+
+CHEAP = 8000  # operations: about a second of a traced run
 
 
 class Version:
@@ -24,17 +29,19 @@ class Version:
         *,
         base: Version | None = None,
         watch: Collection[Line] = (),
+        steps: int | None = None,
     ) -> None:
         """`base` is the version that this one is an edit of. A trace says which lines of `watch` it reached."""
         self.pool = pool
         self.project = project
         self.program = program
         self.edits = dict(edits)
-        self.steps = pool.settings.steps
+        self.steps: int = base.steps if base else steps or pool.settings.steps or LEAST_STEPS
         self._base = base
         self._watch = watch
         self._weights: str = base._weights if base else pool.shared_file()
         self._runs: dict[Probe, Run] = {}
+        self._second_runs: dict[Probe, Run] = {}
 
     def edited(self, texts: Mapping[str, str], project: Project | None = None) -> Version:
         return Version(self.pool, project or self.project, self.program, {**self.edits, **texts}, base=self)
@@ -43,6 +50,35 @@ class Version:
         if name in self.edits:
             return self.edits[name]
         return self.project.source(name).text if name in self.project.files else ""
+
+    def text_or_nothing(self, name: str) -> str:
+        try:
+            return self.text(name)
+        except RewriterError:
+            return ""
+
+    @cached_property
+    def facts(self) -> Facts:
+        loaded = (self._base or self).traced().files
+        return facts_around(loaded, self.project.files, self.text_or_nothing)
+
+    @cached_property
+    def whole(self) -> Version:
+        """The same with runs that go on to the program's end, if that is near and the user has set no limit."""
+        trace = self.traced()
+        steps = self.steps * CHEAP // max(trace.work, 1)
+        if (
+            self.pool.settings.steps
+            or self.program.kind == "call"
+            or not trace.stopped
+            or trace.failure
+            or steps <= self.steps
+        ):
+            return self
+        longer = Version(self.pool, self.project, self.program, self.edits, watch=self._watch, steps=steps)
+        longer._weights = self._weights
+        real = longer._run(longer._complete(Probe(), self._flips(Probe())))
+        return self if real.stopped or real.failure or real.unjudged else longer
 
     @cached_property
     def alignment(self) -> Alignment:
@@ -63,9 +99,11 @@ class Version:
     def traced(self, probe: Probe = Probe(pin=True)) -> Run:  # noqa: B008 (frozen)
         return self._run(self._complete(probe, self._flips(probe)))
 
-    @cached_property
-    def traced_again(self) -> Run:
-        return self._execute(self._complete(Probe(pin=True), self._flips(Probe(pin=True))))
+    def traced_again(self, probe: Probe = Probe(pin=True)) -> Run:  # noqa: B008 (frozen)
+        """A second run, to tell what an edit changes from what differs anyway."""
+        if probe not in self._second_runs:
+            self._second_runs[probe] = self._execute(self._complete(probe, self._flips(probe)))
+        return self._second_runs[probe]
 
     def _complete(self, probe: Probe, flip: tuple[Stack, ...]) -> Probe:
         lines = probe.lines
@@ -85,17 +123,14 @@ class Version:
         """A refused write to a leaf is first read by where it stands. How it then behaved may show otherwise."""
         first = self._run(self._complete(Probe(pin=True, sum_loops=probe.sum_loops and self._base is not None), ()))
         several_updates = len(first.losses) > 1
-        once_only = [
-            write.stack
-            for write in first.leaf_writes
-            if write.is_copied and write.is_early and write.is_parameter and several_updates
-            if not write.is_rebinding and not write.repeats
-        ]
+        early = [write for write in first.leaf_writes if write.is_early and write.is_parameter]
         every_forward = [
             write.stack
-            for write in first.leaf_writes
-            if not write.is_copied and (write.is_rebinding or write.compounds) and write.is_early and write.repeats
+            for write in early
+            if not write.is_copied and write.repeats and not write.in_forward and not write.settles
+            if write.is_rebinding or not write.is_beside_backward
         ]
+        once_only = [write.stack for write in early if write.is_copied and several_updates and not write.repeats]
         if every_forward:
             second = self._run(self._complete(Probe(pin=True), (*once_only, *every_forward)))
             is_sound = second.failure is None and len(second.hazards) <= len(first.hazards)

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from rewriter.scan import operations
-from rewriter.scan.operations import LAYERS, OPERATIONS
+from rewriter.index import operations
+from rewriter.index.operations import LAYERS, OPERATIONS
 
 SHAPES = {
     "pool1d|conv1d": (2, 2, 2),

@@ -6,8 +6,8 @@ net = nn.Linear(3, 2)
 optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
 for xs in torch.randn(4, 5, 3):
     outputs = torch.zeros(5, 2, requires_grad=True)
+    outputs = outputs.clone()
     for row, x in enumerate(xs):
-        outputs = outputs.clone()
         outputs[row] = net(x)
     optimizer.zero_grad()
     outputs.square().mean().backward()

@@ -14,11 +14,11 @@ def prior(n):
 
 
 for it in range(4):
-    drawn = prior(6)
-    fake = G(drawn)
+    inputs = prior(6)
+    fake = G(inputs)
     for k in range(2):
         og.zero_grad()
-        fake = G(drawn)
+        fake = G(inputs)
         loss = -D(fake).mean()
         loss.backward()
         og.step()

@@ -13,7 +13,7 @@ from rewriter.drivers.unit.hints import Hints
 from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
 from rewriter.index.calls import Calls, trains
-from rewriter.index.definitions import Definition, Index
+from rewriter.index.definitions import Definition, index_near
 from rewriter.sandbox.program import Program
 from rewriter.scan.suspect import Suspect
 
@@ -46,7 +46,7 @@ class Planner:
 
     def __init__(self, project: Project, near: str) -> None:
         self.project = project
-        self.index = Index(project, near)
+        self.index = index_near(project, near)
         self.calls = Calls(self.index)
         self.subjects = Subjects(self.calls)
         self.hints = Hints(self.index, project.root).table()

@@ -10,9 +10,9 @@ class Masked(nn.Linear):
         self.register_buffer("mask", torch.ones(3, 3).tril())
 
     def forward(self, x):
-        weight = self.weight * self.mask
-        bias = self.bias.mul(0.5)
-        return nn.functional.linear(x, weight, bias)
+        with torch.no_grad():
+            self.weight *= self.mask
+        return nn.functional.linear(x, self.weight, self.bias)
 
 
 net = Masked()

@@ -32,7 +32,7 @@ CROSSWISE = Saves(crosswise=True)
 INTERNAL = Saves(internal=True)
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -60,31 +60,31 @@ OPERATIONS: dict[str, Saves] = {
 # Their first argument is a mask or an index, which needs no gradient itself.
 OPERATIONS |= {"where": FIRST, "embedding": FIRST}
 
-SAVE_OUTPUT_IN_PLACE = _words("leaky_relu elu selu celu")
+SAVE_OUTPUT_IN_PLACE = words("leaky_relu elu selu celu")
 """With `inplace=True` these save their output; those that need their input keep a copy of it instead."""
 
 INPLACE_POSITION = {
-    **dict.fromkeys(_words("relu relu6 selu silu mish hardswish hardsigmoid"), 1),
-    **dict.fromkeys(_words("leaky_relu elu celu"), 2),
-    **dict.fromkeys(_words("dropout dropout2d hardtanh"), 3),
+    **dict.fromkeys(words("relu relu6 selu silu mish hardswish hardsigmoid"), 1),
+    **dict.fromkeys(words("leaky_relu elu celu"), 2),
+    **dict.fromkeys(words("dropout dropout2d hardtanh"), 3),
 }
 
-VIEWS = _words("view view_as squeeze unsqueeze narrow select detach unflatten")
-STRIDED_VIEWS = _words("t transpose permute swapaxes movedim expand expand_as diagonal unfold")
-VIEWS_IF_CONTIGUOUS = _words("reshape reshape_as flatten contiguous ravel")
-SIBLING_VIEWS = _words("chunk split unbind")
+VIEWS = words("view view_as squeeze unsqueeze narrow select detach unflatten")
+STRIDED_VIEWS = words("t transpose permute swapaxes movedim expand expand_as diagonal unfold")
+VIEWS_IF_CONTIGUOUS = words("reshape reshape_as flatten contiguous ravel")
+SIBLING_VIEWS = words("chunk split unbind")
 
-WITHOUT_GRADIENT = _words(
+WITHOUT_GRADIENT = words(
     "argmax argmin argsort eq ne gt ge lt le long int bool byte nonzero any all isnan isinf isfinite multinomial "
     "one_hot bincount logical_and logical_or logical_not bernoulli unique"
 )
-FACTORIES = _words(
+FACTORIES = words(
     "zeros ones empty full rand randn randint randperm arange linspace eye tensor normal "
     "zeros_like ones_like empty_like full_like rand_like randn_like randint_like "
     "new new_zeros new_ones new_empty new_full new_tensor "
     "Tensor FloatTensor DoubleTensor HalfTensor LongTensor IntTensor BoolTensor ByteTensor"
 )
-PLAIN_RESULTS = _words("size dim numel nelement item tolist stride ndimension is_contiguous data_ptr element_size")
+PLAIN_RESULTS = words("size dim numel nelement item tolist stride ndimension is_contiguous data_ptr element_size")
 
 
 @dataclass(frozen=True)

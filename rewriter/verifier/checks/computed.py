@@ -1,18 +1,16 @@
-"""Compares what two runs computed besides gradients."""
+"""The losses, dtypes and shapes that two runs computed."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Sequence
 
-from rewriter.sandbox.run import Line, Run, Sketch
+from rewriter.sandbox.run import Run
 from rewriter.verifier.alignment import Alignment
-from rewriter.verifier.gradients import distance, norm, tolerance_of
+from rewriter.verifier.checks.observed import Show
+from rewriter.verifier.gradients import tolerance_of
 from rewriter.verifier.rejection import Rejected
-
-Show = Callable[[Line], str]
 
 
 def same_losses(before: Run, after: Run) -> None:
@@ -55,22 +53,3 @@ def same_shapes(before: Run, after: Run, alignment: Alignment, show: Show) -> No
         original = alignment.unchanged(line)
         if original and original in before.shapes and before.shapes[original] != shape:
             raise Rejected("related", f"{show(original)} now gives shape {shape} instead of {before.shapes[original]}")
-
-
-def same_reads(before: Run, after: Run, alignment: Alignment, show: Show) -> None:
-    """Someone may rely on a write that no gradient depends on."""
-    tolerance = tolerance_of(before)
-    for line, values in after.reads.items():
-        original = alignment.unchanged(line)
-        if original and differ(before.reads.get(original, ()), values, tolerance):
-            raise Rejected("related", f"{show(original)} no longer reads the same values: a write is lost")
-    for name, (is_written, value) in before.held.items():
-        if is_written and name in after.held and differ([value], [after.held[name][1]], tolerance):
-            raise Rejected("related", f"a write is lost: `{name.replace(' in ', '` in ', 1)} holds other values")
-
-
-def differ(old: Sequence[Sketch], new: Sequence[Sketch], tolerance: float) -> bool:
-    """Pair by pair, beyond rounding. `tolerance` is that of the run's gradients."""
-    pairs = [(was, now) for was, now in zip(old, new, strict=False) if math.isfinite(norm(was))]
-    limit = 10 * tolerance * (max((norm(was) for was, _ in pairs), default=0.0) + 0.01)
-    return not all(distance(was, now) <= limit for was, now in pairs)

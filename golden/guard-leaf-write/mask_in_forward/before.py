@@ -11,7 +11,6 @@ class Masked(nn.Linear):
 
     def forward(self, x):
         self.weight *= self.mask
-        self.bias.mul_(0.5)
         return nn.functional.linear(x, self.weight, self.bias)
 
 

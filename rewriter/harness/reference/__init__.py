@@ -1,0 +1,1 @@
+"""Alters a run so that two can be compared."""

@@ -1,0 +1,1 @@
+"""Observes a run, and alters nothing."""

@@ -1,0 +1,196 @@
+"""What a call runs: an operation or a layer of a known library, functions of the project, or something unknown."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+from dataclasses import dataclass
+
+from rewriter.index import operations as table
+from rewriter.index.definitions import Definition, Function, last_name
+from rewriter.index.scopes import Scopes, own_nodes
+
+LIBRARIES = ("torch", "numpy", "math", "einops", "random")
+SAME_MEMORY = (
+    table.VIEWS
+    | table.STRIDED_VIEWS
+    | table.VIEWS_IF_CONTIGUOUS
+    | table.SIBLING_VIEWS
+    | table.words("to cuda cpu float double half bfloat16 long int bool byte type type_as numpy pin_memory astype")
+)
+"""Methods whose result may share the tensor's memory. A cast does when it has nothing to change."""
+TENSOR_METHODS = SAME_MEMORY.union(
+    table.OPERATIONS,
+    table.WITHOUT_GRADIENT,
+    table.FACTORIES,
+    table.PLAIN_RESULTS,
+    table.words("max min median sign round floor ceil lerp renorm masked_select repeat_interleave scatter scatter_add"),
+    table.words("index_add index_copy index_fill addmm addcmul addcdiv fill zero copy log_prob entropy backward"),
+)
+_HOLD_LAYERS = table.words(
+    "Sequential ModuleList ModuleDict OrderedDict weight_norm spectral_norm deepcopy DataParallel "
+    "DistributedDataParallel list tuple enumerate zip reversed"
+)
+_GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_grad_ values items children")
+_DEPTH = 6
+
+
+@dataclass(frozen=True)
+class Callee:
+    """All that a call may run."""
+
+    operations: tuple[str, ...] = ()
+    """Functions and methods of a library, by their last name."""
+    layers: tuple[ast.Call | ast.ClassDef, ...] = ()
+    """Layers of `torch.nn`: where each is built, or a class that inherits its `forward` from one."""
+    functions: tuple[Function, ...] = ()
+    is_unknown: bool = False
+    is_module: bool = False
+    in_sequence: bool = False
+    """The members run one after another, and are not alternatives."""
+
+    def __or__(self, other: Callee) -> Callee:
+        return Callee(
+            self.operations + other.operations,
+            self.layers + other.layers,
+            tuple(dict.fromkeys(self.functions + other.functions)),
+            self.is_unknown or other.is_unknown,
+            self.is_module or other.is_module,
+            self.in_sequence or other.in_sequence,
+        )
+
+
+UNKNOWN = Callee(is_unknown=True)
+
+
+def layer_name(layer: ast.Call | ast.ClassDef) -> str:
+    return last_name(layer if isinstance(layer, ast.Call) else layer.bases[0])
+
+
+def results(function: Function) -> list[ast.expr]:
+    return [node.value for node in own_nodes(function) if isinstance(node, ast.Return | ast.Yield) and node.value]
+
+
+def bound(call: ast.Call, function: Function) -> dict[str, ast.expr] | None:
+    """What the call passes for each parameter; None if stars hide that."""
+    names = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
+    names = names[1:] if names[:1] in (["self"], ["cls"]) else names
+    named = {keyword.arg or "": keyword.value for keyword in call.keywords}
+    is_hidden = len(call.args) > len(names) or any(isinstance(argument, ast.Starred) for argument in call.args)
+    if is_hidden or not named.keys() <= {*names, *(argument.arg for argument in function.args.kwonlyargs)}:
+        return None
+    return {**dict(zip(names, call.args, strict=False)), **named}
+
+
+class Callees:
+    def __init__(self, scopes: Scopes) -> None:
+        self.scopes = scopes
+        self.index = scopes.index
+        self.of = functools.cache(self._of)
+        self._methods: dict[str, list[Definition]] = {}
+        for owner in (owner for found in self.index.definitions.values() for owner in found):
+            for name, method in owner.methods.items():
+                self._methods.setdefault(name, []).append(method)
+
+    def _of(self, call: ast.Call) -> Callee:
+        found = self._called(call.func, _DEPTH)
+        return found if found != Callee() else UNKNOWN
+
+    def built(self, node: ast.expr) -> Callee:
+        """What calling the value of an expression such as `nn.Linear(3, 3)` would run."""
+        return self._instance(node, _DEPTH)
+
+    def _called(self, node: ast.expr, depth: int) -> Callee:
+        while isinstance(node, ast.Subscript):
+            node = node.value
+        name, imported = last_name(node), self.scopes.imported(node)
+        if not depth or not isinstance(node, ast.Name | ast.Attribute):
+            return UNKNOWN
+        if imported.partition(".")[0] in LIBRARIES:
+            return Callee(operations=(name,))
+        if imported or (isinstance(node, ast.Name) and self.scopes.home(node) is None):
+            if definition := self.index.resolve(name, self.scopes.file(node)):
+                return _functions([definition])
+            return Callee(operations=(name,)) if hasattr(builtins, name) and not imported else UNKNOWN
+        if isinstance(node, ast.Attribute):
+            return self._member(node, depth)
+        if name == "self":
+            return self._all([self._forward(owner) for owner in self.scopes.family(node)])
+        return self._given(node, depth)
+
+    def _member(self, node: ast.Attribute, depth: int) -> Callee:
+        receiver = last_name(node.value)
+        if receiver == "super":
+            around = self.scopes.definition(node)
+            bases = self.index.bases(around.owner) if around and around.owner else []
+            inherited = [method for base in bases if (method := self.index.method(base, node.attr))]
+            return _functions(inherited) if inherited or not (around and around.owner) else self._layer(around.owner)
+        if node.attr in ("forward", "__call__"):
+            return self._called(node.value, depth)
+        if receiver == "self":
+            methods = [owner.methods[node.attr] for owner in self.scopes.family(node) if node.attr in owner.methods]
+        elif node.attr.removesuffix("_") in TENSOR_METHODS or node.attr in ("requires_grad_", "uniform_", "normal_"):
+            return Callee(operations=(node.attr,))
+        else:
+            methods = self._methods.get(node.attr, [])
+        return _functions(methods) if methods else self._given(node, depth)
+
+    def _given(self, node: ast.Name | ast.Attribute, depth: int) -> Callee:
+        values = self.scopes.values(node)
+        return self._all([self._instance(value, depth - 1) for value in values]) if values else UNKNOWN
+
+    def _instance(self, node: ast.AST, depth: int) -> Callee:
+        match node:
+            case _ if depth <= 0:
+                return UNKNOWN
+            case ast.FunctionDef():
+                return Callee(functions=(node,))
+            case ast.Constant():
+                return Callee()
+            case ast.Name() | ast.Attribute() | ast.Subscript():
+                return self._called(node, depth)
+            case ast.Call():
+                return self._constructed(node, depth)
+            case ast.List(parts) | ast.Tuple(parts) | ast.Dict(_, parts):
+                return self._all([self._instance(part, depth) for part in parts])
+            case ast.IfExp(_, one, other) | ast.BinOp(one, _, other):
+                return self._instance(one, depth) | self._instance(other, depth)
+            case ast.Starred(inner) | ast.ListComp(inner) | ast.GeneratorExp(inner):
+                return self._instance(inner, depth)
+        return UNKNOWN
+
+    def _constructed(self, call: ast.Call, depth: int) -> Callee:
+        name = last_name(call)
+        if name in _HOLD_LAYERS:
+            members = self._all([self._instance(argument, depth) for argument in call.args])
+            return members | Callee(is_module=True, in_sequence=name == "Sequential")
+        if isinstance(call.func, ast.Attribute) and name in _GIVE_THE_OWNER:
+            return self._instance(call.func.value, depth)
+        if self.scopes.imported(call.func).startswith("torch.nn."):
+            return Callee(layers=(call,), is_module=True)
+        definition = self.index.resolve(name, self.scopes.file(call))
+        if definition and definition.is_class:
+            return self._forward(definition)
+        builders = self._called(call.func, depth - 1)
+        built = [self._instance(result, depth - 1) for builder in builders.functions for result in results(builder)]
+        return self._all(built) if built and not builders.is_module else UNKNOWN
+
+    def _forward(self, owner: Definition) -> Callee:
+        method = self.index.method(owner, "forward") or self.index.method(owner, "__call__")
+        return _functions([method]) | Callee(is_module=method.name == "forward") if method else self._layer(owner)
+
+    def _layer(self, owner: Definition) -> Callee:
+        assert isinstance(owner.node, ast.ClassDef)
+        is_layer = bool(owner.node.bases) and layer_name(owner.node) in table.LAYERS
+        return Callee(layers=(owner.node,), is_module=True) if is_layer else UNKNOWN
+
+    @staticmethod
+    def _all(callees: list[Callee]) -> Callee:
+        return functools.reduce(Callee.__or__, callees, Callee())
+
+
+def _functions(definitions: list[Definition]) -> Callee:
+    """A class's constructor counts as unknown: it may keep whatever it is given."""
+    functions = tuple(definition.node for definition in definitions if isinstance(definition.node, Function))
+    return Callee(functions=functions, is_unknown=len(functions) < len(definitions) or not definitions)

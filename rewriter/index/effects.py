@@ -1,0 +1,159 @@
+"""What code does besides computing, on any path and through the functions that it calls."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from rewriter.index.callees import Callees
+from rewriter.index.definitions import Function, last_name
+from rewriter.index.operations import words
+from rewriter.index.scopes import FILLS, parameters
+
+_DRAWS = re.compile(r"rand\w*|normal_?|uniform_?|bernoulli_?|multinomial|poisson|r?sample|gumbel_softmax")
+_ACTS = re.compile(
+    r"step|next|print|pop\w*|put\w*|push|write\w*|backward|zero_grad|save\w*|reset|send|input|render|clear|update"
+    r"|add_(scalar|image|histogram|text)\w*|log_(metric|dict)\w*|info|debug|warning"
+)
+_WEIGHTS = words("parameters named_parameters state_dict load_state_dict param_groups weight bias grad get_last_lr")
+_CHANGES_WHO_IS_TRAINED = words("add_param_group requires_grad_ requires_grad")
+
+
+class Effects:
+    def __init__(self, callees: Callees) -> None:
+        self._callees, self._scopes, self._index = callees, callees.scopes, callees.index
+
+    def _reached(self, start: ast.AST, *, whole: bool = True) -> Iterator[tuple[ast.AST, bool]]:
+        """Every node that running it may come to, and whether that is inside a module's call."""
+        pending, seen = [(start, False)], {start}
+        while pending:
+            part, in_module = pending.pop()
+            for node in ast.walk(part) if whole or part is not start else [part]:
+                yield node, in_module
+                if isinstance(node, ast.Call):
+                    callee = self._callees.of(node)
+                    pending += [(f, in_module or callee.is_module) for f in callee.functions if f not in seen]
+                    seen.update(callee.functions)
+
+    def only_computes(self, call: ast.Call, *, whole: bool) -> bool:
+        """May it run twice? Only a module may draw, and only from torch, as dropout does."""
+        for node, in_module in self._reached(call, whole=whole):
+            match node:
+                case ast.Global() | ast.Nonlocal() | ast.Yield():
+                    return False
+                case ast.AugAssign(target) | ast.Assign([ast.Subscript() as target]) if self._outlives(target):
+                    return False
+                case ast.Assign([ast.Attribute(_, name)], value) if any(last_name(n) == name for n in ast.walk(value)):
+                    return False
+                case ast.Call(func):
+                    name, library = last_name(func), self._scopes.imported(func)
+                    if library.startswith(("random.", "numpy.random.")) or (_DRAWS.fullmatch(name) and not in_module):
+                        return False
+                    if _ACTS.fullmatch(name) and not self._callees.of(node).functions:
+                        return False
+                    writes = name in FILLS or (name.endswith("_") and not name.endswith("__"))
+                    if writes and isinstance(func, ast.Attribute) and not library and self._outlives(func.value):
+                        return False
+        return True
+
+    def runs_layers(self, call: ast.Call) -> bool:
+        return any(isinstance(node, ast.Call) and self._callees.of(node).is_module for node, _ in self._reached(call))
+
+    def _outlives(self, target: ast.expr) -> bool:
+        while isinstance(target, ast.Subscript) or (isinstance(target, ast.Attribute) and target.attr == "data"):
+            target = target.value
+        if isinstance(target, ast.Name):
+            return self._scopes.home(target) is not self._scopes.of(target)
+        return isinstance(target, ast.Attribute)
+
+    def touches_weights(self, statement: ast.stmt) -> bool:
+        """May it read or write a model's weights, their gradients or an optimizer?"""
+        for node, _ in self._reached(statement):
+            if isinstance(node, ast.Attribute) and node.attr in _WEIGHTS:
+                return True
+            if isinstance(node, ast.Name | ast.Attribute) and self._holds_weights(node, 3):
+                return True
+        return False
+
+    def _holds_weights(self, node: ast.Name | ast.Attribute, depth: int) -> bool:
+        for value in self._scopes.values(node):
+            if isinstance(value, ast.Call):
+                library = self._scopes.imported(value.func)
+                is_trained = any(k.arg == "requires_grad" for k in value.keywords) or last_name(value) == "Parameter"
+                is_network = self._callees.built(value).is_module and "Loss" not in last_name(value)
+                if is_trained or is_network or library.startswith(("torch.optim", "torch.amp", "torch.cuda.amp")):
+                    return True
+            is_computed = any(
+                isinstance(part, ast.Call | ast.BinOp) and last_name(part) not in _WEIGHTS | {"list"}
+                for part in ast.walk(value)
+            )
+            named = (
+                []
+                if is_computed or not depth
+                else [p for p in ast.walk(value) if isinstance(p, ast.Name | ast.Attribute)]
+            )
+            if any(last_name(part) in _WEIGHTS or self._holds_weights(part, depth - 1) for part in named):
+                return True
+        # What is built out of sight shows by its use.
+        uses = (self._index.parent(mention.node) for mention in self._index.mentions.get(last_name(node), ()))
+        is_named = last_name(node) != "self"
+        return is_named and any(getattr(use, "attr", "") in ("parameters", "zero_grad", "state_dict") for use in uses)
+
+    def gradient_users(self, file: str) -> Iterator[tuple[ast.stmt, str, bool]]:
+        """Statements that may want a gradient: each with what it does, and whether one run of it shows them all."""
+        for node in ast.walk(self._index.trees[file]):
+            parent = self._index.parent(node)
+            if not isinstance(node, ast.Attribute) or parent is None or not self._may_run(node):
+                continue
+            statement = self._index.statement(node)
+            if node.attr == "grad" and not self._scopes.imported(node) and isinstance(node.ctx, ast.Load):
+                yield statement, "reads a gradient", True
+            elif node.attr == "step" and isinstance(parent, ast.Call) and self._is_optimizer(node.value):
+                yield statement, "takes a step", True
+            elif node.attr in _CHANGES_WHO_IS_TRAINED and (
+                isinstance(parent, ast.Call) or isinstance(node.ctx, ast.Store)
+            ):
+                given = (
+                    [*parent.args, *parent.keywords]
+                    if isinstance(parent, ast.Call)
+                    else [getattr(parent, "value", node)]
+                )
+                values = [getattr(item, "value", item) if isinstance(item, ast.keyword) else item for item in given]
+                is_fixed = node.attr == "add_param_group" or all(isinstance(value, ast.Constant) for value in values)
+                if self._may_run_later(node):
+                    yield statement, "changes which parameters are trained", is_fixed
+            elif getattr(parent, "func", None) is node and self._is_optimizer(parent) and self._may_run_later(node):
+                yield statement, "builds an optimizer", True
+
+    def _is_optimizer(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Call):
+            library = self._scopes.imported(node.func)
+            return library.startswith("torch.optim.") and "lr_scheduler" not in library
+        return isinstance(node, ast.Name | ast.Attribute) and any(
+            isinstance(value, ast.Call) and self._is_optimizer(value) for value in self._scopes.values(node)
+        )
+
+    def _may_run(self, node: ast.expr) -> bool:
+        scope = self._scopes.of(node)
+        is_called = not isinstance(scope, Function) or bool(self._index.mentions.get(scope.name))
+        return is_called or parameters(scope)[:1] == ["self"]  # a framework may call a method
+
+    def _may_run_later(self, node: ast.AST, depth: int = 3) -> bool:
+        """After training has begun, unlike a constructor or the top of a script."""
+        scope = self._scopes.of(node)
+        trains = [part for part in ast.walk(scope) if isinstance(part, ast.Call) and last_name(part) == "backward"]
+        for outer in self._index.ancestors(node):
+            if outer is scope:
+                break
+            loops_over_weights = isinstance(outer, ast.For) and any(
+                last_name(n) in _WEIGHTS for n in ast.walk(outer.iter)
+            )
+            if isinstance(outer, ast.For | ast.While) and not loops_over_weights:
+                return True
+        if any(call.lineno < getattr(node, "lineno", 0) and self._scopes.of(call) is scope for call in trains):
+            return True
+        if not isinstance(scope, Function) or scope.name == "__init__":
+            return False
+        callers = self._index.mentions.get(scope.name, [])
+        return not callers or not depth or any(self._may_run_later(caller.node, depth - 1) for caller in callers)

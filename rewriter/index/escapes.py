@@ -1,0 +1,136 @@
+"""Whether anything but the writer can see a tensor. If nothing can, a write to it may be made out of place."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from codemods.facts import Onlooker
+from rewriter.files.magics import MASK
+from rewriter.index.aliases import Aliases, overlap, passes_through
+from rewriter.index.callees import bound, layer_name
+from rewriter.index.definitions import Function, last_name
+from rewriter.index.liveness import is_read_after, reads
+from rewriter.index.scopes import FILLS
+
+_DEPTH = 4
+
+
+class Escapes:
+    def __init__(self, aliases: Aliases, texts: dict[str, str], *, knows_all_callers: bool) -> None:
+        self._aliases = aliases
+        self._callees, self._scopes, self._index = aliases.callees, aliases.callees.scopes, aliases.callees.index
+        self._texts = texts
+        self._knows_all_callers = knows_all_callers
+
+    def onlooker(self, statement: ast.stmt, node: ast.expr, rebound: str = "", depth: int = _DEPTH) -> Onlooker | None:
+        """Who may miss a write to `node` in the statement, if only the variable `rebound` gets the new value."""
+        scope, place = self._scopes.of(statement), self._scopes.place(statement)
+        flow = self._aliases.flow(scope)
+        repeating = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp, ast.Lambda)
+        if statement not in flow.before or any(isinstance(outer, repeating) for outer in self._index.ancestors(node)):
+            return Onlooker("is written where it cannot be followed", place)
+        memory, state = flow.evaluate(node, statement)
+        if overlap(memory, state.escaped):
+            return Onlooker("has been stored, or comes from elsewhere", place)
+        inside = set(ast.walk(node))
+        for name, value in state.variables.items():
+            if overlap(memory, value):
+                if re.search(rf"{MASK}.*\b{name}\b", self._texts[place[0]]):
+                    return Onlooker(f"is read as `{name}` by a line that only IPython runs", place, is_named=True)
+                is_read = any(use not in inside for use in reads(statement, name))
+                if name != rebound and (is_read or is_read_after(scope, statement, name)):
+                    return Onlooker(f"is read later as `{name}`", place, is_named=True)
+        arguments = sorted({m.origin for m in memory if isinstance(m.origin, str)})
+        if isinstance(scope, Function):
+            return next(filter(None, (self._caller(scope, name, depth) for name in arguments)), None)
+        return None
+
+    def only_reads(self, call: ast.Call, argument: ast.expr) -> bool:
+        callee = self._callees.of(call)
+        is_first = argument in (*call.args[:1], getattr(call.func, "value", None))
+        is_flagged = any(keyword.arg == "inplace" for keyword in call.keywords)
+        if is_first and callee.operations and (is_flagged or last_name(call).endswith("_")):
+            return False
+        layers = [layer for layer in callee.layers if not layer_name(layer).startswith(("Dropout", "Flatten"))]
+        if any(map(passes_through, layers[:1] if callee.in_sequence else layers)):
+            return False
+        for function in callee.functions:
+            names = [name for name, node in (bound(call, function) or {}).items() if node is argument]
+            if not all(map(self._aliases.flow(function).only_reads, names)):
+                return False
+        return True
+
+    def _caller(self, function: Function, parameter: str, depth: int) -> Onlooker | None:
+        how = f"is an argument of `{function.name}`, which a caller may read"
+        unknown = Onlooker(how, self._scopes.place(function), is_named=True)
+        calls = self._calls_of(function)
+        if not calls or not depth or parameter in ("self", "cls"):
+            return unknown
+        for call in calls:
+            argument = (bound(call, function) or {}).get(parameter)
+            if argument is None:
+                return unknown
+            if found := self.onlooker(self._index.statement(call), argument, depth=depth - 1):
+                return found
+        return None
+
+    def _calls_of(self, function: Function) -> list[ast.Call]:
+        """Nothing unless all are known: a module's `forward`, or a function that is handed on, has other callers."""
+        mentions = [mention.node for mention in self._index.mentions.get(function.name, ())]
+        calls = [
+            call for node in mentions if isinstance(call := self._index.parent(node), ast.Call) and call.func is node
+        ]
+        is_known = self._knows_all_callers and len(calls) == len(mentions) and not function.decorator_list
+        if not is_known or function.name in ("forward", "__call__"):
+            return []
+        return [call for call in calls if function in (found := self._callees.of(call)).functions or found.is_unknown]
+
+    def onlooker_of_layer(self, node: ast.expr, depth: int = _DEPTH) -> Onlooker | None:
+        """The same for each use of the in-place layer that `node` gives."""
+        parent, statement = self._index.parent(node), self._index.statement(node)
+        unknown = Onlooker("is written by a layer whose other uses are not known", self._scopes.place(node))
+        uses: list[ast.expr] = []
+        match parent:
+            case ast.Call(func, [argument, *_]) if func is node:
+                return self.onlooker(statement, argument)
+            case _ if not depth or self._aliases.has_hooks:
+                return unknown
+            case ast.Call() | ast.List() | ast.Tuple() if self._follows_a_new_tensor(node, parent, statement):
+                return None
+            case ast.IfExp():
+                uses = [parent]
+            case ast.Return() if isinstance(builder := self._scopes.of(node), Function):
+                uses = [*self._calls_of(builder)]
+            case ast.Assign() | ast.Tuple() if isinstance(statement, ast.Assign):
+                names = {last_name(part) for target in statement.targets for part in ast.walk(target)}
+                mentions = (mention.node for name in sorted(names) for mention in self._index.mentions.get(name, ()))
+                named = (use for use in mentions if isinstance(use, ast.Name | ast.Attribute))
+                uses = [use for use in named if isinstance(use.ctx, ast.Load) and node in self._scopes.values(use)]
+        found = [self.onlooker_of_layer(use, depth - 1) for use in uses]
+        return next(filter(None, found), None) if uses else unknown
+
+    def _follows_a_new_tensor(self, node: ast.expr, parent: ast.AST, statement: ast.stmt) -> bool:
+        """Among layers that run in sequence, does one before it make a tensor that nobody else has?"""
+        is_sequence = isinstance(parent, ast.Call) and last_name(parent) == "Sequential"
+        scope = self._scopes.of(node)
+        if not is_sequence and not any(last_name(inner) == "Sequential" for inner in ast.walk(scope)):
+            return False
+        if isinstance(parent, ast.Call) and not is_sequence and last_name(parent) not in FILLS:
+            return False
+        if isinstance(parent, ast.Tuple) and not any(
+            last_name(o) == "OrderedDict" for o in self._index.ancestors(node)
+        ):
+            return False
+        siblings: list[ast.expr] = getattr(parent, "elts", getattr(parent, "args", []))
+        earlier = siblings[: siblings.index(node)] if node in siblings else []
+        if not is_sequence:  # a list that is filled bit by bit
+            made = (inner for inner in ast.walk(scope) if isinstance(inner, ast.Call) and inner.lineno < node.lineno)
+            earlier[:0] = [call for call in sorted(made, key=lambda c: c.lineno) if self._callees.built(call).is_module]
+        for member in (self._callees.built(part) for part in reversed(earlier) if not isinstance(part, ast.Constant)):
+            flows = [self._aliases.flow(function) for function in member.functions]
+            if member.is_unknown or any(flow.keeps_its_result for flow in flows):
+                return False
+            if not all(map(passes_through, member.layers)) or any(flow.gives_a_new_tensor for flow in flows):
+                return True
+        return False

@@ -1,0 +1,114 @@
+"""The questions that codemods and the verifier ask of the source. Each answer holds on every path, run or not."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable
+from pathlib import PurePosixPath
+
+from codemods.facts import Onlooker
+from codemods.hazard import Frame
+from rewriter.index.aliases import Aliases
+from rewriter.index.callees import Callees
+from rewriter.index.definitions import Index
+from rewriter.index.dtypes import Dtypes
+from rewriter.index.effects import Effects
+from rewriter.index.escapes import Escapes
+from rewriter.index.scopes import Scopes, statement_at
+
+_IMPORT = re.compile(r"^[ \t]*(?:from|import)\s(?:[^(\n]*\([^)]*\)|.*)", re.MULTILINE)
+
+
+def facts_around(loaded: Collection[str], files: Iterable[str], read: Callable[[str], str]) -> Facts:
+    """Of the files that a run loaded and those that may call into them. No other file changes an answer."""
+    texts = {name: read(name) for name in files}
+    chosen = [name for name in sorted(loaded) if name in texts]
+    for name in chosen:
+        chosen += [other for other in texts if other not in chosen and _module(name) in _imports(texts[other])]
+    wanted = frozenset().union(*(_imports(texts[name]) for name in chosen))
+    chosen += [name for name in texts if name not in chosen and _module(name) in wanted]
+    return _facts(tuple((name, texts[name]) for name in chosen))
+
+
+def _module(file: str) -> str:
+    path = PurePosixPath(file)
+    return path.parent.name if path.stem == "__init__" else path.stem
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
+
+
+@functools.lru_cache(maxsize=4)
+def _facts(texts: tuple[tuple[str, str], ...]) -> Facts:
+    return Facts(dict(texts))
+
+
+class Facts:
+    """A node is named by its `Frame`. What cannot be found gets the cautious answer."""
+
+    def __init__(self, texts: dict[str, str]) -> None:
+        self.index = Index(texts.items())
+        self.scopes = Scopes(self.index)
+        self._callees = Callees(self.scopes)
+        self.escapes = Escapes(Aliases(self._callees), texts, knows_all_callers=len(self.index.trees) == len(texts))
+        self.dtypes = Dtypes(self._callees)
+        self.effects = Effects(self._callees)
+
+    def statement(self, place: Frame) -> ast.stmt | None:
+        tree = self.index.trees.get(place.file)
+        column = sys.maxsize if place.column is None else place.column
+        return statement_at(tree, (place.line, column)) if tree else None
+
+    def expression(self, place: Frame) -> ast.expr | None:
+        statement = self.statement(place)
+        nodes = (node for node in (ast.walk(statement) if statement else ()) if isinstance(node, ast.expr))
+        return next((n for n in nodes if (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset) == place[1:5]), None)
+
+    def onlooker(self, tensor: Frame, rebound: str = "") -> Onlooker | None:
+        node = self.expression(tensor)
+        return self.escapes.onlooker(self.index.statement(node), node, rebound) if node else _lost(tensor)
+
+    def onlooker_at(self, statement: Frame, variable: str) -> Onlooker | None:
+        node = self.statement(statement)
+        return self.escapes.onlooker(node, ast.Name(variable, ast.Load()), variable) if node else _lost(statement)
+
+    def onlooker_of_layer(self, built: Frame) -> Onlooker | None:
+        node = self.expression(built)
+        return self.escapes.onlooker_of_layer(node) if node else _lost(built)
+
+    def only_reads(self, call: Frame, argument: Frame) -> bool:
+        outer, inner = self.expression(call), self.expression(argument)
+        return isinstance(outer, ast.Call) and inner is not None and self.escapes.only_reads(outer, inner)
+
+    def may_promote(self, operand: Frame, target: str, *, was_number: bool) -> bool:
+        node = self.expression(operand)
+        return node is None or self.dtypes.may_promote(node, target, was_number=was_number)
+
+    def may_be_number(self, variable: Frame) -> bool:
+        node = self.expression(variable)
+        return isinstance(node, ast.Name) and any(isinstance(v, ast.Constant) for v in self.scopes.values(node))
+
+    def only_computes(self, call: Frame, *, whole: bool = True) -> bool:
+        node = self.expression(call)
+        return isinstance(node, ast.Call) and self.effects.only_computes(node, whole=whole)
+
+    def is_known(self, call: Frame) -> bool:
+        node = self.expression(call)
+        return isinstance(node, ast.Call) and not self._callees.of(node).is_unknown
+
+    def runs_layers(self, call: Frame) -> bool:
+        node = self.expression(call)
+        return isinstance(node, ast.Call) and self.effects.runs_layers(node)
+
+    def touches_weights(self, statement: Frame) -> bool:
+        node = self.statement(statement)
+        return node is None or self.effects.touches_weights(node)
+
+
+def _lost(place: Frame) -> Onlooker:
+    return Onlooker("is written where it cannot be followed", (place.file, place.line))

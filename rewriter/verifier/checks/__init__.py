@@ -1,0 +1,1 @@
+"""What an edit must leave alone besides gradients. Each check passes, or raises `Rejected`."""

@@ -1,0 +1,198 @@
+"""What the runs could not show must follow from the source. Otherwise the edit is not judged."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from codemods.facts import Onlooker
+from codemods.hazard import Hazard
+from rewriter.index.definitions import last_name
+from rewriter.index.facts import Facts
+from rewriter.index.scopes import blocks, header, own_nodes, parameters
+from rewriter.sandbox.program import Probe
+from rewriter.sandbox.run import Line
+from rewriter.verifier.checks.observed import Show
+from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.version import Version
+
+_CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
+_LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)
+
+
+@dataclass(frozen=True)
+class Unrun:
+    before: Version
+    after: Version
+    show: Show
+
+    def check(self, *, may_cut: bool) -> None:
+        hazards = self.before.traced().hazards
+        for hazard in hazards:
+            if not hazard.is_stale and hazard.changed and not hazard.write.is_weight:
+                self._dropped_write(hazard)
+            elif hazard.write.is_update and hazard.kind == "leaf-write":
+                self._other_callers(hazard)
+        if any(hazard.is_stale for hazard in hazards):
+            self._moved_steps()
+            if not may_cut and self._cuts():
+                self._cut_gradient()
+
+    def _unrun(self, statements: Iterable[ast.stmt]) -> list[ast.stmt]:
+        places = {statement: self.before.facts.scopes.place(statement) for statement in statements}
+        # A statement is first seen at any line of its header.
+        lines = {s: {(file, getattr(n, "lineno", line)) for n in (s, *header(s))} for s, (file, line) in places.items()}
+        wanted = tuple(sorted(set[Line]().union(*lines.values())))
+        ran = self.before.traced(Probe(pin=True, lines=wanted)).reached if wanted else frozenset()
+        return [statement for statement in places if ran.isdisjoint(lines[statement])]
+
+    def _place(self, statement: ast.stmt) -> str:
+        return self.show(self.before.facts.scopes.place(statement))
+
+    def _dropped_write(self, hazard: Hazard) -> None:
+        facts = self.before.facts
+        statement = facts.statement(hazard.changed[-1])
+        doubt = next(self._doubts(hazard, statement), None) if statement else None
+        if statement is None or doubt is None:
+            return
+        tree = facts.index.trees[doubt.place[0]]
+        scopes = {facts.scopes.of(s) for s in filter(None, map(facts.statement, hazard.changed))}
+        scopes |= {facts.scopes.of(s) for s in ast.walk(tree) if isinstance(s, ast.stmt) and s.lineno == doubt.place[1]}
+        around = (s for scope in scopes for s in own_nodes(scope) if isinstance(s, ast.stmt) and header(s))
+        is_whole = self.before.program.kind != "call" and not self.before.traced().stopped
+        if not is_whole or self._unrun(s for s in around if not isinstance(s, ast.Raise)):
+            reason = f"the write at {self._place(statement)} is dropped, and at {self.show(doubt.place)} the tensor"
+            raise Rejected("unchecked", f"{reason} {doubt.how}: code that did not run may notice")
+
+    def _doubts(self, hazard: Hazard, statement: ast.stmt) -> Iterator[Onlooker]:
+        facts, alignment = self.before.facts, self.after.alignment
+        place = facts.scopes.place(statement)
+        for frame in hazard.write.module:
+            built = facts.expression(frame)
+            if built and any(
+                (frame.file, line) in alignment.replaced for line in range(frame.line, frame.end_line + 1)
+            ):
+                yield from filter(None, [facts.escapes.onlooker_of_layer(built)])
+        edited = [s for s in _statements(self.after.facts, place[0]) if self._stands_for(s, statement)]
+        kept = {ast.unparse(target) for s in edited for target in _written(s)}
+        text = " ".join(map(ast.unparse, edited))
+        for target in _written(statement):
+            name = last_name(target) if isinstance(target, ast.Name | ast.Subscript) else ""
+            if ast.unparse(target) not in kept or re.search(rf"\b{name} = {name}\.clone\(\)", text):
+                yield from filter(
+                    None,
+                    [facts.escapes.onlooker(statement, target, name if f"{name} = " in text or "] = " in text else "")],
+                )
+                if isinstance(statement, ast.AugAssign) and not re.search(r"\.(to|type_as|type|float)\(", text):
+                    was_number = hazard.write.takes_numbers
+                    if facts.dtypes.may_promote(statement.value, ast.unparse(target), was_number=was_number):
+                        yield Onlooker("may meet an operand of a wider dtype", place)
+
+    def _stands_for(self, new: ast.stmt, old: ast.stmt) -> bool:
+        """Is it the old statement, or one that was put in its place or just before it?"""
+        file = self.before.facts.scopes.file(old)
+        is_new = self.after.alignment.unchanged((file, new.lineno)) is None
+        first = old.lineno - is_new
+        is_near = first <= self.after.alignment.original((file, new.lineno))[1] <= (old.end_lineno or first)
+        return not blocks(new) and (is_near or (is_new and ast.dump(new) == ast.dump(old)))
+
+    def _other_callers(self, hazard: Hazard) -> None:
+        """`no_grad` around a write to an argument would cut the gradient of a caller that passes an activation."""
+        facts = self.before.facts
+        for statement in filter(None, map(facts.statement, hazard.changed[-1:])):
+            scope = facts.scopes.of(statement)
+            if any(
+                last_name(target) in parameters(scope) and not isinstance(target, ast.Attribute)
+                for target in _written(statement)
+            ):
+                callers = (
+                    facts.index.statement(m.node) for m in facts.index.mentions.get(getattr(scope, "name", ""), ())
+                )
+                for caller in self._unrun(callers):
+                    raise Rejected(
+                        "unchecked", f"{self._place(caller)}, which did not run, may need the write recorded"
+                    )
+
+    def _moved_steps(self) -> None:
+        """A line that did not run cannot show that it relied on a step which now comes after it."""
+        overtaken: dict[ast.stmt, str] = {}
+        for file in self.after.alignment.files & self.before.facts.index.trees.keys():
+            now = dict(_steps_ahead(self.after.facts, file))
+            for key, (statement, steps) in _steps_ahead(self.before.facts, file):
+                lost = steps - now[key][1] if key in now else set()
+                if isinstance(statement, ast.Break | ast.Continue):  # a step after the loop is still taken
+                    loop = (
+                        next(
+                            o
+                            for o in self.after.facts.index.ancestors(now[key][0])
+                            if isinstance(o, ast.For | ast.While)
+                        )
+                        if lost
+                        else None
+                    )
+                    lost = {step for step in lost if loop and step in ast.unparse(loop)}
+                if lost and (isinstance(statement, _LEAVES) or self.before.facts.effects.touches_weights(statement)):
+                    overtaken[statement] = min(lost)
+        for statement in self._unrun(overtaken):
+            reason = f"`{overtaken[statement]}` no longer comes before {self._place(statement)}, which did not run"
+            raise Rejected("unchecked", reason)
+
+    def _cuts(self) -> bool:
+        counts = (
+            sum(len(_CUTS.findall(v.text(file))) for file in self.after.alignment.files)
+            for v in (self.before, self.after)
+        )
+        return next(counts) < next(counts)
+
+    def _cut_gradient(self) -> None:
+        facts = self.before.facts
+        loaded = sorted(self.before.traced().files & facts.index.trees.keys())
+        users = {s: (what, is_fixed) for file in loaded for s, what, is_fixed in facts.effects.gradient_users(file)}
+        unrun = self._unrun(s for s in users if facts.scopes.place(s) not in self.before.traced().step_lines)
+        is_whole = self.before.program.kind != "call" and not self.before.traced().stopped
+        for statement, (what, is_fixed) in users.items():
+            if statement in unrun or not (is_fixed or is_whole):
+                reason = f"it cuts a gradient, and {self._place(statement)} {what} in a way that no run has shown"
+                raise Rejected("unchecked", reason)
+
+
+def _statements(facts: Facts, file: str) -> list[ast.stmt]:
+    nodes = ast.walk(facts.index.trees[file]) if file in facts.index.trees else ()
+    return sorted((node for node in nodes if isinstance(node, ast.stmt)), key=lambda s: (s.lineno, s.col_offset))
+
+
+def _written(statement: ast.stmt) -> Iterator[ast.expr]:
+    """What the statement writes in place."""
+    if isinstance(statement, ast.AugAssign):
+        yield statement.target
+    for node in header(statement):
+        match node:
+            case ast.Subscript(ctx=ast.Store()) if not isinstance(statement, ast.AugAssign):
+                yield node
+            case ast.Call(ast.Attribute(tensor, name)) if re.fullmatch(r"[a-z_]+[a-z]_", name):
+                yield node.args[0] if last_name(tensor) in ("torch", "F") and node.args else tensor
+            case ast.Call(_, arguments, keywords):
+                yield from (keyword.value for keyword in keywords if keyword.arg == "out")
+                is_flagged = any(k.arg == "inplace" and ast.unparse(k.value) != "False" for k in keywords)
+                yield from arguments[:is_flagged]
+
+
+def _steps_ahead(facts: Facts, file: str) -> Iterator[tuple[tuple[str, str, int], tuple[ast.stmt, set[str]]]]:
+    """For each simple statement inside a branch, the steps that come before it on every path in its function."""
+    seen: list[tuple[str, str]] = []
+    for statement in _statements(facts, file):
+        scope = facts.scopes.of(statement)
+        nest = [statement, *facts.index.ancestors(statement)]
+        nest = nest[: nest.index(scope) + 1]
+        if blocks(statement) or not any(isinstance(outer, ast.If) for outer in nest):
+            continue
+        steps: set[str] = set()
+        for inner, outer in itertools.pairwise(nest):
+            for block in (block for block in blocks(outer) if inner in block):
+                calls = (s for s in itertools.takewhile(inner.__ne__, block) if isinstance(s, ast.Expr))
+                steps.update(ast.unparse(s) for s in calls if last_name(s.value) == "step")
+        seen.append(key := (getattr(scope, "name", ""), ast.unparse(statement)))
+        yield (*key, seen.count(key)), (statement, steps)
