@@ -76,6 +76,8 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             if found.closing and not hazard.graph.is_freed:
                 yield from _accumulated(found, hazard)
             yield from _summed(found)
+        else:
+            code.declined.append("the step cannot leave the loop: it, or what must follow it, depends on the sample")
         return
 
 

@@ -81,7 +81,10 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         pair = file.meet(step, backward)
         if pair is None or file.span(pair[0]) >= file.span(pair[1]):
             continue
-        for moved, limited in itertools.product(_readings(file, *pair, code), (0, 1, 2)):
+        readings = list(_readings(file, *pair, code))
+        if not readings:
+            code.declined.append("the step cannot wait: a line before the next backward may need it")
+        for moved, limited in itertools.product(readings, (1, 0, 2)):
             edits = Edits()
             backwards = [hazard.graph.needed_by, hazard.graph.earlier][:limited]
             found = [(backward_call(code, call.stack), call.inputs) for call in backwards if call is not None]

@@ -71,7 +71,8 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         for node in code.file(frame.file).operations(frame)
         if isinstance(node, cst.Call) and callee(node) != "__init__"
     ]
-    if built and code.facts().onlooker_of_layer(built[0][0].frame(built[0][1])) is not None:
+    if built and (onlooker := code.facts().onlooker_of_layer(built[0][0].frame(built[0][1]))):
+        code.declined.append(f"the write must stay, because the tensor {onlooker.how}")
         return
     for file, call in built:
         yield from _without_flag(file, call, positional=True)
@@ -81,7 +82,11 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         rebound = (dotted(root(target)) or "") if is_rebound else ""
         # torch has never let anyone see a recorded write to a parameter.
         is_alias = hazard.write.is_weight and isinstance(target, cst.Name)
-        return is_alias or code.facts().onlooker(file.frame(target), rebound) is None
+        onlooker = None if is_alias else code.facts().onlooker(file.frame(target), rebound)
+        code.declined.extend(
+            [f"the write must stay, because `{file.source(target)}` {onlooker.how}"] if onlooker else []
+        )
+        return onlooker is None
 
     for node in file.operations(hazard.changed[-1]):
         parent = file.parent(node)
@@ -90,7 +95,8 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if isinstance(node, cst.AugAssign) and is_private(node.target, is_rebound=True):
             yield from _expanded(Edit(file), node, hazard.write, code)
         elif isinstance(node, cst.Call):
-            if node.args and is_private(node.args[0].value, is_rebound=isinstance(parent, cst.Expr)):
+            is_flagged = keyword(node, "inplace") or any(dotted(a.value) in ("True", "inplace") for a in node.args)
+            if is_flagged and is_private(node.args[0].value, is_rebound=isinstance(parent, cst.Expr)):
                 yield from _without_flag(file, node, positional=not hazard.write.module)
             if (out := keyword(node, "out")) and is_private(out.value, is_rebound=isinstance(parent, cst.Expr)):
                 yield from _without_out(file, node, out)

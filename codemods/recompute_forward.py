@@ -86,7 +86,7 @@ def _within_function(
     operations = [node for stack in hazard.graph.built if here(stack) for node in file.operations(stack[depth])]
 
     def repeated(members: list[Statement], anchor: Statement, *, after: bool) -> Iterator[Candidate]:
-        yield from Repeat(file, code.facts(), step, backward, anchor, after, operations).candidates(members)
+        yield from Repeat(file, code, step, backward, anchor, after, operations).candidates(members)
 
     later = [consumer for consumer in consumers if file.span(consumer) > file.span(step)]
     loop = next((around for around in file.nest(step) if isinstance(around, Loop)), None)

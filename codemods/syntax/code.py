@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from codemods.facts import Facts
 from codemods.hazard import Frame, Hazard, Stack
@@ -21,6 +21,8 @@ class Code:
     """All that the run saw, for a repair that should take in its neighbours."""
     protect_from_ruff: bool = False
     """The project enables PLR6104, which would turn `x = x + y` back into `x += y`."""
+    declined: list[str] = field(default_factory=list)
+    """Why a codemod proposed nothing: a precondition that the source does not show."""
 
     def file(self, name: str) -> File:
         return _parsed(name, self.read(name))

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 import libcst as cst
 
 from codemods.codemod import Candidate
-from codemods.facts import Facts
+from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.renaming import Renaming, rename
@@ -24,7 +24,7 @@ class Repeat:
     def __init__(
         self,
         file: File,
-        facts: Facts,
+        code: Code,
         step: Statement,
         backward: Statement,
         anchor: Statement,
@@ -33,7 +33,7 @@ class Repeat:
     ) -> None:
         """The repeat goes before `anchor`, or `after` it. `operations` are those that built the stale graph."""
         self._file = file
-        self._facts = facts
+        self._facts, self._declined = code.facts(), code.declined
         self._backward = backward
         self._anchor = anchor
         self._after = after
@@ -98,34 +98,33 @@ class Repeat:
                 return None
         ordered = [statement for statement in self._earlier if statement in chosen]
         own = {name for s in ordered if isinstance(s, cst.Assign) for name in writes(s) if "." not in name}
-        for statement in chosen - moved:
-            hoisted = self._reused(statement)
-            repeated = [c for c in calls(statement) if not any(self._file.contains(outer, c) for outer in hoisted)]
-            outermost = [c for c in repeated if not any(self._file.contains(c, inner) for inner in hoisted)]
-            is_own = (callee(call) in FILLS and dotted(root(call)) in own for call in outermost)
-            if not all(mine or self._may_repeat(call) for call, mine in zip(outermost, is_own, strict=True)):
-                return None
-            around = (c for c in repeated if c not in outermost)  # what they are given is reused, but not what they do
-            if not all(self._facts.only_computes(self._file.frame(call), whole=False) for call in around):
-                return None
-            if any(isinstance(n, cst.AugAssign) and "." in (dotted(root(n.target)) or "") for n in walk(statement)):
+        for statement in ordered:
+            if statement not in moved and not self._only_computes(statement, own):
+                shown = self._file.source(statement).partition("\n")[0]
+                self._declined.append(f"`{shown}` cannot run twice: it may draw random numbers or change something")
                 return None
         return ordered, moved, kept
+
+    def _only_computes(self, statement: Statement, own: set[str]) -> bool:
+        """Once its noise is reused. Filling a list among `own` does not count."""
+        reused = self._reused(statement)
+        for call in calls(statement):
+            if any(self._file.contains(outer, call) for outer in reused) or (
+                callee(call) in FILLS and dotted(root(call)) in own
+            ):
+                continue
+            is_known = self._builds(call) or self._facts.is_known(self._file.frame(call))
+            if not is_known or not self._facts.only_computes(self._file.frame(call), whole=False):
+                return False
+        return not any(isinstance(n, cst.AugAssign) and "." in (dotted(root(n.target)) or "") for n in walk(statement))
 
     def _builds(self, call: cst.Call) -> bool:
         return any(self._file.contains(call, operation) for operation in self._operations)
 
-    def _may_repeat(self, call: cst.Call) -> bool:
-        """Unknown code is repeated only if it built the stale graph."""
-        place = self._file.frame(call)
-        is_known = self._builds(call) or self._facts.is_known(place) or callee(call) in FILLS
-        return is_known and self._facts.only_computes(place)
-
     def _is_plain(self, node: cst.CSTNode) -> bool:
-        """Does it only compute, and with no layers?"""
-        return all(
-            self._may_repeat(call) and not self._facts.runs_layers(self._file.frame(call)) for call in calls(node)
-        )
+        """Is it known to compute and no more, and with no layers?"""
+        facts, places = self._facts, map(self._file.frame, calls(node))
+        return all(facts.is_known(at) and facts.only_computes(at) and not facts.runs_layers(at) for at in places)
 
     def _is_cheap(self, statement: Statement) -> bool:
         return (

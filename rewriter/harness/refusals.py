@@ -47,6 +47,8 @@ def as_slices(value: Any) -> Any:
     autograd: Any = torch._C._autograd
     if autograd._get_creation_meta(value) == autograd.CreationMeta.DEFAULT:
         return value
+    if autograd._get_creation_meta(value) == autograd.CreationMeta.IN_CUSTOM_FUNCTION:
+        return value.clone()  # going to the base would skip the Function's backward, or a module's backward hook
     return value._base.as_strided(value.shape, value.stride(), value.storage_offset())
 
 

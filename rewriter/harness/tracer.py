@@ -63,7 +63,7 @@ class Tracer:
         self._backwards = 0
         self._steps = 0
         self._namings: Counter[Stack] = Counter()
-        self._schedule: list[str] = []
+        self._schedule: list[tuple[str, int, int]] = []
         self._doubtful: dict[int, tuple[weakref.ref[torch.Tensor], Stack]] = {}
         self._step_stacks: set[Stack] = set()
         self._cached: set[Stack] = set()
@@ -166,7 +166,7 @@ class Tracer:
         elif change.is_update:
             self.updates.overwritten.add(id(weight))
             self.hazards.updated[id(weight)] = now()
-            entry = f"a write after {self.operations.weight_reads} reads, {self._backwards} backwards"
+            entry = ("write", self.operations.weight_reads, self._backwards)
             self._schedule += [entry] if self._schedule[-1:] != [entry] else []
             if weight.grad is not None and id(weight) not in self.weights.owned:
                 self._updated(weight)
@@ -183,7 +183,7 @@ class Tracer:
     def _count_step(self, key: str, stack: Stack) -> None:
         self._steps += 1
         self._step_stacks.add(stack)
-        self._schedule.append(f"{key} after {self.operations.weight_reads} reads, {self._backwards} backwards")
+        self._schedule.append((key, self.operations.weight_reads, self._backwards))
         self.hazards.note_change(stack, self._last_call)
         self.state.note_step(key)
 

@@ -96,7 +96,10 @@ class FirstRuns:
 
     def _attempt(self, planned: Planned, driver: Driver) -> Outcome:
         version = Version(self._pool, self._project, driver.program, {}, watch=self._watch)
-        return Outcome(planned, driver, version, problem_with(version))
+        problem = problem_with(version)
+        if problem is None and version.plain.files & self._suspected:  # the fault may come late
+            version = version.whole
+        return Outcome(planned, driver, version, problem)
 
 
 def problem_with(version: Version) -> str | None:

@@ -157,8 +157,9 @@ class Search:
     ) -> Iterator[tuple[Codemod, Candidate]]:
         for codemod in codemods:
             if codemod.applies(hazard) and self.policy.allows(codemod, hazard, version):
+                code = code_of(version, hazards, self.policy)
                 try:
-                    for candidate in codemod.propose(hazard, code_of(version, hazards, self.policy)):
+                    for candidate in codemod.propose(hazard, code):
                         if (problem := unusable(candidate, version)) is None:
                             yield codemod, candidate
                         elif problem:
@@ -167,6 +168,7 @@ class Search:
                     rejections.append((codemod.name, str(error)))
                 except Exception as error:  # code that a codemod cannot read is a miss, and the run goes on
                     rejections.append((codemod.name, f"it failed on this code, which is a bug: {error!r:.120}"))
+                rejections += [(codemod.name, reason) for reason in code.declined[:1]]
 
     def _finished(self, edits: tuple[Edit, ...], after: Version, left: list[Hazard]) -> Solution:
         solution = self._verified(edits, after, left)

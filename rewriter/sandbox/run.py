@@ -117,8 +117,8 @@ class Run:
     """Each backward that kept its graph: did a later one use it?"""
     backward_lines: frozenset[Line] = frozenset()
     step_lines: frozenset[Line] = frozenset()
-    schedule: tuple[str, ...] = ()
-    """Steps in order, each with the number of times that weights were read since the one before."""
+    schedule: tuple[tuple[str, int, int], ...] = ()
+    """Each step, by its optimizer, and each "write" to weights: how many weight reads and backwards came before."""
     dtypes: Mapping[Line, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     """What each line ran: an operation, then the dtypes of its operands and of its result."""
     shapes: Mapping[Line, str] = field(default_factory=dict)
@@ -180,7 +180,7 @@ def read_run(reports: Sequence[dict[str, Any]], output: str) -> Run:
         retained={Frame(*frame): used for frame, used in first.get("retained", ())},
         backward_lines=frozenset((file, line) for file, line in every("backward_lines")),
         step_lines=frozenset((file, line) for file, line in every("step_lines")),
-        schedule=tuple(first.get("schedule", ())),
+        schedule=tuple(map(tuple, first.get("schedule", ()))),
         dtypes={(file, line): frozenset(map(tuple, dtypes)) for file, line, dtypes in first.get("dtypes", ())},
         shapes={(file, line): shape for file, line, shape in first.get("shapes", ())},
         reads={

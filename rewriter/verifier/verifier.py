@@ -12,7 +12,7 @@ from dataclasses import replace
 from codemods.codemod import UNSAFE, Relation
 from codemods.hazard import Frame, Stack
 from rewriter.sandbox.program import Probe
-from rewriter.sandbox.run import Failure, Line, Run, Step
+from rewriter.sandbox.run import Failure, Line, Run
 from rewriter.settings import LEAST_STEPS
 from rewriter.verifier import gradients
 from rewriter.verifier.checks import computed
@@ -271,13 +271,14 @@ def _same_schedule(before: Run, after: Run) -> bool:
 
 def _same_forwards(before: Run, after: Run) -> bool:
     """Do the same steps and writes follow the same forwards? Backwards may have moved between them."""
-    old, new = ({entry.rpartition(",")[0] for entry in run.schedule} for run in (before, after))
-    same_count = len(before.schedule) == len(after.schedule) or not any(step.continues_loop for step in _steps(before))
-    return (old == new or (before.stopped and after.stopped and (old <= new or new <= old))) and same_count
 
+    def reads(run: Run, key: str) -> list[int]:
+        found = [count for other, count, _ in run.schedule if other == key]
+        return list(dict.fromkeys(found)) if key == "write" else found
 
-def _steps(run: Run) -> list[Step]:
-    return [step for stream in run.streams.values() for step in stream.steps]
+    pairs = [(reads(before, key), reads(after, key)) for key in {entry[0] for entry in before.schedule}]
+    is_cut_short = before.stopped and after.stopped
+    return all(old == new or (is_cut_short and old[: len(new)] == new[: len(old)]) for old, new in pairs)
 
 
 def _is_finite(run: Run) -> bool:
