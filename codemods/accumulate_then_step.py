@@ -105,6 +105,16 @@ def _divided(file: File, loop: Loop, backward: Statement, step: Statement, code:
     changing = set(targets(loop)).union(*map(writes, kept))
     until_step = block[backwards[0] : block.index(step) + 1]
     is_skipped = any(exits(file, statement) for statement in (*until_step, *closing))
+    # What prepares the weights or the optimizer for each step has no place once there is only one.
+    ahead = [
+        s
+        for around in file.nest(backward)
+        if file.contains(loop.body, around)
+        for s in file.siblings(around)[: file.siblings(around).index(around)]
+    ]
+    forward = feeding(file, ahead, [block[index] for index in backwards])
+    if any(s not in (*forward, *opening) and code.facts().touches_weights(file.frame(s)) for s in ahead):
+        return None
     if is_skipped or exits(file, loop) or loop.orelse or any(s not in block or reads(s) & changing for s in moving):
         return None
     return StepLoop(file, loop, backward, opening, closing)

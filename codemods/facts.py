@@ -45,4 +45,7 @@ class Facts(Protocol):
 
     def runs_layers(self, call: Frame) -> bool: ...
 
+    def disturbs(self, statement: Frame, computation: Frame) -> bool:
+        """The computation may give another result after the statement, for a reason other than new weights."""
+
     def touches_weights(self, statement: Frame) -> bool: ...

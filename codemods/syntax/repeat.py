@@ -17,6 +17,7 @@ from codemods.syntax.training import exits, feeding
 from codemods.syntax.uses import FILLS, callee, calls, dotted, has_effects, reads, root, writes
 
 UNCERTAIN = (cst.BaseComp, cst.Lambda, cst.IfExp, cst.BooleanOperation)  # what is in these may run often, or never
+WEIGHTS = ("weight", "bias")
 PASSES_ON = re.compile(r"to|cuda|cpu|float|contiguous|append|[A-Z]\w*")  # calls that may add no node to a graph
 
 
@@ -99,6 +100,11 @@ class Repeat:
         ordered = [statement for statement in self._earlier if statement in chosen]
         own = {name for s in ordered if isinstance(s, cst.Assign) for name in writes(s) if "." not in name}
         for statement in ordered:
+            for passed in (s for s in self._earlier[self._earlier.index(statement) :] if s not in chosen):
+                if self._facts.disturbs(self._file.frame(passed), self._file.frame(statement)):
+                    shown = self._file.source(passed).partition("\n")[0]
+                    self._declined.append(f"`{shown}` may change what the forward computes, besides its weights")
+                    return None
             if statement not in moved and not self._only_computes(statement, own):
                 shown = self._file.source(statement).partition("\n")[0]
                 self._declined.append(f"`{shown}` cannot run twice: it may draw random numbers or change something")
@@ -139,13 +145,18 @@ class Repeat:
         restored = set(kept)
         for index, statement in enumerate(self._earlier):
             if statement in chosen:
-                overwritten = {name for s in self._earlier[index:] if s not in moved for name in writes(s)}
+                overwritten = {name for s in self._earlier[index:] if s not in moved for name in self._spoils(s)}
                 inputs = reads(statement) - (
                     writes(statement) if isinstance(statement, cst.BaseCompoundStatement) else set()
                 )
                 inputs |= _accumulated(statement)
                 yield from ((statement, name) for name in sorted(inputs & overwritten - restored))
                 restored |= writes(statement)
+
+    def _spoils(self, statement: Statement) -> frozenset[str]:
+        """What it overwrites, other than weights: to see those as they are now is the point of the repeat."""
+        parts = [node for node in walk(statement) if isinstance(node, cst.Attribute) and node.attr.value in WEIGHTS]
+        return writes(statement) - {dotted(root(part)) or "" for part in parts}
 
     def _movable(self, chosen: set[Statement]) -> set[Statement]:
         """Those whose results nothing needs before the anchor, or on a path that skips it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 import libcst as cst
@@ -9,7 +10,8 @@ import libcst as cst
 from codemods.hazard import Frame
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
-from codemods.syntax.training import backward_call
+from codemods.syntax.file import walk
+from codemods.syntax.training import backward_call, feeding
 from codemods.syntax.uses import callee, calls, dotted, keyword, root
 
 
@@ -26,6 +28,20 @@ def dropped(code: Code, frame: Frame, ran: Collection[tuple[str, int]]) -> dict[
         return {}
     others = [other for other in calls(file.module) if callee(other) in ("backward", "grad")]
     if any((file.name, file.line_range(other)[0]) not in ran for other in others):
+        return {}
+    around = file.nest(file.statement_of(call))[-1]
+    # A branch that no run took may add a term to a later loss, or unfreeze something, and then needs the graph.
+    branches = [node for node in walk(scope) if isinstance(node, cst.If | cst.IfExp) and not file.contains(node, call)]
+    feeds = feeding(
+        file, [s for s in walk(scope) if isinstance(s, cst.BaseSmallStatement)], [file.statement_of(o) for o in others]
+    )
+    is_open = any(
+        file.contains(b, s) or file.contains(s, b)
+        for b in branches
+        for s in feeds
+        if scope is not file.module or file.contains(around, s)
+    )
+    if is_open or re.search(r"requires_grad_|\.requires_grad *=|add_param_group", file.text):
         return {}
     edit = Edit(file)
     edit.drop_argument(call, flag)

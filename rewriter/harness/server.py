@@ -6,6 +6,7 @@ import contextlib
 import gc
 import importlib
 import json
+import linecache
 import os
 import select
 import signal
@@ -17,6 +18,7 @@ from typing import IO, Any
 import torch
 
 from . import child
+from .tensors import projection
 
 GRACE = 5.0  # seconds that a child past its limit gets to write its report
 
@@ -40,6 +42,10 @@ def _warm_up() -> None:
     weight.grad = torch.ones(1)  # no real backward: the engine's threads would not survive a fork
     optimizer.step()
     optimizer.zero_grad()
+    projection()
+    # Each `manual_seed` formats a stack for every kind of accelerator, which reads these files.
+    for name in ("torch.random", "torch._compile", "torch._dynamo.eval_frame", "torch.cuda", "torch.xpu"):
+        linecache.getlines(getattr(sys.modules.get(name), "__file__", ""))
     _preload(["numpy.random"])
 
 

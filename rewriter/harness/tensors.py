@@ -58,7 +58,7 @@ def sketch(tensor: torch.Tensor | None) -> str:
             padded = torch.nn.functional.pad(block.to("cpu", torch.float64), (0, -len(block) % COLUMNS))
             table = padded.view(-1, COLUMNS)
             start = number * 7919 % BLOCK  # each block reads another stretch of the projection
-            total += _projection()[:, start : start + len(table)] @ table
+            total += projection()[:, start : start + len(table)] @ table
         values = total.view(-1)
     return base64.b64encode(array("d", values.tolist())).decode()
 
@@ -70,7 +70,7 @@ def sketch_number(number: float) -> str:
 def fingerprint(tensor: torch.Tensor) -> str:
     """Equal for tensors that are equal but for rounding."""
     values = _flat(tensor)[:256].to("cpu", torch.float64)
-    return f"{describe(tensor)}{float(values.abs() @ _projection()[0, : len(values)].abs()):.4g}"
+    return f"{describe(tensor)}{float(values.abs() @ projection()[0, : len(values)].abs()):.4g}"
 
 
 def _flat(tensor: torch.Tensor) -> torch.Tensor:
@@ -83,9 +83,9 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @functools.cache
-def _projection() -> torch.Tensor:
+def projection() -> torch.Tensor:
     generator = torch.Generator().manual_seed(1)
-    return torch.randn(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu", generator=generator).div_(ROWS**0.5)
+    return torch.empty(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu").normal_(0, ROWS**-0.5, generator=generator)
 
 
 def return_free_memory() -> None:

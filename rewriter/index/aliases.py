@@ -294,12 +294,13 @@ class Flow:
         return self._fresh(node) if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare) else inside
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Shared:
-        outer = dict(self._state.variables)
+        own = {name.id for g in node.generators for name in ast.walk(g.target) if isinstance(name, ast.Name)}
+        hidden = {name: value for name, value in self._state.variables.items() if name in own}
         for generator in node.generators:
             self._bind(generator.target, flat(self._value(generator.iter)))
             self._values(generator.ifs)
         items = flat(self._value(node.value if isinstance(node, ast.DictComp) else node.elt))
-        self._state.variables = outer
+        outer = self._state.variables = {n: v for n, v in self._state.variables.items() if n not in own} | hidden
         # The same tensor may be in it several times.
         return self._escape(items) if overlap(items, flat(*outer.values())) else items
 

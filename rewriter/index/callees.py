@@ -164,7 +164,7 @@ class Callees:
         name = last_name(call)
         if name in _HOLD_LAYERS:
             members = self._all([self._instance(argument, depth) for argument in call.args])
-            return members | Callee(is_module=True, in_sequence=name == "Sequential")
+            return members | Callee(is_module=name == "Sequential", in_sequence=name == "Sequential")
         if isinstance(call.func, ast.Attribute) and name in _GIVE_THE_OWNER:
             return self._instance(call.func.value, depth)
         if self.scopes.imported(call.func).startswith("torch.nn."):

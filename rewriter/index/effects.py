@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from rewriter.index.callees import Callees
-from rewriter.index.definitions import Function, last_name
+from rewriter.index.definitions import Function, last_name, names_in
 from rewriter.index.operations import words
 from rewriter.index.scopes import FILLS, parameters
 
@@ -38,8 +39,13 @@ class Effects:
 
     def only_computes(self, call: ast.Call, *, whole: bool) -> bool:
         """May it run twice? Only a module may draw, and only from torch, as dropout does."""
-        for node, in_module in self._reached(call, whole=whole):
+        reached = dict(self._reached(call, whole=whole))
+        for node, in_module in reached.items():
             match node:
+                case ast.Attribute(_, name, ast.Store()) if name != "data" and self._is_a_record(
+                    node, in_module, reached
+                ):
+                    return False
                 case ast.Global() | ast.Nonlocal() | ast.Yield():
                     return False
                 case ast.AugAssign(target) | ast.Assign([ast.Subscript() as target]) if self._outlives(target):
@@ -57,7 +63,34 @@ class Effects:
                         return False
         return True
 
-    def runs_layers(self, call: ast.Call) -> bool:
+    def _is_a_record(self, store: ast.Attribute, in_module: bool, reached: Container[ast.AST]) -> bool:
+        """Does it leave a value for other code to look at? A method may rather be handing its graph to the loss."""
+        uses = (mention.node for mention in self._index.mentions[store.attr] if mention.node not in reached)
+        is_read = any(isinstance(use, ast.Attribute) and isinstance(use.ctx, ast.Load) for use in uses)
+        return is_read and (in_module or bool(names_in(self._index.statement(store)) & {"detach", "item", "data"}))
+
+    def disturbs(self, statement: ast.stmt, computation: ast.stmt) -> bool:
+        """May the statement set an attribute or a global that the computation reads, or switch its layers' mode?"""
+        changed: set[str] = set()
+        for node, _ in self._reached(statement):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr != "requires_grad":
+                changed.add(node.attr)
+            elif isinstance(node, ast.Global | ast.Nonlocal):
+                changed.update(node.names)
+            elif isinstance(node, ast.Attribute) and node.attr in ("train", "eval", "requires_grad", "requires_grad_"):
+                # A run shows what a switch does that is always made.
+                around = itertools.takewhile(lambda outer: outer is not statement, self._index.ancestors(node))
+                is_set = isinstance(node.ctx, ast.Store) or isinstance(self._index.parent(node), ast.Call)
+                changed.update(["training"] * (is_set and any(isinstance(o, ast.If) for o in (*around, statement))))
+        read = {"training"} if self.runs_layers(computation) else set()
+        read.update(
+            last_name(node)
+            for node, _ in self._reached(computation)
+            if isinstance(getattr(node, "ctx", None), ast.Load)
+        )
+        return bool(changed & read - _WEIGHTS - {"data"})
+
+    def runs_layers(self, call: ast.AST) -> bool:
         return any(isinstance(node, ast.Call) and self._callees.of(node).is_module for node, _ in self._reached(call))
 
     def _outlives(self, target: ast.expr) -> bool:
@@ -109,6 +142,8 @@ class Effects:
             statement = self._index.statement(node)
             if node.attr == "grad" and not self._scopes.imported(node) and isinstance(node.ctx, ast.Load):
                 yield statement, "reads a gradient", True
+            elif node.attr == "zero_grad" and self._may_be_skipped(statement):
+                yield statement, "may leave gradients uncleared", False
             elif node.attr == "step" and isinstance(parent, ast.Call) and self._is_optimizer(node.value):
                 yield statement, "takes a step", True
             elif node.attr in _CHANGES_WHO_IS_TRAINED and (
@@ -125,6 +160,10 @@ class Effects:
                     yield statement, "changes which parameters are trained", is_fixed
             elif getattr(parent, "func", None) is node and self._is_optimizer(parent) and self._may_run_later(node):
                 yield statement, "builds an optimizer", True
+
+    def _may_be_skipped(self, clearing: ast.stmt) -> bool:
+        branch = self._index.parent(clearing)
+        return isinstance(branch, ast.If) and not names_in(branch) & {"backward", "step"}
 
     def _is_optimizer(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Call):

@@ -30,6 +30,8 @@ class Escapes:
         repeating = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp, ast.Lambda)
         if statement not in flow.before or any(isinstance(outer, repeating) for outer in self._index.ancestors(node)):
             return Onlooker("is written where it cannot be followed", place)
+        if self._aliases.has_hooks and isinstance(node, ast.Call) and self._callees.of(node).is_module:
+            return Onlooker("may be kept by a forward hook", place, is_named=True)
         memory, state = flow.evaluate(node, statement)
         if overlap(memory, state.escaped):
             return Onlooker("has been stored, or comes from elsewhere", place)

@@ -105,6 +105,10 @@ class Facts:
         node = self.expression(call)
         return isinstance(node, ast.Call) and self.effects.runs_layers(node)
 
+    def disturbs(self, statement: Frame, computation: Frame) -> bool:
+        one, other = self.statement(statement), self.statement(computation)
+        return one is None or other is None or self.effects.disturbs(one, other)
+
     def touches_weights(self, statement: Frame) -> bool:
         node = self.statement(statement)
         return node is None or self.effects.touches_weights(node)

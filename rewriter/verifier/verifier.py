@@ -140,7 +140,8 @@ class Verifier:
             computed.same_losses(reference, trace)
         if _same_schedule(reference, trace) or not any(hazard.is_stale for hazard in uncut.hazards):
             computed.same_shapes(reference, trace, after.alignment, self.show)
-        if not probe.sum_loops:
+        # A weight is pinned from its first recorded use on, and `no_grad` may remove that. Real steps will tell.
+        if not probe.sum_loops and "leaf" not in relations:
             self._same_observations(probe, after, trace, gradients.tolerance_of(reference))
         return comparison
 

@@ -63,7 +63,7 @@ class Order:
             # A view shares its mark with its base, which an operation on the view does not free to change.
             is_new = not any(address(result) == address(source) for source in sources)
             self._mark(result, origin._replace(may_change=True) if is_new and stack in self._may_change else origin)
-        builds_graph = any(result.requires_grad for result in results)
+        builds_graph = torch.is_grad_enabled() and any(result.requires_grad for result in results)
         for weight in (self._weights.behind(source) for source in sources):
             if weight is not None and (builds_graph or not in_module):
                 self._note(weight, FORWARD if builds_graph else READ)
