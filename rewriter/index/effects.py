@@ -163,7 +163,8 @@ class Effects:
 
     def _may_be_skipped(self, clearing: ast.stmt) -> bool:
         branch = self._index.parent(clearing)
-        return isinstance(branch, ast.If) and not names_in(branch) & {"backward", "step"}
+        calls = (node for node in ast.walk(branch or clearing) if isinstance(node, ast.Call))
+        return isinstance(branch, ast.If) and not any(last_name(call) in ("backward", "step") for call in calls)
 
     def _is_optimizer(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Call):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from rewriter.results import Update
 from rewriter.sandbox.run import Run, Sketch, Step, Stream
@@ -50,8 +50,10 @@ def compared_streams(run: Run, *, pinned: bool = True) -> dict[str, Stream]:
     return updates or {key: stream for key, stream in run.streams.items() if stream.kind == "backward"}
 
 
-def compare(before: Run, after: Run, *, pinned: bool = True, may_sum: bool = False) -> Comparison:
-    """Raises `Rejected` at the first update that differs."""
+def compare(
+    before: Run, after: Run, *, pinned: bool = True, may_sum: bool = False, may_drift: bool = True
+) -> Comparison:
+    """Raises `Rejected` at the first update that differs. With real steps and `may_drift`, rounding may build up."""
     old, new = compared_streams(before, pinned=pinned), compared_streams(after, pinned=pinned)
     for key in old.keys() ^ new.keys():
         if key in old:
@@ -59,7 +61,7 @@ def compare(before: Run, after: Run, *, pinned: bool = True, may_sum: bool = Fal
         raise Rejected("related", f"{new[key].name} now takes steps, and took none before")
     total = Comparison()
     for key in old:
-        pair = _Pair(before, after, key, pinned)
+        pair = _Pair(before, after, key, pinned, may_drift and not pinned)
         try:
             found = pair.step_for_step(lenient=may_sum)
         except Rejected:
@@ -73,26 +75,12 @@ def compare(before: Run, after: Run, *, pinned: bool = True, may_sum: bool = Fal
     return total
 
 
-def has_drifted(before: Run, after: Run, steps: int) -> bool:
-    """Are two longer runs with real steps the same over their first steps, but for some rounding?"""
-
-    def start(run: Run) -> Run:
-        streams = {key: replace(stream, steps=stream.steps[:steps]) for key, stream in run.streams.items()}
-        return replace(run, streams=streams, stopped=True)
-
-    try:
-        is_longer = any(len(stream.steps) > steps for stream in before.streams.values())
-        return is_longer and compare(start(before), start(after), pinned=False).largest > 0
-    except Rejected:
-        return False
-
-
 class _Pair:
-    def __init__(self, before: Run, after: Run, key: str, pinned: bool) -> None:
+    def __init__(self, before: Run, after: Run, key: str, pinned: bool, may_drift: bool) -> None:
         self._before, self._after = before, after
         self._key = key
         self._old, self._new = before.streams[key], after.streams[key]
-        self._pinned = pinned
+        self._pinned, self._may_drift = pinned, may_drift
         self._tolerance = tolerance_of(before)
 
     def step_for_step(self, *, lenient: bool) -> Comparison:
@@ -148,7 +136,7 @@ class _Pair:
                 raise Rejected("related", f"{self._old.parameters[key]} is now {self._new.layout[key]}, not {layout}")
         for number, (left, right) in enumerate(zip(old, new, strict=False), 1):
             tolerance = self._tolerance
-            if not self._pinned:
+            if self._may_drift:
                 tolerance = max(tolerance, min(5 * tolerance * DRIFT ** min(number, 60), MOST_DRIFT))
             floor = FLOOR * max(filter(math.isfinite, left.sizes.values()), default=0.0)
             differences = []

@@ -44,8 +44,9 @@ class Verifier:
         """All that can be asked of a program that may have been working, or may not reach every edit."""
         comparison, probe = self._related(after, relations)
         self._clean(after, relations)
-        self._same_effects(after, probe)
-        Unrun(self.before, after, self.show).check(may_cut=bool(relations & UNSAFE))
+        is_exact = self._same_effects(after, probe)
+        is_whole = is_exact and self.before.program.kind != "call" and not self.before.traced().stopped
+        Unrun(self.before, after, self.show, is_whole).check(may_cut=bool(relations & UNSAFE))
         return comparison
 
     def on_trial(self, after: Version, relations: Set[Relation]) -> Comparison:
@@ -202,29 +203,36 @@ class Verifier:
             again = functools.partial(self.before.traced_again, probe)
             Observed(self.before.traced(probe), run, after.alignment, self.show, tolerance, again).check()
 
-    def _same_effects(self, after: Version, probe: Probe) -> None:
-        """Pinning hides what happens to the weights. So runs must agree without it, or in the order of effects."""
+    def _same_effects(self, after: Version, probe: Probe) -> bool:
+        """Pinning hides what happens to the weights. So runs must agree without it (True), or in order of effects."""
         before, trace = self.before.traced(probe), after.traced(Probe(pin=True, sum_loops=probe.sum_loops))
         is_exact = _same_forwards(before, trace) or not any(hazard.is_stale for hazard in before.hazards)
         if is_exact and self._agrees_with_real_steps(after, replace(probe, pin=False, sum_loops=False)):
-            return
+            return True
         old = self.before.traced(replace(probe, order=() if is_exact else before.stale_only))
         new = after.traced(Probe(pin=True, sum_loops=probe.sum_loops, order=()))
         if self._is_reset(probe):
             old = replace(old, reads={})
         same_order(old, new, after.alignment, self.show, summed=probe.sum_loops and not is_exact)
+        return False
 
     def _agrees_with_real_steps(self, after: Version, probe: Probe) -> bool:
         """False if rounding has led a long run astray, which shows nothing either way."""
         reference, real = self.before.traced(probe), after.traced(Probe())
+        tolerance = gradients.tolerance_of(reference)
         try:
-            drift = gradients.compare(reference, real, pinned=False).largest
-            self._same_observations(probe, after, real, max(gradients.tolerance_of(reference), drift))
+            start = gradients.compare(_start(reference), _start(real), pinned=False)
         except Rejected as rejection:
-            if gradients.has_drifted(reference, real, LEAST_STEPS):
+            raise Rejected("related", f"with real steps, {rejection.reason}") from None
+        try:
+            # Runs that begin alike to the last bit have no rounding to blame for a later difference.
+            drift = gradients.compare(reference, real, pinned=False, may_drift=start.largest > 0).largest
+            self._same_observations(probe, after, real, max(tolerance, drift))
+        except Rejected as rejection:
+            if start.largest and any(len(stream.steps) > LEAST_STEPS for stream in reference.streams.values()):
                 return False
             raise Rejected("related", f"with real steps, {rejection.reason}") from None
-        return True
+        return drift <= 10 * tolerance
 
     def _two_readings(self, frame: Frame) -> str:
         code = self.before.text(frame.file).split("\n")[frame.line - 1].strip()
@@ -280,6 +288,11 @@ def _same_forwards(before: Run, after: Run) -> bool:
     pairs = [(reads(before, key), reads(after, key)) for key in {entry[0] for entry in before.schedule}]
     is_cut_short = before.stopped and after.stopped
     return all(old == new or (is_cut_short and old[: len(new)] == new[: len(old)]) for old, new in pairs)
+
+
+def _start(run: Run) -> Run:
+    streams = {key: replace(stream, steps=stream.steps[:LEAST_STEPS]) for key, stream in run.streams.items()}
+    return replace(run, streams=streams)
 
 
 def _is_finite(run: Run) -> bool:

@@ -28,6 +28,8 @@ class Unrun:
     before: Version
     after: Version
     show: Show
+    is_whole: bool
+    """The user's own program ran to its end with real steps, and agreed. Only lines that it skipped are in doubt."""
 
     def check(self, *, may_cut: bool) -> None:
         hazards = self.before.traced().hazards
@@ -62,8 +64,7 @@ class Unrun:
         scopes = {facts.scopes.of(s) for s in filter(None, map(facts.statement, hazard.changed))}
         scopes |= {facts.scopes.of(s) for s in ast.walk(tree) if isinstance(s, ast.stmt) and s.lineno == doubt.place[1]}
         around = (s for scope in scopes for s in own_nodes(scope) if isinstance(s, ast.stmt) and header(s))
-        is_whole = self.before.program.kind != "call" and not self.before.traced().stopped
-        if not is_whole or self._unrun(s for s in around if not isinstance(s, ast.Raise)):
+        if not self.is_whole or self._unrun(s for s in around if not isinstance(s, ast.Raise)):
             reason = f"the write at {self._place(statement)} is dropped, and at {self.show(doubt.place)} the tensor"
             raise Rejected("unchecked", f"{reason} {doubt.how}: code that did not run may notice")
 
@@ -152,9 +153,8 @@ class Unrun:
         loaded = sorted(self.before.traced().files & facts.index.trees.keys())
         users = {s: (what, is_fixed) for file in loaded for s, what, is_fixed in facts.effects.gradient_users(file)}
         unrun = self._unrun(s for s in users if facts.scopes.place(s) not in self.before.traced().step_lines)
-        is_whole = self.before.program.kind != "call" and not self.before.traced().stopped
         for statement, (what, is_fixed) in users.items():
-            if statement in unrun or not (is_fixed or is_whole):
+            if statement in unrun or not (is_fixed or self.is_whole):
                 reason = f"it cuts a gradient, and {self._place(statement)} {what} in a way that no run has shown"
                 raise Rejected("unchecked", reason)
 
