@@ -124,11 +124,12 @@ def _divide(text: str, cells: list[_Cell]) -> list[list[str]]:
 
 
 def _splice(cell: _Cell, edited: list[str]) -> list[str]:
-    if [line for line in edited if magics.MASK in line] != [line for line in cell.shown if magics.MASK in line]:
+    if list(filter(magics.is_fixed, edited)) != list(filter(magics.is_fixed, cell.shown)):
         raise RewriterError(f"the edit would change a magic or a shell line in cell {cell.number}")
     plain = [line.rstrip("\r\n") for line in cell.stored]
     unmasked = dict(zip(cell.shown, plain, strict=True))
-    return lines.splice(cell.stored, plain, [unmasked.get(line, line and cell.margin + line) for line in edited])
+    stored = [unmasked.get(line, line and cell.margin + magics.unmask(line)) for line in edited]
+    return lines.splice(cell.stored, plain, stored)
 
 
 def _render(old: str, source: list[str]) -> str:

@@ -52,7 +52,14 @@ def test_lines_are_located_by_cell():
         ("%load_ext autoreload\nx = 1", "x = 1"),
         ("!rm -rf \\\n   data\nx = 1", "x = 1"),
         ("files = !ls 'it\nx = 1", "x = 1"),
-        ("t = %timeit -o f()", ""),
+        ("t = %timeit -o f()", "f()"),
+        ("%timeit -n 10 -r3 y = f(-x)", "f(-x)"),
+        ("%time y = f(x)  # slow", "y = f(x)"),
+        ("%time -x", "-x"),
+        ("a, b = %time f(x, \\\n  y)\nz = 1", "a, b = f(x, y)\nz = 1"),
+        ("for i in x:\n    %prun -s cumulative -q f(i)", "for i in x:\n    f(i)"),
+        ("%%timeit -n1 x = 1\nf(x)", "x = 1\nf(x)"),
+        ("%time !ls\n%time", ""),
         ("torch.relu?\n??torch.relu", ""),
         ("pip install torch", ""),
         ("cd ..", ""),
@@ -75,6 +82,14 @@ def test_a_later_cell_may_import_from_the_future():
     scope = {}
     exec(load("x = 1", "from __future__ import division\ny = x / 2").text, scope)
     assert scope["y"] == 0.5
+
+
+def test_a_timed_line_keeps_its_bytes_or_its_magic():
+    source = load("y =  %time   f(x)\n%timeit -n1 g(y)\n%time x += y\nx *= 2")
+    edited = source.text.replace("x += y", "x = x + y").replace("x *= 2", "x = x * 2")
+    assert source.encode(edited) == load("y =  %time   f(x)\n%timeit -n1 g(y)\n%time x = x + y\nx = x * 2").raw
+    with pytest.raises(RewriterError, match="change a magic"):
+        source.encode(source.text.replace("g(y)", "g(y.clone())"))
 
 
 def test_an_indented_cell_stays_indented():
