@@ -83,17 +83,25 @@ def fix(
     project, configured = _open(paths, options)
 
     from rewriter.files import edits
+    from rewriter.files.freshness import Snapshot
     from rewriter.repair import repair
 
+    snapshot = Snapshot(project)
     scanned = _scan(project, configured.settings)
     suspects = wanted(project, scanned.suspects, configured.settings)
     repairs = repair(project, suspects, configured.settings, progress=progress, review=review)
     findings = list(repairs.findings)
     patches: list[str] = []
     refused: list[Skipped] = []
+    stale = None
+    if repairs.groups and not diff:
+        now = open_project([Path(path) for path in paths or ["."]], configured.settings)
+        stale = snapshot.difference(now, repairs.loaded, configured.settings.run)
     for names, indexes in repairs.groups:
         texts = {name: repairs.edits[name] for name in names}
         try:
+            if stale is not None:
+                raise edits.Refused(stale[0], f"it {stale[1]} while the repair was being verified")
             patch = edits.render(project, texts)
             if not diff:
                 edits.write(project, texts)

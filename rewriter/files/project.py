@@ -34,6 +34,9 @@ class Project:
             self._sources[name] = read(self.root / name)
         return self._sources[name]
 
+    def bytes_read(self, name: str) -> bytes | None:
+        return self._sources[name].raw if name in self._sources else None
+
     def display(self, name: str) -> str:
         return display(self.root / name)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,13 @@ _NEVER_ENTERED = frozenset(
 
 def is_environment(folder: str | Path) -> bool:
     return any(os.path.exists(os.path.join(folder, marker)) for marker in ("pyvenv.cfg", "conda-meta"))
+
+
+def settings_files(root: Path) -> Iterator[Path]:
+    for folder, folders, files in islice(os.walk(root), 300):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "site-packages")
+        paths = (Path(folder, name) for name in sorted(files))
+        yield from (p for p in paths if p.suffix in (".yaml", ".yml", ".json", ".toml", ".ini") and p.is_file())
 
 
 @dataclass

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,13 +37,16 @@ def repair(
     from rewriter.repair.programs import plan
 
     planned, skipped = plan(project, settings)
+    if skipped:
+        from rewriter.repair import loop
+
+        return loop.Repairs(skipped=loop.unusable(skipped))
     cores = settings.jobs or min(os.cpu_count() or 1, MOST_INTERPRETERS)
     size = max(min(cores, len(planned) // PROGRAMS_PER_INTERPRETER), 1) if planned or suspects else 0
     with Pool(project, settings, size) as pool:
         from rewriter.repair import loop
 
-        repairs = loop.run(project, planned, suspects, pool, progress or _quiet, review) if size else loop.Repairs()
-    return replace(repairs, skipped=(*skipped, *repairs.skipped))
+        return loop.run(project, planned, suspects, pool, progress or _quiet, review) if size else loop.Repairs()
 
 
 def diagnose(project: Project, command: str, settings: Settings, *, progress: Progress | None = None) -> Result:

@@ -30,6 +30,8 @@ class Repairs:
     """The new text of each file that may be written."""
     groups: tuple[tuple[tuple[str, ...], tuple[int, ...]], ...] = ()
     """Files that were verified together, and the findings that they repair."""
+    loaded: frozenset[str] = frozenset()
+    """The files that the programs imported, those that the settings exclude among them."""
 
 
 def run(
@@ -42,6 +44,13 @@ def run(
 ) -> Repairs:
     watch = {line for suspect in suspects for line in lines_of(suspect)}
     outcomes = FirstRuns(project, pool, watch, progress).of(planned)
+    skipped = tuple(
+        Skipped(outcome.planned.name, f"as a script, {outcome.problem}" if outcome.planned.imports else outcome.problem)
+        for outcome in outcomes
+        if outcome.problem
+    )
+    if skipped and pool.settings.run:
+        return Repairs(skipped=unusable(skipped))
     groups = in_turn([outcome for outcome in outcomes if outcome.problem is None])
     protect = ruff_undoes_repairs(project.root)
     total = Ledger(project, pool, progress, review, protect)
@@ -58,12 +67,15 @@ def run(
             total.witnesses |= ledger.witnesses
     pursue(total, suspects, outcomes)
     kept = _best(total.findings)
-    skipped = tuple(
-        Skipped(outcome.planned.name, f"as a script, {outcome.problem}" if outcome.planned.imports else outcome.problem)
-        for outcome in outcomes
-        if outcome.problem
-    )
-    return Repairs(tuple(finding for finding, _ in kept), skipped, tuple(ran), total.texts, _written_together(kept))
+    loaded = frozenset(name for outcome in outcomes if outcome.version for name in outcome.version.plain.files)
+    findings = tuple(finding for finding, _ in kept)
+    return Repairs(findings, skipped, tuple(ran), total.texts, _written_together(kept), loaded)
+
+
+def unusable(commands: Iterable[Skipped]) -> tuple[Skipped, ...]:
+    """The user chose the evidence, so nothing weaker takes the place of a command that cannot be used."""
+    ending = "Without this command, nothing is repaired"
+    return tuple(Skipped(item.path, f"{item.reason.rstrip('.')}. {ending}") for item in commands)
 
 
 def _repair_group(ledger: Ledger, group: Sequence[Outcome]) -> list[str]:
