@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-import re
 from dataclasses import dataclass
 
 from rewriter.index.definitions import (
@@ -22,10 +21,6 @@ from rewriter.index.definitions import (
 
 ENTRY_METHODS = ("forward", "__call__")
 _GRAD_OFF = frozenset({"no_grad", "inference_mode"})
-_INFERENCE = re.compile(
-    r"(^|_)(eval|evaluate|test|val$|valid$|validate|validation|infer|inference|predict|detect|generate|demo|plot|visuali[sz]e|post_?process|nms|beam)(_|$)"
-)
-_INFERENCE_FLAGS = ("rev", "reverse", "inverse", "is_test", "inference")
 # Methods that every library has, so that the receiver must be known.
 _COMMON_METHODS = frozenset({"add", "apply", "decode", "encode", "get", "reset", "sample", "step", "train", "update"})
 
@@ -45,6 +40,23 @@ class Call:
 @functools.lru_cache(maxsize=4096)
 def trains(node: ast.AST) -> bool:
     return any(isinstance(part, ast.Call) and last_name(part).endswith("backward") for part in ast.walk(node))
+
+
+def _turns_grad_off(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(args=[ast.Constant(mode)]):
+            return last_name(node) == ("inference_mode" if mode else "set_grad_enabled")
+    return last_name(node) in _GRAD_OFF
+
+
+def _is_evaluating(test: ast.expr, outcome: bool) -> bool:
+    """Whether the outcome implies that the module's `training` is false."""
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            return _is_evaluating(operand, not outcome)
+        case ast.BoolOp(op, values) if isinstance(op, ast.And) == outcome:
+            return any(_is_evaluating(value, outcome) for value in values)
+    return not outcome and isinstance(test, ast.Attribute) and test.attr == "training"
 
 
 class Calls:
@@ -135,6 +147,22 @@ class Calls:
             node = outer
         return []
 
+    def holders(self, owner: Definition) -> set[str]:
+        """The names that hold an instance."""
+        return {name for name, _, _ in self._holders(owner)}
+
+    def is_handed_over(self, owner: Definition) -> bool:
+        """Whether the class or an instance is an argument of some call."""
+        uses = [*self.constructions(owner), *(use for name in self.holders(owner) for use in self.index.mentions[name])]
+        for use in uses:
+            node: ast.AST = use.node
+            parent = self.index.parent(node)
+            if isinstance(parent, ast.Call) and parent.func is node and last_name(node) in self.index.definitions:
+                node, parent = parent, self.index.parent(parent)
+            if isinstance(parent, ast.keyword) or (isinstance(parent, ast.Call) and node in parent.args):
+                return True
+        return False
+
     def _holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
         """The names that hold an instance, each with its construction and whether it lies within a `Sequential`."""
         holders: dict[tuple[str, object], tuple[str, Mention, bool]] = {}
@@ -189,15 +217,16 @@ class Calls:
         return call.scope is not None and depth > 0 and self.only_for_inference(call.scope, depth - 1)
 
     def in_inference_branch(self, node: ast.AST) -> bool:
-        """Under `no_grad`, `if not self.training` or `if reverse`."""
+        """Under `no_grad` or `if not self.training`, or after `if self.training: return`."""
         for outer in self.index.ancestors(node):
-            if isinstance(outer, ast.With) and _GRAD_OFF & {last_name(item.context_expr) for item in outer.items}:
+            if isinstance(outer, ast.With) and any(_turns_grad_off(item.context_expr) for item in outer.items):
                 return True
-            if isinstance(outer, ast.If) and node is not outer.test:
-                test, holds = outer.test, node in outer.body
-                if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-                    test, holds = test.operand, not holds
-                if last_name(test) in (_INFERENCE_FLAGS if holds else ("training", "is_train", "is_training")):
+            if isinstance(outer, ast.If) and node is not outer.test and _is_evaluating(outer.test, node in outer.body):
+                return True
+            block: list[ast.AST] = outer.body if isinstance(outer, Function | ast.For | ast.If | ast.With) else []  # type: ignore[assignment]
+            for earlier in block[: block.index(node)] if node in block else ():
+                leaves = isinstance(earlier, ast.If) and isinstance(earlier.body[-1], ast.Return | ast.Continue)
+                if leaves and isinstance(earlier, ast.If) and _is_evaluating(earlier.test, False):
                     return True
             node = outer
         return False
@@ -206,27 +235,12 @@ class Calls:
         node = function.node
         if not isinstance(node, Function) or trains(node):
             return False
-        if _GRAD_OFF & {last_name(decorator) for decorator in node.decorator_list}:
+        if any(map(_turns_grad_off, node.decorator_list)):
             return True
         calls = self.of(function)
         if function.name in ENTRY_METHODS and function.owner:
-            # The training call of a whole model is easily missed, so only a class's own use of a part counts.
+            # The training call of a whole model is easily missed, unless no instance leaves our sight.
             parts = all(made.scope and made.scope.owner for made in self.constructions(function.owner))
-            return parts and bool(calls) and all(self.without_grad(call, 0) for call in calls)
-        if _INFERENCE.search(function.name):
-            calls = [call for call in calls if self._in_training(call)]
-            return all(self.without_grad(call, depth) for call in calls)
+            is_seen = parts or not (self.index.mentions.get("backward") or self.is_handed_over(function.owner))
+            return is_seen and bool(calls) and all(self.without_grad(call, 0 if parts else depth) for call in calls)
         return bool(calls) and all(self.without_grad(call, depth) for call in calls)
-
-    def _in_training(self, call: Call, depth: int = 2) -> bool:
-        """Whether a result like that of `predict` may feed a loss: it is used in a `forward`, or before a backward."""
-        if call.scope and (call.scope.name in (*ENTRY_METHODS, "training_step") or "loss" in call.scope.name):
-            return True
-        statement = self.index.statement(call.node)
-        if isinstance(statement, ast.Expr):
-            return False
-        later = (step for step in getattr(self.index.parent(statement), "body", []) if step.lineno > statement.lineno)
-        if any(trains(step) and not isinstance(step, ast.For | ast.While) for step in later):
-            return True
-        hands_on = call.scope and depth and not trains(call.scope.node) and not _INFERENCE.search(call.scope.name)
-        return bool(hands_on and call.scope and any(self._in_training(c, depth - 1) for c in self.of(call.scope)))

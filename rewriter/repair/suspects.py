@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from rewriter.drivers import stand_ins, unit
 from rewriter.drivers.driver import Blocked, Driver
+from rewriter.drivers.training import IN_TRAINING
 from rewriter.files.project import Project
 from rewriter.repair.findings import Locator
 from rewriter.repair.ledger import Ledger
@@ -54,6 +55,15 @@ def _reaches(outcome: Outcome, suspect: Suspect) -> bool:
     return trace.failure is None and lines_of(suspect) <= trace.reached and not (trace.unjudged and trace.hazards)
 
 
+def _ends_well(outcome: Outcome, suspect: Suspect) -> bool:
+    """Whether a program that uses the suspect's file, or that the user named, ran to its end without a fault."""
+    if outcome.problem is not None or outcome.version is None:
+        return False
+    plain = outcome.version.plain
+    is_about_it = outcome.planned.imports is None or suspect.site.file in plain.files
+    return is_about_it and not plain.stopped and not faults(outcome.version)
+
+
 def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> None:
     project = ledger.project
     ledger.progress(f"Building a driver for {project.display(suspect.site.file)}:{suspect.site.line}")
@@ -62,12 +72,16 @@ def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> Non
         for o in outcomes
         if o.problem and suspect.site.file in (o.planned.imports or ())
     ][:1]
+    worked = next((outcome for outcome in outcomes if _ends_well(outcome, suspect)), None)
     clean: Driver | None = None
     is_reproduced = False
     for number, driver in enumerate(weaker_drivers(project, suspect, ledger.pool)):
         if isinstance(driver, Blocked):
             blockers.append(driver.reason)
             continue
+        if worked is not None:
+            guess = f"it runs otherwise than in {worked.driver.label}, which ended without a fault"
+            driver = replace(driver, latent=driver.latent or (guess,))
         version = Version(ledger.pool, project, driver.program, ledger.texts)
         if problem := problem_with(version):
             blockers.append(f"{driver.label}: {problem}")
@@ -96,12 +110,33 @@ def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> Non
 
 def weaker_drivers(project: Project, suspect: Suspect, pool: Pool) -> Iterator[Driver | Blocked]:
     allowed = STRONGEST_FIRST[: STRONGEST_FIRST.index(pool.settings.min_evidence) + 1]
-    for evidence, drivers in (("unit", unit.drivers), ("stand-ins", stand_ins.drivers)):
-        if evidence in allowed:
-            for driver in drivers(project, suspect, pool.any()):
-                yield driver
-                if driver == unit.INFERENCE_ONLY:  # stand-ins would train it, and invent a fault
-                    return
+    if "unit" not in allowed:
+        return
+    units = list(unit.drivers(project, suspect, pool.any()))
+    if unit.INFERENCE_ONLY in units:  # stand-ins would train it, and invent a fault
+        yield unit.INFERENCE_ONLY
+        return
+    if "stand-ins" not in allowed and not any(isinstance(driver, Driver) for driver in units):
+        yield from units
+        return
+    rehearsed = stand_ins.rehearse(project, suspect, pool.any())
+    found = [_as_used(driver, rehearsed.use) if isinstance(driver, Driver) else driver for driver in units]
+    found += [rehearsed.driver] * ("stand-ins" in allowed)
+    yield from sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
+
+
+def _as_used(driver: Driver, use: stand_ins.Use) -> Driver | Blocked:
+    """A unit knows what torch does with the code. The project's scripts, on stand-ins, know what is asked of it."""
+    match use:
+        case "failing":
+            return replace(driver, latent=())
+        case "trained":
+            return replace(driver, latent=tuple(guess for guess in driver.latent if not guess.endswith(IN_TRAINING)))
+        case "seems idle":
+            return replace(driver, latent=driver.latent or ("a gradient flows through these lines",))
+        case "idle":
+            return Blocked("the project's scripts run these lines only where no gradient flows")
+    return driver
 
 
 def _give_up(ledger: Ledger, suspect: Suspect, status: Status, reason: str, evidence: Evidence | None) -> None:

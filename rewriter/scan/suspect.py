@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,11 +15,6 @@ Fault = Literal[
     "derived-once",  # a tensor computed once from parameters is used by every update
     "rollout",  # old values of a rollout keep their graph
 ]
-
-
-def is_whole_model(scope: str) -> bool:
-    """Judged by the name in `Class.method`. Unless a caller shows otherwise, such a class is given data."""
-    return bool(re.search(r"(Model|Net|Network)\d*$", scope.rpartition(".")[0]))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from rewriter.scan.modules import Library, Module
 from rewriter.scan.names import inherits
 from rewriter.scan.objects import decorators
 from rewriter.scan.roots import WRITE, Root, Roots
-from rewriter.scan.suspect import Report, Suspect, is_whole_model
+from rewriter.scan.suspect import Report, Suspect
 from rewriter.scan.tape import Refusal
 from rewriter.scan.values import (
     MAYBE,
@@ -44,6 +44,7 @@ _INFERENCE_NAME = re.compile(
     r"generat|infer|predict|eval|test|valid|post_?process|visuali|plot|export|convert|beam|search|nms|detect|load|"
     r"decod|sampl|quantiz|prun|fuse|merge|init|reset"
 )
+_WHOLE_MODEL = re.compile(r"(Model|Net|Network)\d*\.\w+$")
 _TARGET_NAME = re.compile(r"target|label|true|gt|mask|_ids|index|indices|timestep|batch")
 _SET_UP_NAME = re.compile(r"_?(build|set_?up|(init|create|make|define)\w*_(model|net|optim))")
 _ACT_NAME = re.compile(r"act|(choose|select|get|take|pick|sample)_action")
@@ -204,7 +205,7 @@ class _Walk:
             arguments = self._arguments(function, skip=instance is not None, grad=MAYBE, build=True)
             given = [value for value in arguments.named.values() if isinstance(value, Symbol)]
             if given and (self.root.kind == "forward" or "loss" in function.scope.lower()):
-                is_data = _TARGET_NAME.search(given[0].name) or is_whole_model(function.scope)
+                is_data = _TARGET_NAME.search(given[0].name) or _WHOLE_MODEL.search(function.scope)
                 given[0].grad = NO if is_data else YES
             if batches and arguments.named:
                 arguments.named[next(iter(arguments.named))] = batches[-turn]

@@ -32,7 +32,7 @@ class Driven:
         backward = site if has_backward else None
         suspect = Suspect("stepped", "recompute-forward", "", site, saved, backward=backward, confident=confident)
         self.site = site
-        [self.driver] = stand_ins.drivers(self.project, suspect, pool.any())
+        self.driver = stand_ins.rehearse(self.project, suspect, pool.any()).driver
 
     def marked(self, mark):
         return [

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 from rewriter.drivers.driver import Blocked, Driver
 from rewriter.drivers.stand_ins.routes import find_routes
+from rewriter.drivers.training import training_in, untrained
+from rewriter.drivers.unit.arguments import Arguments
+from rewriter.drivers.unit.hints import settings_in
 from rewriter.files.project import Project
 from rewriter.sandbox.program import Program
-from rewriter.scan.suspect import Suspect, is_whole_model
+from rewriter.scan.suspect import Suspect
 
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
@@ -17,19 +21,45 @@ if TYPE_CHECKING:
 _ALWAYS_ASSUMED = "data, layers and outside packages are small smooth stand-ins, so shapes and dtypes are not checked"
 
 
-def drivers(project: Project, suspect: Suspect, sandbox: Sandbox) -> Iterator[Driver | Blocked]:
+Use = Literal[
+    "failing",  # the project's own training fails at the suspect, with no guess of ours
+    "trained",  # a script sends a backward through its lines
+    "idle",  # the scripts run its lines, and no backward goes through them
+    "seems idle",  # likewise, but parts of the scripts could not be followed
+    "unknown",
+]
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    driver: Driver | Blocked
+    use: Use = "unknown"
+    """How the project uses the suspect's lines, which a unit on its own cannot know."""
+
+
+def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
     planner = Program("call", "stand_ins.planner:main", payload=planning_request(project, suspect))
     run = sandbox.run(planner, project=project)
     if run.failure is not None:
-        yield Blocked(f"stand-ins could not be set up: {run.failure.message}")
-    elif "blocked" in run.value:
-        yield Blocked(run.value["blocked"])
-    else:
-        first, *others = _programs(run.value["plans"])
-        path, scope = project.display(first.payload["file"]), first.payload["scope"]
-        label = f"`{scope}` of {path} on stand-ins" if scope else f"{path} on stand-ins"
-        assumptions = (_ALWAYS_ASSUMED, *run.value["assumptions"])
-        yield Driver("stand-ins", label, first, assumptions, tuple(others), _programs(run.value["variants"]))
+        return Rehearsed(Blocked(f"stand-ins could not be set up: {run.failure.message}"))
+    if "blocked" in run.value:
+        return Rehearsed(Blocked(run.value["blocked"]))
+    first, *others = _programs(run.value["plans"])
+    file, scope = first.payload["file"], first.payload["scope"]
+    label = f"`{scope}` of {project.display(file)} on stand-ins" if scope else f"{project.display(file)} on stand-ins"
+    assumptions = (_ALWAYS_ASSUMED, *run.value["assumptions"])
+    doubts: dict[str, str] = run.value["doubts"]
+    if not first.payload["trains"]:  # the backward is ours, and so are the inputs
+        training = training_in(project, file, sandbox)
+        function = training.named(file, scope)
+        if function is None or not training.needs_autograd(function, suspect.fault):
+            doubts["loss"] = untrained(scope)
+        shown = Arguments(training, is_strict=True)
+        if function and any(shown.computed(function, name) for name in function.parameters[:1]):
+            doubts.pop("inputs", None)
+    variants = _programs(run.value["variants"])
+    driver = Driver("stand-ins", label, first, assumptions, tuple(others), variants, tuple(doubts.values()))
+    return Rehearsed(driver, run.value["use"])
 
 
 def _programs(plans: list[dict[str, Any]]) -> tuple[Program, ...]:
@@ -40,13 +70,14 @@ def planning_request(project: Project, suspect: Suspect) -> dict[str, Any]:
     start = suspect.backward or suspect.site
     sites = list(dict.fromkeys(site for site in (start, suspect.site, suspect.changed, suspect.saved) if site))
     routes = find_routes(project, start, sites[1:])
-    entries = [
-        (file, scope, trains or suspect.backward is not None, is_whole_model(scope))
-        for file, scope, trains in routes.entries
-    ]
+    entries = [(file, scope, trains or suspect.backward is not None) for file, scope, trains in routes.entries]
+    settings: dict[str, list[str]] = defaultdict(list)
+    for name, text in settings_in(project.root):
+        settings[name].append(text)
     return {
         "targets": sorted({(site.file, site.line) for site in sites}),
         "entries": entries,
+        "settings": dict(settings),
         "guards": routes.guards,
         "detours": routes.detours,
         "wanted": routes.classes,

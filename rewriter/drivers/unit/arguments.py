@@ -6,11 +6,11 @@ import ast
 import functools
 import re
 
-from rewriter.index.calls import ENTRY_METHODS, Call, Calls, trains
+from rewriter.drivers.training import METADATA, OUTSIDE_GRAPH, Training
+from rewriter.drivers.unit.hints import literal
+from rewriter.index.calls import ENTRY_METHODS, Call, trains
 from rewriter.index.definitions import Definition, entries, last_name, names_in
 
-_METADATA = frozenset({"device", "dim", "dtype", "is_cuda", "ndim", "numel", "shape", "size"})
-_OUTSIDE_GRAPH = _METADATA | {"argmax", "argmin", "bool", "data", "detach", "item", "len", "long", "numpy", "tolist"}
 _FRESH = re.compile(r"_like$|^new_|^tensor$|Tensor$")
 _VIEWS = frozenset(
     {"contiguous", "detach", "expand", "flatten", "float", "permute", "reshape", "squeeze", "t", "to", "transpose"}
@@ -23,9 +23,12 @@ _DEPTH = 4
 
 
 class Arguments:
-    def __init__(self, calls: Calls) -> None:
-        self.calls = calls
-        self.index = calls.index
+    def __init__(self, training: Training, *, is_strict: bool = False) -> None:
+        """Unless `is_strict`, names count as signs of a gradient: good for choosing what to try, and no more."""
+        self.training = training
+        self.calls = training.calls
+        self.index = training.index
+        self._is_strict = is_strict
         # Each asks the same of every caller, which would otherwise take exponential time.
         self.computed = functools.cache(self._computed)
         self._reads = functools.cache(self._call_reads)
@@ -38,11 +41,19 @@ class Arguments:
         """Whether some caller passes the result of trainable layers, rather than data."""
         calls = self._training_calls(function)
         first = function.parameters[0] == parameter
+        if self._is_strict and first and function.owner and self.training.follows_weights(function.owner):
+            return True
         if not calls:
-            return bool(_PREDICTION.search(parameter)) and (first or not self._is_network(function))
+            return (
+                not self._is_strict
+                and bool(_PREDICTION.search(parameter))
+                and (first or not self._is_network(function))
+            )
         for call in calls:
             argument = call.argument(function, parameter)
-            if (call.chained and first) or (argument and depth and self._in_graph(argument, call, depth - 1, set())):
+            if call.chained and first and not self._is_strict:
+                return True
+            if argument and depth and self._in_graph(argument, call, depth - 1, set()):
                 return True
         return False
 
@@ -52,23 +63,40 @@ class Arguments:
 
     def _in_graph(self, node: ast.AST, call: Call, depth: int, seen: set[ast.AST]) -> bool:
         name = last_name(node)
-        if node in seen or (not isinstance(node, ast.Name) and (name in _OUTSIDE_GRAPH or _FRESH.search(name))):
+        if node in seen or (not isinstance(node, ast.Name) and (name in OUTSIDE_GRAPH or _FRESH.search(name))):
             return False
         seen.add(node)
         if isinstance(node, ast.Compare):
             return False
-        if isinstance(node, ast.Name):
+        if isinstance(node, ast.Name) and not (self._is_strict and self._is_callee(node)):
             values, from_caller = self._bindings(node, call)
             if any(self._in_graph(value, call, depth, seen) for value in values):
                 return True
             return from_caller and call.scope is not None and self.computed(call.scope, name, depth)
         if isinstance(node, ast.Attribute) and (name in ("weight", "bias") or self._is_parameter(name, call.file)):
             return True
-        if isinstance(node, ast.Call) and self._runs_layers(node, call):
+        if self._is_strict and self.training.has_weights(node, call.file, call.scope):
+            return not self.calls.in_inference_branch(node)
+        if isinstance(node, ast.Call) and not self._is_strict and self._runs_layers(node, call):
             blocks = (part for part in self.index.ancestors(node) if isinstance(part, ast.With))
             return not any("no_grad" in names_in(item) for block in blocks for item in block.items)
         parts = [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node)
         return any(self._in_graph(part, call, depth, seen) for part in parts)
+
+    def _is_callee(self, node: ast.AST) -> bool:
+        return getattr(self.index.parent(node), "func", None) is node
+
+    def given(self, function: Definition) -> dict[str, list[str]]:
+        """For each parameter, what the calls under autograd pass: a literal, `=name`, `?`, or "" for nothing."""
+
+        def text(argument: ast.expr | None) -> str:
+            if argument is None:
+                return ""
+            is_named = isinstance(argument, ast.Name | ast.Attribute)
+            return literal(argument) or (f"={last_name(argument)}" if is_named else "?")
+
+        calls = self._training_calls(function)
+        return {name: sorted({text(call.argument(function, name)) for call in calls}) for name in function.parameters}
 
     def _names_a_parameter(self, name: str, file: str) -> bool:
         stores = (self.index.parent(m.node) for m in self.index.mentions[name] if m.file == file)
@@ -173,7 +201,7 @@ class Arguments:
             if isinstance(use.ctx, ast.Store) and not isinstance(statement, ast.AugAssign):
                 if self.index.parent(statement) in lineage or statement in lineage:
                     return False
-            elif getattr(self.index.parent(use), "attr", "") not in _METADATA:
+            elif getattr(self.index.parent(use), "attr", "") not in METADATA:
                 return True
         return loop is not None  # The next iteration passes the same tensor.
 
@@ -211,7 +239,7 @@ class Arguments:
         return found
 
     def repeated(self, function: Definition) -> bool:
-        """Whether one backward may cover several calls on the same object."""
+        """Whether a caller makes several calls on the same object before one backward."""
         calls = [call for call in self._training_calls(function) if not call.chained]
         for call in calls:
             loop = self._loop(call.node)
@@ -229,7 +257,7 @@ class Arguments:
                     and not any(step.lineno in lines and trains(step) for step in getattr(block, "body", []))
                 ):
                     return True
-        return bool(self.threaded(function))
+        return False
 
     def _same_suite(self, block: ast.AST | None, *calls: Call) -> bool:
         return all(self.index.statement(call.node) in getattr(block, "body", []) for call in calls)
@@ -257,7 +285,7 @@ class Arguments:
         loads = [use for use in self._uses(target.id, call) if isinstance(use.ctx, ast.Load)]
         for use in loads:
             lineage = [part for part in self.index.ancestors(use) if isinstance(part, ast.Attribute | ast.Call)]
-            if not {last_name(part) for part in lineage} & (_OUTSIDE_GRAPH | {"print"}):
+            if not {last_name(part) for part in lineage} & (OUTSIDE_GRAPH | {"print"}):
                 return False
         return True
 

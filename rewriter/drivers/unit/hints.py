@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import itertools
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from rewriter.files.walk import settings_files
 from rewriter.index.definitions import (
     Definition,
     Function,
@@ -24,6 +24,7 @@ Hint = tuple[str, str]
 """An expression, and the file in whose namespace it is evaluated ("" for a literal)."""
 
 _PER_NAME = 6
+_CHOICE = "choice of "
 _LONGEST = 1500
 _SETTINGS_FILES = 40
 _SETTING = re.compile(r"""^[ \t]*["']?(\w+)["']?[ \t]*[:=][ \t]*([^#\n]+?),?[ \t]*(?:#.*)?$""", re.MULTILINE)
@@ -47,18 +48,30 @@ class Hints:
     def __init__(self, index: Index, root: Path) -> None:
         self._index = index
         self._found: dict[str, Counter[Hint]] = defaultdict(Counter)
+        choices: list[tuple[str, str]] = []
         for file, tree in index.trees.items():
             for node in ast.walk(tree):
                 for name, value in _bindings(node):
-                    if text := literal(value):
+                    if (text := literal(value)) and name.startswith(_CHOICE):
+                        choices.append((name.removeprefix(_CHOICE), text))
+                    elif text:
                         self._add(name, (text, ""))
                 if isinstance(node, ast.Call | ast.Dict):
                     self._read_call(node, file)
-        for name, text in _settings(root):
+        for name, text in settings_in(root):
+            self._add(name, (text, ""))
+        self._offered: dict[str, set[str]] = defaultdict(set)
+        for name, text in choices:
+            if (text, "") not in self._found[name] or text in self._offered[name]:
+                self._offered[name].add(text)
             self._add(name, (text, ""))
 
     def table(self) -> dict[str, list[Hint]]:
         return {key: [hint for hint, _ in found.most_common(_PER_NAME)] for key, found in self._found.items()}
+
+    def offered(self) -> dict[str, list[str]]:
+        """By option, the values among its `choices` that nothing selects."""
+        return {name: sorted(texts) for name, texts in self._offered.items()}
 
     def _add(self, key: str, hint: Hint) -> None:
         if key and len(hint[0]) <= _LONGEST:
@@ -75,7 +88,7 @@ class Hints:
         for name, value in passed.items():
             if hint := self._hint(value, file, scope):
                 self._add(f"{callee.name}.{name}", hint)
-            if last_name(value) not in ("", name) and isinstance(value, ast.Name | ast.Attribute):
+            if isinstance(value, ast.Name | ast.Attribute):
                 self._add(f"{callee.name}.{name}=", (last_name(value), ""))
 
     def _hint(self, node: ast.expr, file: str, scope: Definition | None) -> Hint | None:
@@ -124,12 +137,12 @@ def _option(node: ast.Call) -> Iterator[tuple[str, ast.expr]]:
     elif "default" in options:
         yield str(name), options["default"]
     for choice in getattr(options.get("choices"), "elts", ()):
-        yield str(name), choice
+        yield f"{_CHOICE}{name}", choice
 
 
-def _settings(root: Path) -> Iterator[tuple[str, str]]:
+def settings_in(root: Path) -> Iterator[tuple[str, str]]:
     """One-line values from YAML, JSON, TOML and INI files, whatever their nesting."""
-    for path in itertools.islice(_settings_files(root), _SETTINGS_FILES):
+    for path in itertools.islice(settings_files(root), _SETTINGS_FILES):
         try:
             with path.open(encoding="utf-8", errors="replace") as file:
                 text = file.read(20_000)
@@ -142,10 +155,3 @@ def _settings(root: Path) -> Iterator[tuple[str, str]]:
             except (ValueError, SyntaxError, TypeError, RecursionError):
                 if value.isidentifier():
                     yield name, repr(value)
-
-
-def _settings_files(root: Path) -> Iterator[Path]:
-    for folder, folders, files in itertools.islice(os.walk(root), 300):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "site-packages")
-        paths = (Path(folder, name) for name in sorted(files))
-        yield from (p for p in paths if p.suffix in (".yaml", ".yml", ".json", ".toml", ".ini") and p.is_file())

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rewriter.drivers.driver import Blocked, Driver
+from rewriter.drivers.training import Training, training_in, untrained
 from rewriter.drivers.unit import wording
 from rewriter.drivers.unit.hints import Hints
 from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
-from rewriter.index.calls import Calls, trains
-from rewriter.index.definitions import Definition, Index
+from rewriter.index.calls import trains
+from rewriter.index.definitions import Definition
 from rewriter.sandbox.program import Program
 from rewriter.scan.suspect import Suspect
 
@@ -36,20 +37,21 @@ def drivers(project: Project, suspect: Suspect, sandbox: Sandbox) -> Iterator[Dr
     if suspect.fault not in _IN_ONE_FORWARD and not (suspect.fault == "derived-once" and suspect.confident):
         return
     planner = _planners.get(sandbox)
-    if planner is None or planner.project is not project or suspect.site.file not in planner.index.trees:
-        planner = _planners[sandbox] = Planner(project, suspect.site.file)
+    training = training_in(project, suspect.site.file, sandbox)
+    if planner is None or planner.training is not training:
+        planner = _planners[sandbox] = Planner(training)
     yield from planner.drivers(suspect, sandbox)
 
 
 class Planner:
     """What is known of one project, and the plans found so far, which often serve several suspects."""
 
-    def __init__(self, project: Project, near: str) -> None:
-        self.project = project
-        self.index = Index(project, near)
-        self.calls = Calls(self.index)
-        self.subjects = Subjects(self.calls)
-        self.hints = Hints(self.index, project.root).table()
+    def __init__(self, training: Training) -> None:
+        self.training = training
+        self.index = training.index
+        self.calls = training.calls
+        self.subjects = Subjects(training)
+        self.hints = Hints(self.index, training.project.root)
         self._found: list[tuple[object, dict[str, Any], Driver]] = []
         self._spent = 0.0
         self._blocked: dict[object, Blocked] = {}
@@ -67,7 +69,9 @@ class Planner:
         kind = suspect.fault == "leaf-write", suspect.fault == "derived-once"
         for key, found, driver in self._found:
             same_code = key == (innermost, kind)
-            if same_code and any(list(line) in found["faults" if suspect.confident else "lines"] for line in lines):
+            is_faulty = any(list(line) in found["faults"] for line in lines)
+            is_clean = not suspect.confident and not found["faults"] and any(list(at) in found["lines"] for at in lines)
+            if same_code and (is_faulty or is_clean):
                 yield driver
                 return
         if (innermost, kind) in self._blocked:
@@ -85,8 +89,9 @@ class Planner:
             return
         for found in run.value["plans"]:
             program = Program("call", "unit.replay:main", payload=found["plan"])
+            assumptions = wording.assumptions(found, run.value["notes"])
             driver = Driver(
-                "unit", wording.label(found["plan"]), program, wording.assumptions(found, run.value["notes"])
+                "unit", wording.label(found["plan"]), program, assumptions, latent=self._latent(found, suspect)
             )
             self._found.append(((innermost, kind), found, driver))
             yield driver
@@ -95,6 +100,14 @@ class Planner:
             if all(attempt["failure"] for attempt in run.value["attempts"]):
                 self._blocked[innermost, kind] = blocked
             yield blocked
+
+    def _latent(self, found: dict[str, Any], suspect: Suspect) -> tuple[str, ...]:
+        name = found["plan"]["function"]
+        function = self.training.named(found["plan"]["file"], name)
+        around = self.index.around(suspect.site.file, suspect.site.line)
+        is_set_up = suspect.fault == "leaf-write" and around is not None and around.name == "__init__"
+        is_used = is_set_up or (function is not None and self.training.needs_autograd(function, suspect.fault))
+        return (*found["doubts"], *([] if is_used else [untrained(name)]))
 
     def _brief(self, suspect: Suspect, innermost: Definition, lines: list[tuple[str, int]]) -> dict[str, Any]:
         levels = self.subjects.levels(innermost, suspect)
@@ -108,5 +121,7 @@ class Planner:
             "saved": suspect.saved and (suspect.saved.file, suspect.saved.line),
             "blamed": lines + self.subjects.lines(suspect.site),
             "conditions": self.subjects.conditions(suspect, levels),
-            "hints": self.hints,
+            "hints": self.hints.table(),
+            "offered": self.hints.offered(),
+            "frozen": sorted(self.training.frozen),
         }

@@ -7,8 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from rewriter.drivers.training import Training
 from rewriter.drivers.unit.arguments import Arguments
-from rewriter.index.calls import ENTRY_METHODS, Calls, trains
+from rewriter.index.calls import ENTRY_METHODS, trains
 from rewriter.index.definitions import Definition, last_name, names_in, unique
 from rewriter.scan.suspect import Site, Suspect
 
@@ -25,10 +26,11 @@ class Subject:
 
 
 class Subjects:
-    def __init__(self, calls: Calls) -> None:
-        self.calls = calls
-        self.index = calls.index
-        self.arguments = Arguments(calls)
+    def __init__(self, training: Training) -> None:
+        self.calls = training.calls
+        self.index = training.index
+        self.arguments = Arguments(training)
+        self.shown = Arguments(training, is_strict=True)
 
     def levels(self, innermost: Definition, suspect: Suspect) -> list[list[Subject]]:
         path = unique(self.index.around(site.file, site.line) for site in suspect.via)
@@ -90,13 +92,16 @@ class Subjects:
             heirs = [heir for heir in self.index.subclasses(subject.owner) if function.name not in heir.methods]
             makers = [subject.owner, *self._returning(subject.owner)[:3], *heirs[:3]]
         parameters = [] if function.name == "__init__" else function.parameters
+        shown = [name for name in parameters if self.shown.computed(function, name)]
         return {
             "level": len(inner),
             "parts": sorted({part.owner.name for level in inner for part in level if part.owner}),
             "file": function.file,
             "function": function.qualified,
             "makers": [(maker.file, maker.name) for maker in makers],
-            "computed": [name for name in parameters if arguments.computed(function, name)],
+            "computed": [name for name in parameters if name in shown or arguments.computed(function, name)],
+            "shown": shown,
+            "given": arguments.given(function),
             "called": bool(self.calls.of(function)),
             "same": arguments.same(function),
             "threaded": arguments.threaded(function),

@@ -143,6 +143,7 @@ def _as_method(callee: Value, owner: Value | None, name: str, args: Arguments, k
     if owner is None:
         return NotImplemented
     if name in LISTINGS[:2] or (name in LISTINGS and owner.facts.network is not None):
+        world.current().listed.add(owner.facts.name)
         return modules.wrapped_member(modules.network_of(owner), name)()
     if name in ("requires_grad_", "load_state_dict") and owner.facts.network is not None:
         getattr(owner.facts.network, name)(*args, **kwargs)
@@ -203,6 +204,8 @@ def _as_unknown(callee: Value, owner: Value | None, name: str, args: Arguments, 
     network = _network_behind(callee, owner, bool(sources))
     if network is not None and (sources or facts.network is not None):
         return _with_parts(lambda part: network(*(sources or given), stand_in_function=label + part))
+    if not facts.name.startswith("torch.") and not operations.is_loss(name.partition("(")[0]):
+        sources = _passed_through(facts.name, sources, [*args, *kwargs.values()])
     if owner is not None and name in _SOURCES_OF_DATA:
         return draw(facts.name)
     if sources and operations.is_loss(name.partition("(")[0]):
@@ -220,6 +223,24 @@ def _as_unknown(callee: Value, owner: Value | None, name: str, args: Arguments, 
         if isinstance(item, nn.Module) or (isinstance(item, Value) and item.facts.network is not None)
     )
     return result
+
+
+def _passed_through(callee: str, sources: list[Value], arguments: list[Any]) -> list[Value]:
+    """An unknown callee may detach its arguments, or the state of a module among them."""
+    run = world.current()
+    given = [module for argument in arguments if isinstance(argument, nn.Module) for module in argument.modules()]
+    state = [value for module in given for value in values_in(list(vars(module).values())) if _has_graph(value)]
+    if state or any(map(_has_graph, sources)):
+        run.passing[callee] = None
+    if callee not in run.plan.detaching:
+        return sources
+    for value in state:
+        vars(value)["__wrapped_tensor__"] = tensor_of(value).detach()
+    return [wrap(tensor_of(value).detach(), value.facts.age) if _has_graph(value) else value for value in sources]
+
+
+def _has_graph(value: Value) -> bool:
+    return is_tensor(value) and tensor_of(value).grad_fn is not None
 
 
 def _network_behind(callee: Value, owner: Value | None, given_data: bool) -> Any:

@@ -7,8 +7,9 @@ import math
 import torch
 from torch import Tensor
 
-from . import smooth
-from .operations import operand
+from . import smooth, world
+from .operations import may_copy, operand
+from .standard import ShortRange
 from .value import Value, derived, is_constant, is_tensor, select, tensor_of, values_in
 
 
@@ -34,7 +35,10 @@ def get_item(value: Value, index: object) -> Value:
     real = tensor_of(value)
     picked = real.view_as(real) if key is None else select(real, key)
     selectors = [item for item in values_in(index) if not is_constant(item)]
-    if selectors or isinstance(index, list) or not is_tensor(value):
+    parts = index if isinstance(index, tuple) else (index,)
+    is_listed = any(isinstance(part, (list, tuple, range, ShortRange)) for part in parts)
+    is_open = is_tensor(value) and any(is_constant(part) and part.facts.number is None for part in parts)
+    if selectors or is_listed or not is_tensor(value) or (is_open and may_copy()):
         picked = picked.clone()
         for selector in filter(is_tensor, selectors):
             picked = torch.add(picked, picked * tensor_of(selector).detach(), alpha=0)  # Saves the index.
@@ -53,6 +57,7 @@ def set_item(value: Value, index: object, item: object) -> None:
         return
     key, real = _key(index), tensor_of(value)
     value.facts.stacked = ()
+    world.current().on_write(real)
     if key is not None:
         real = smooth.view(real, key)
         source = torch.add(smooth.scaled(real, 0.6), source, alpha=0.7)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from . import runtime, standard, world
+from . import overruling, runtime, standard, world
 from .transform import RUNTIME, Transformer
 from .value import setting
 
@@ -27,6 +27,8 @@ class Sources:
         self.functions = None if functions is None else frozenset(functions)
         self.watched = watched
         self.tests: dict[tuple[str, int], str] = {}
+        self.changing: set[str] = set()
+        """Names whose values change in the course of a run."""
         self._compiled: dict[Path, tuple[CodeType, set[str]]] = {}
 
     def compile(self, path: Path) -> tuple[CodeType, set[str]]:
@@ -37,7 +39,9 @@ class Sources:
             transformer = Transformer(name, text, self.functions, {line for file, line in self.watched if file == name})
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                code = compile(transformer.visit(ast.parse(text, str(path))), str(path), "exec", dont_inherit=True)
+                tree = ast.parse(text, str(path))
+                self.changing |= overruling.changing(tree) if self.watched else set()
+                code = compile(transformer.visit(tree), str(path), "exec", dont_inherit=True)
             self.tests.update({(name, line): key for line, key in transformer.tests.items()})
             self._compiled[path] = code, set(re.findall(r"self\.(\w+)(?:\.forward)?\(", text))
         return self._compiled[path]

@@ -182,6 +182,8 @@ class Network(Weighted):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.label = name
+        if name in world.current().plan.weightless:
+            self.requires_grad_(False)
 
     def forward(self, *args: Any, stand_in_function: str = "", **kwargs: Any) -> Any:
         world.current().count(f"called {self.label}")

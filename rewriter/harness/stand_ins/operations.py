@@ -30,6 +30,7 @@ _NOT_OPERANDS = saving.names("dim axis keepdim device dtype out inplace size tra
 _LEAKY = 0.8
 _SHIFT = 0.07
 """A ReLU changes positive numbers too, so that it shows whether its result or its input is read."""
+_OTHER_FLOATS = re.compile(r"double|half|float(16|64)")
 _INTEGER_TYPE = re.compile(r"torch\.(u?int|long|bool)|(Long|Int|Byte|Bool)Tensor")
 
 
@@ -176,6 +177,7 @@ def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
     """An in-place operation: a real write, of the value that its out-of-place form gives."""
     target: Value = args[0]
     real = tensor_of(target)
+    world.current().on_write(real)
     target.facts.stacked = ()
     target.facts.age = max(source.facts.age for source in [target, *values_in(args)])
     if name in saving.ARITHMETIC:
@@ -208,6 +210,7 @@ def _numbers(name: str, args: Arguments) -> str:
 
 def _overwrite(target: Value, source: Tensor) -> Value:
     real = tensor_of(target)
+    world.current().on_write(real)
     real.copy_(smooth.fitted(source, real).clone())  # Two parts of one stand-in overlap.
     return target
 
@@ -255,6 +258,12 @@ def as_tensor(args: Arguments, kwargs: Keywords) -> Value:
     return args[0] if len(args) == 1 and is_tensor(args[0]) else from_data(args[:1], detach=True)
 
 
+def may_copy() -> bool:
+    """Asked where the source leaves open whether an operation gives a copy."""
+    world.current().count("may copy")
+    return world.current().plan.copying
+
+
 def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
     value: Value = args[0]
     facts = value.facts
@@ -262,6 +271,9 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
         return size(len(value))
     if name in saving.SAME_TENSOR and _INTEGER_TYPE.search(repr([*args[1:2], kwargs.get("dtype")])):
         name = "long"
+    is_cast = name in saving.SAME_TENSOR and _OTHER_FLOATS.search(repr([name, *args[1:2], kwargs.get("dtype")]))
+    if is_cast and is_tensor(value) and may_copy():
+        return wrap(tensor_of(value).clone(), facts.age)
     if name in saving.SAME_TENSOR:
         return wrap(tensor_of(value).contiguous(), facts.age) if name == "contiguous" and is_tensor(value) else value
     if name in saving.LEAVE_TORCH:
@@ -274,6 +286,8 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
         return derived(tensor_of(value).detach().clone(), [value], known_tensor=True)
     if name in saving.COPIES:
         return derived(tensor_of(value).clone(), [value]) if not is_constant(value) or name == "clone" else value
+    if name in saving.EXPANSIONS and is_tensor(value) and may_copy():
+        return part(value, name)  # No longer contiguous, so `contiguous` and `reshape` copy it.
     if name in saving.RESHAPES:
         real = tensor_of(value)
         # `reshape` copies what has been transposed.

@@ -13,7 +13,7 @@ class Plan:
     trains: bool = True
     """False: the entry has no backward of its own, so one is run on what it returns."""
     takes_data: bool = False
-    """The entry is a whole model, so no layer comes before it."""
+    """No layer comes before the entry."""
     defaults: bool = True
     """Options, of the command line or of the entry's constructor, take their defaults; otherwise they are unknown."""
     choices: dict[str, bool] = field(default_factory=dict)
@@ -26,6 +26,12 @@ class Plan:
     """A forced threshold is met every few times, as by a buffer that is emptied, instead of from some time on."""
     joined: bool = False
     """The results of an unknown call share one graph."""
+    detaching: list[str] = field(default_factory=list)
+    """Unknown callees that take what they are given out of the graph."""
+    weightless: list[str] = field(default_factory=list)
+    """Unknown layers that have nothing to train."""
+    copying: bool = False
+    """An unknown index is a list, and a cast changes the dtype, so both copy."""
     owners: dict[str, list[str]] | None = None
     """For optimizers built out of sight: the unknown callees that each one owns."""
     missing: dict[str, list[str]] = field(default_factory=dict)

@@ -10,11 +10,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from .calls import JOINED_OR_NOT
+from .doubts import Doubts, doubts
 from .loader import Sources
 from .plan import Plan, scope_of, text_of
 from .rehearsal import Line, Rehearsal
 from .standard import DEFAULTS
-from .steering import Guard, Settled, Steering, Unplannable, Unreached
+from .steering import Guard, Settled, Steering, Unplannable, Unreached, Untrained
 
 _MOST_ASSIGNMENTS = 8
 _MOST_VARIANTS = 3
@@ -27,8 +28,9 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
     detours = {(file, line): [Guard(file, *row) for row in rows] for file, line, rows in payload["detours"]}
     steering = Steering(Sources(None, [*targets, *detours]), targets, [Guard(*row) for row in payload["guards"]])
     entries = [replace(Plan(*entry), wanted=payload["wanted"]) for entry in payload["entries"]]
+    survey = Survey(steering, payload["settings"])
     try:
-        first, *alternatives = _best(steering, entries, payload["insist_on"])
+        first, *alternatives = _best(survey, entries, payload["insist_on"])
     except Unplannable as reason:
         return {"blocked": str(reason)}
     variants = itertools.islice(_variants(steering, first, detours), _MOST_VARIANTS if first.fault else 0)
@@ -37,23 +39,60 @@ def main(payload: dict[str, Any]) -> dict[str, Any]:
         "variants": [asdict(each.plan) for each in variants],
         "assumptions": _assumptions(first.run),
         "failures": first.run.failures,
+        "doubts": survey.doubts(first),
+        "use": survey.use(first),
     }
 
 
-def _best(steering: Steering, entries: list[Plan], insist_on: Sequence[str]) -> list[Settled]:
+class Survey:
+    """What the runs of the project's own scripts show about the suspect's lines."""
+
+    def __init__(self, steering: Steering, settings: dict[str, list[str]]) -> None:
+        self.steering = steering
+        self.scripts: list[Settled] = []
+        self.is_partial = False
+        """A script that may train them was not followed that far."""
+        self._settings = settings
+        self._doubts: list[tuple[Settled, Doubts]] = []
+
+    def doubts(self, found: Settled) -> Doubts:
+        if not any(known is found for known, _ in self._doubts):
+            self._doubts.append((found, doubts(self.steering, found, self._settings)))
+        return next(said for known, said in self._doubts if known is found)
+
+    def use(self, chosen: Settled) -> str:
+        if chosen.plan.trains and chosen.run.is_own_fault and not self.doubts(chosen):
+            return "failing"
+        trained = [each for each in self.scripts if each.run.is_trained or each.run.is_own_fault]
+        if any(each.plan.defaults and not each.run.overruled for each in trained):
+            return "trained"
+        if trained or not self.scripts:
+            return "unknown"
+        return "seems idle" if self.is_partial or any(each.run.failures for each in self.scripts) else "idle"
+
+
+def _best(survey: Survey, entries: list[Plan], insist_on: Sequence[str]) -> list[Settled]:
     """`insist_on` names the suspect's functions if a first clean run should not be the end of the matter."""
     reason: Unplannable = Unreached("no function or script leads to the suspect")
     best: list[Settled] = []
+    steering = survey.steering
     for position, entry in enumerate(entries):
-        if best and not best[0].plan.scope and (entry.scope or not insist_on):
+        is_idle = not any(each.run.is_trained for each in survey.scripts)
+        if best and not best[0].plan.scope and (entry.scope or not (insist_on or is_idle)):
             break  # A function on its own shows less than the script did.
         try:
             found = _readings(steering, entry, insist_on)
         except Unplannable as error:
             reason = error if isinstance(reason, Unreached) else reason
+            survey.is_partial |= not entry.scope and not isinstance(error, Untrained)
             continue
+        survey.scripts += [] if entry.scope else found[:1]
         if not entry.scope and found[0].fault:
-            return [*found, *_other_scripts(steering, entries[position + 1 :])]
+            is_sure = not survey.doubts(found[0])
+            if is_sure or not (best and best[0].fault):
+                best = [*found, *_other_scripts(steering, entries[position + 1 :])]
+            if is_sure:
+                break
         # A caller that must be overruled, such as `evaluate`, gives way to one that means to train.
         if entry.scope and _forces_only_thresholds(found[0].run):
             return found

@@ -24,6 +24,7 @@ Failure = Exception
 _CUTS_THE_GRAPH = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(|\.tolist\(|\.size\(|\.shape\b|\blen\(|repackage")
 _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*")
 _THRESHOLD = re.compile(r"[<>]|\blen\(")
+_RANGE_LOOP = re.compile(r"for (\w+) in ")
 _LONGEST_LOOP = 16
 
 
@@ -84,6 +85,7 @@ def branch(test: str, value: Any, leaves: bool) -> bool:
     outcome = bool(value)
     if test in run.plan.forced:
         text, turn = text_of(test), run.count(test)
+        run.on_forced(test, sys._getframe(1))
         if "%" in text or (_THRESHOLD.search(text) and run.plan.periodic):
             met = turn % FEW == 0
         else:
@@ -108,6 +110,10 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
     )
     items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
     depth = len(run.loops)
+    if variable := _RANGE_LOOP.match(text_of(key) if ":" in key else ""):
+        whole = iterable.whole if isinstance(iterable, standard.ShortRange) and iterable.is_known else iterable
+        run.ranges.pop(variable[1], None)
+        run.ranges.update({variable[1]: whole} if isinstance(whole, range) else {})
     try:
         while limit > 0:
             run.loops[depth:] = [key]
@@ -189,6 +195,12 @@ def item(container: Any, index: Any, caught: bool) -> Any:
 def as_flag(value: Any) -> Any:
     """For `value is True`."""
     return bool(value) if isinstance(value, Value) else value
+
+
+def or_none(value: Any) -> Any:
+    """For `value is None`."""
+    is_option = is_constant(value) and value.facts.owner is not None and value.facts.network is None
+    return None if is_option and world.current().choices.setdefault(f"{value!r} is None", False) else value
 
 
 def attributes(owner: Any) -> Any:

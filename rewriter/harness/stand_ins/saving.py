@@ -46,6 +46,7 @@ SAME_TENSOR = names("to cuda cpu float double half bfloat16 type type_as pin_mem
 RESHAPES = names(
     "view view_as reshape reshape_as squeeze unsqueeze flatten unflatten expand expand_as broadcast_to ravel"
 )
+EXPANSIONS = names("expand expand_as broadcast_to")
 REORDERS = names("t transpose permute narrow select movedim swapaxes diagonal")
 SPLITS = names("chunk split unbind tensor_split")
 COPIES = names("clone copy")

@@ -29,8 +29,9 @@ _REAL = saving.names(
 class ShortRange(Sequence[int]):
     """A few numbers of a long range, its ends among them; more of them for the outermost training loop."""
 
-    def __init__(self, whole: range, few: Sequence[int]) -> None:
+    def __init__(self, whole: range, few: Sequence[int], *, is_known: bool = True) -> None:
         self.whole = whole
+        self.is_known = is_known
         self.few = few
 
     def __len__(self) -> int:
@@ -48,12 +49,12 @@ def short_range(*bounds: Any) -> Sequence[int]:
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         step = 1 if isinstance(step, Value) else step
         if step < 0:
-            return range(FEW - 1, -1, -1)
+            return ShortRange(range(FEW - 1, -1, -1), range(FEW - 1, -1, -1), is_known=False)
         start = start if isinstance(start, int) else 0
         if isinstance(stop, Value) and stop.facts.kind == "size" and number_of(stop) != FEW:
-            return range(start, int(stop), step)
+            return ShortRange(range(start, int(stop), step), range(start, int(stop), step), is_known=False)
         endless = range(start, start + MANY * step, step)
-        return ShortRange(endless, endless[:FEW])
+        return ShortRange(endless, endless[:FEW], is_known=False)
     whole = range(*bounds)
     if len(whole) <= WHOLE:
         return whole

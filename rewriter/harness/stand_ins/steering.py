@@ -28,6 +28,10 @@ class Unreached(Unplannable):
     """This entry does not lead to the suspect."""
 
 
+class Untrained(Unplannable):
+    """This entry runs the suspect, and no backward."""
+
+
 @dataclass(frozen=True)
 class Guard:
     """An `if` on the way to the suspect, the outcome that leads there, and how many calls away it is."""
@@ -142,7 +146,7 @@ def _require_training(run: Rehearsal) -> None:
         raise Unreached("stand-ins did not reach {}:{}".format(*run.missed[0]))
     if not run.backwards:
         cause = f" ({run.crash})" if run.crash else ""
-        raise Unplannable(f"the suspect ran on stand-ins, but no backward did{cause}")
+        raise (Unplannable if run.crash else Untrained)(f"the suspect ran on stand-ins, but no backward did{cause}")
     for network in run.networks.values():
         owned = {id(real) for real in network.parameters()}
         shares = {frozenset(owned & set(map(id, parameters_of(optimizer)))) for optimizer in run.optimizers}

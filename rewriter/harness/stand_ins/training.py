@@ -37,6 +37,7 @@ def backward(
         options["retain_graph"] = run.lenient or bool(retain_graph) or bool(retain_variables)
     if inputs is not None:
         options["inputs"] = [tensor_of(wanted) for wanted in _listed(inputs)]
+    run.frees = not (retain_graph or retain_variables or create_graph)
     if len(losses) == 1:
         losses[0].backward(**options)  # type: ignore[no-untyped-call]
     else:
@@ -56,6 +57,7 @@ def grad(
     run = world.current()
     losses = [tensor_of(output) for output in _listed(outputs)]
     wanted = [tensor_of(value) for value in _listed(inputs)]
+    run.frees = not (create_graph if retain_graph is None else retain_graph)
     gradients = torch.autograd.grad(
         losses,
         wanted,

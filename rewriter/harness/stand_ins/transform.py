@@ -250,6 +250,8 @@ class Transformer(ast.NodeTransformer):
         other = node.comparators[0]
         if isinstance(node.ops[0], (ast.Is, ast.IsNot)) and isinstance(getattr(other, "value", None), bool):
             node.left = _hook("as_flag", node.left, node.left)
+        elif isinstance(node.ops[0], (ast.Is, ast.IsNot)) and isinstance(other, ast.Constant) and other.value is None:
+            node.left = _hook("or_none", node.left, node.left)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:

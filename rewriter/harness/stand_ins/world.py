@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from types import FrameType
 from typing import Any
 
 import torch
@@ -48,6 +49,14 @@ class World:
         """Optimizers whose parameters the source does not show."""
         self.callees: list[str] = []
         """Unknown callees that could be networks."""
+        self.passing: dict[str, None] = {}
+        """Unknown callees that were given a graph, and taken to leave it whole."""
+        self.listed: set[str] = set()
+        """Unknown networks whose parameters the source asks for."""
+        self.ranges: dict[str, range] = {}
+        """For the variable of a loop over a known range, all of it."""
+        self.frees = False
+        """The running backward would free its graph, were the run not lenient."""
         self.assumptions: list[str] = []
 
     def count(self, name: str) -> int:
@@ -73,6 +82,12 @@ class World:
 
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
         pass
+
+    def on_forced(self, test: str, frame: FrameType) -> None:
+        pass
+
+    def on_write(self, real: torch.Tensor) -> None:
+        """Called before the write."""
 
     def on_backward(self) -> None:
         self.count("updates")

@@ -95,6 +95,7 @@ class Exercise:
     def __init__(self, plan: Plan, values: Values) -> None:
         self.plan = plan
         self.values = values
+        values.frozen = plan.frozen
         self.subject: Any = None
         self.watchers: dict[tuple[str, str], Watcher] = {}
         """Called around the named functions, with their arguments."""
@@ -169,6 +170,10 @@ class Exercise:
                     raise ValueError("a layer has a width of zero")
                 if parameter.isnan().any():
                     parameter.copy_(torch.randn(parameter.shape) * 0.1)
+        for network in self.networks():
+            for name, parameter in network.named_parameters():
+                if set(name.split(".")) & set(self.plan.frozen):
+                    parameter.requires_grad_(False)
 
     def networks(self) -> list[torch.nn.Module]:
         found = [self.subject, *getattr(self.subject, "__dict__", {}).values(), *self.values.kept.values()]

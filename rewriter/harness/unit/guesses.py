@@ -119,7 +119,7 @@ class Guesses:
             yield code("cpu")
         passed = self._hinted(f"{slot.callee}.{slot.name}")
         for alias, _ in self._hints.get(f"{slot.callee}.{slot.name}=", ()):
-            passed += self._hinted(alias)
+            passed += self._hinted(alias) if alias != slot.name else []
         # `block=Bottleneck`, when the suspect lies in `Bottleneck`.
         yield from (value for value in passed if set(re.findall(r"\w+", value.text)) & set(self._subject["parts"]))
         if _SIZE.search(slot.name) and slot.default is MISSING and slot.name != "dim":
@@ -140,6 +140,24 @@ class Guesses:
         yield from self._fallbacks(slot, size)
         if slot.callee:
             yield Value("default")  # A subclass may supply what its base requires.
+
+    def given(self, slot: Slot, offered: dict[str, list[str]]) -> list[Value]:
+        """The values that the project itself uses. Empty if the source does not tell."""
+
+        def named(name: str) -> list[Value]:
+            return [value for value in self._hinted(name) if value.text not in offered.get(name, ())]
+
+        default = [] if slot.default is MISSING else [Value("default")]
+        if slot.path == f"call.{slot.name}":
+            texts = self._subject["given"].get(slot.name) or [""]
+            values = [Value("code", text) for text in texts if text[:1] not in ("", "=", "?")]
+            aliased = [value for text in texts if text.startswith("=") for value in named(text[1:])]
+            return [*values, *aliased, *(default if "" in texts else ())]
+        if not slot.callee:  # A field of a configuration.
+            return named(slot.name) or default
+        aliases = [alias for alias, _ in self._hints.get(f"{slot.callee}.{slot.name}=", ())]
+        passed = [*self._hinted(f"{slot.callee}.{slot.name}"), *(value for name in aliases for value in named(name))]
+        return passed or ([] if aliases else default or named(slot.name))
 
     def is_passed(self, slot: Slot) -> bool:
         return bool(self._hinted(f"{slot.callee}.{slot.name}"))

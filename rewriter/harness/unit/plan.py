@@ -88,6 +88,8 @@ class Plan:
     """File, function and parameter of each written argument that a caller is taken to read."""
     read_state: list[str] = field(default_factory=list)
     stop: Stop | None = None
+    frozen: list[str] = field(default_factory=list)
+    """Parts that have nothing to train: attributes by their name, and stand-in layers by their path."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Plan:

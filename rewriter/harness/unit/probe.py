@@ -7,6 +7,7 @@ import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from .doubts import Doubts
 from .exercise import prepare
 from .guesses import Guesses
 from .plan import Plan
@@ -18,6 +19,8 @@ from .values import needs_gradient
 Subject = dict[str, Any]
 MOST_UPDATES, FEWEST_UPDATES = 20, 3
 REPLAY_SECONDS = 0.6
+DOUBTING = 4.0
+"""CPU time for trying the guesses at their harmless settings."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ class Probe:
             train_parameters=self.brief["fault"] == "leaf-write",
         )
         search = self._search(subject, seconds, patience)
-        best = search.find(plan, repeated=subject["repeated"])
+        best = search.find(plan, repeated=subject["repeated"] or bool(subject["threaded"]))
         if best.failure or (best.cost > AFFORDABLE and self._reproduces(best)):
             for trial in sorted(search.partial, key=lambda t: (t.cost > AFFORDABLE, -len(t.lines), t.cost))[:2]:
                 assert trial.failure is not None
@@ -156,6 +159,7 @@ class Probe:
         )
         return {
             "plan": asdict(plan),
+            "doubts": list(Doubts(self._search(attempt.subject, DOUBTING, 0), trial, attempt.subject, self.brief)),
             "with_gradient": [
                 path for path, value in plan.choices.items() if needs_gradient(path, value, plan.computed)
             ],

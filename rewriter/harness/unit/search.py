@@ -160,7 +160,7 @@ class Search:
                     return best
                 if plan is None:
                     continue
-                guarding = any(self._guards(base.slots[path]) for path in change)
+                guarding = any(self.guards(base.slots[path]) for path in change)
                 climb = Climb(self.run(plan), self.guesses, set(change))
                 self._advance(climb, 15 if guarding else 2)
                 trial = climb.best
@@ -179,16 +179,16 @@ class Search:
     def _tested(self) -> set[str]:
         return set().union(*(usage(file).origins(set(names)) for file, names in self.goal.conditions.items()))
 
-    def _guards(self, slot: Slot) -> bool:
+    def guards(self, slot: Slot) -> bool:
         return slot.name in self._tested
 
     def _options(self, trial: Trial) -> Iterator[Change]:
         size = int(trial.plan.choices["size"].text)
         found: list[tuple[bool, int, Change]] = []
         for path, slot in trial.slots.items():
-            guards = self._guards(slot)
+            guards = self.guards(slot)
             if guards or trial.failure is None or trial.failure.ran:
-                values = self._other_values(slot, trial.plan.choices[path], size, guards)
+                values = self.other_values(slot, trial.plan.choices[path], size, guards)
                 found += [(not guards, order, {path: value}) for order, value in enumerate(allowed(slot, values))]
         found.sort(key=lambda option: option[:2])
         switches = {p: v for later, order, change in found if not later and not order for p, v in change.items()}
@@ -196,7 +196,7 @@ class Search:
         yield {path: value for path, value in switches.items() if value.text == "True" or value.kind == "tensor"}
         yield from (change for _, _, change in found[3:40])
 
-    def _other_values(self, slot: Slot, value: Value, size: int, guards: bool) -> list[Value]:
+    def other_values(self, slot: Slot, value: Value, size: int, guards: bool) -> list[Value]:
         known = slot.default if value.kind == "default" else literal(value)
         candidates = self.guesses.candidates(slot, size)
         if slot.path == "self":

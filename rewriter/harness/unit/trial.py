@@ -65,6 +65,10 @@ class Trial:
     """Elements in the parameters."""
     written_arguments: set[tuple[str, str, str]]
     written_state: list[str]
+    layers: set[str]
+    """The paths of the stand-in layers with weights."""
+    parts: set[str]
+    """The names of the subject's layers and parameters."""
 
 
 class Bench:
@@ -113,10 +117,17 @@ class Bench:
             size=sum(parameter.numel() for parameter in exercise.parameters()),
             written_arguments=written,
             written_state=state,
+            layers=values.layers,
+            parts={
+                part for net in exercise.networks() for name, _ in net.named_parameters() for part in name.split(".")
+            },
         )
 
     def _build(self, exercise: Exercise, observer: Observer) -> None:
         values = exercise.values
+        if exercise.plan.frozen:  # It must neither spoil the kept subject nor be kept.
+            exercise.build()
+            return
         if self._built and all(values.choices.get(path) == self._built[0].choices[path] for path in self._built[1]):
             built, slots, lines, stores = self._built
             for store, contents in stores:

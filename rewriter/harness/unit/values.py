@@ -47,6 +47,9 @@ class Values:
         """The networks among the values, which outlive a call."""
         self.made: dict[str, Any] = {}
         self.on_tensor: Callable[[str, torch.Tensor], None] = lambda path, tensor: None
+        self.frozen: list[str] = []
+        self.layers: set[str] = set()
+        """The paths of the stand-in layers that were given weights."""
         self._computed = computed
         self._guess = guess
         self._round: object = None
@@ -216,6 +219,8 @@ class Layer(torch.nn.Module):
 
     def __init__(self, values: Values, slot: Slot, *, trainable: bool = True) -> None:
         super().__init__()
+        trainable = trainable and slot.path not in values.frozen
+        values.layers.update([slot.path] * trainable)
         self.gain = torch.nn.Parameter(torch.rand(13, generator=seeded(slot.path)) + 0.5, requires_grad=trainable)
         self._options = Options(values, slot)
 

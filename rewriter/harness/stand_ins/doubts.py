@@ -1,0 +1,89 @@
+"""The guesses that a fault on stand-ins rests on. Each is tried at its harmless setting."""
+
+from __future__ import annotations
+
+import ast
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from .plan import Plan, text_of
+from .rehearsal import Rehearsal
+from .steering import Settled, Steering
+
+_SECONDS = 5
+"""Processor time for the variations of one plan. After it, a guess that decides the way counts untried."""
+
+Doubts = dict[str, str]
+"""By a key that the parent can settle, the condition in the user's words."""
+
+
+def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[str]]) -> Doubts:
+    """`settings` holds the values in the project's files."""
+    plan = replace(found.plan, stop=None, tolerated=None, functions=None)
+    base = Rehearsal(plan, steering.targets, "complete", brief=True).perform(steering.sources)
+    base = base if base.faults == found.run.faults else found.run
+    deadline = time.process_time() + _SECONDS
+    said = {test: _condition(text_of(test), plan.forced[test]) for test in sorted(found.run.overruled)}
+
+    def is_harmless(other: Plan, *, untried: bool, keeps: set[int]) -> bool:
+        """A reading in which the project no longer trains what it means to train is no reading."""
+        if not base.faults or time.process_time() > deadline:
+            return untried
+        run = Rehearsal(other, steering.targets, "complete", brief=base.brief).perform(steering.sources)
+        trains = run.backwards and len(run.fed) >= min(len(base.fed), 1) and keeps <= run.graded
+        return bool(trains and not base.faults <= run.faults)
+
+    tested = " ".join(text_of(steering.test_of(guard)) for guard in steering.guards if steering.test_of(guard))
+    questions = [question for question in base.choices if not _is_set(question, base.choices[question], settings)]
+    on_the_way = [question for question in questions if question in plan.choices or _name(question) in tested]
+    for key, condition, other, keeps in _readings(plan, base):
+        if is_harmless(other, untried=key == "inputs" or bool(base.faults), keeps=keeps):
+            said[key] = condition
+    for question in dict.fromkeys([*on_the_way, *questions]):
+        answer = base.choices[question]
+        other = replace(plan, choices={**plan.choices, question: not answer})
+        if is_harmless(other, untried=question in on_the_way, keeps=set()):
+            said[question] = _condition(question.rpartition(").")[2], answer)
+    if not plan.defaults and not said:
+        other = replace(plan, defaults=True, choices={})
+        is_explained = any(question not in questions for question in base.choices)
+        if not is_explained and is_harmless(other, untried=True, keeps=set()):
+            said["options"] = "an option is changed from its default"
+    return said
+
+
+def _readings(plan: Plan, base: Rehearsal) -> Iterator[tuple[str, str, Plan, set[int]]]:
+    """Each with the parameters that must still receive a gradient."""
+    if base.counts["called caller"]:
+        yield "inputs", f"an input of `{plan.scope}` needs a gradient", replace(plan, takes_data=True), set()
+    if base.counts["may copy"]:
+        condition = "an index or a cast that the source leaves open gives no copy"
+        yield "copies", condition, replace(plan, copying=True), set()
+    for name in base.passing:
+        yield name, f"`{name}` does not detach what it is given", replace(plan, detaching=[name]), base.graded
+    for name, network in base.networks.items():
+        if name not in base.listed and base.counts[f"called {name}"] and not plan.owners:
+            own = {at for at, real in enumerate(base.parameters) if any(real is p for p in network.parameters())}
+            yield name, f"`{name}` has weights that are trained", replace(plan, weightless=[name]), base.graded - own
+
+
+def _condition(text: str, outcome: bool) -> str:
+    return f"`{text}` is {str(outcome).lower()}"
+
+
+def _name(question: str) -> str:
+    """`noise` for `config.noise > 0`."""
+    words: list[str] = re.findall(r"[A-Za-z_]\w*", re.split(r" (?:[<>=]=?|is|in) ", question)[0])
+    return words[-1] if words else question
+
+
+def _is_set(question: str, answer: bool, settings: Mapping[str, Sequence[str]]) -> bool:
+    """Whether one of the project's settings files gives this answer."""
+    _, relation, other = [*re.split(r" (==|>|is) ", question, maxsplit=1), "", ""][:3]
+    for text in settings.get(_name(question), ()):
+        given = text == other if relation in ("==", "is") else bool(ast.literal_eval(text))
+        if given == answer:
+            return True
+    return False
