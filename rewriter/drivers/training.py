@@ -140,17 +140,39 @@ class Training:
                     yield use
 
     @functools.cached_property
-    def frozen(self) -> set[str]:
-        """The names of the modules and parameters that the project freezes whatever its options."""
-        found = set()
-        for mention in (*self.index.mentions.get("requires_grad", ()), *self.index.mentions.get("requires_grad_", ())):
+    def frozen(self) -> dict[str, Mention]:
+        """The names of the modules and parameters that the project freezes whatever its options, and where."""
+        found = {}
+        for mention in self._switches():
             match self.index.parent(mention.node):
                 case ast.Assign(value=ast.Constant(False)) | ast.Call(args=[ast.Constant(False)]):
                     around = list(self.index.ancestors(mention.node))
                     tests = [part.test for part in around if isinstance(part, ast.If)]
                     if all("__name__" in names_in(test) for test in tests):
-                        found.add(self._frozen_by(getattr(mention.node, "value", mention.node), around))
-        return found - {"", "self"}
+                        found[self._frozen_by(getattr(mention.node, "value", mention.node), around)] = mention
+        return {name: mention for name, mention in found.items() if name not in ("", "self")}
+
+    def _switches(self) -> list[Mention]:
+        return [*self.index.mentions.get("requires_grad", ()), *self.index.mentions.get("requires_grad_", ())]
+
+    def stays_frozen(self, owner: Definition, parts: list[str]) -> bool:
+        """Whether these parts of the one instance are frozen where it is built, and nothing is ever thawed."""
+        made = [(mention.file, mention.scope) for mention in self.calls.constructions(owner)]
+        is_beside = all([(self.frozen[part].file, self.frozen[part].scope)] == made for part in parts)
+        return is_beside and not self.index.mentions.get("deepcopy") and not self.thaws
+
+    @functools.cached_property
+    def thaws(self) -> bool:
+        """Whether the project switches gradients on again somewhere."""
+        for mention in self._switches():
+            match self.index.parent(mention.node):
+                case ast.Assign(value=ast.Constant(False)) | ast.Call(args=[ast.Constant(False)]):
+                    continue
+                case ast.Assign(targets) if mention.node in targets:
+                    return True
+                case ast.Call(func) if func is mention.node:
+                    return True
+        return False
 
     @staticmethod
     def _frozen_by(receiver: ast.expr, around: list[ast.AST]) -> str:

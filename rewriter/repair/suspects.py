@@ -121,7 +121,12 @@ def weaker_drivers(project: Project, suspect: Suspect, pool: Pool) -> Iterator[D
         return
     rehearsed = stand_ins.rehearse(project, suspect, pool.any())
     found = [_as_used(driver, rehearsed.use) if isinstance(driver, Driver) else driver for driver in units]
-    found += [rehearsed.driver] * ("stand-ins" in allowed)
+    if "stand-ins" in allowed:
+        last = rehearsed.driver
+        if isinstance(last, Driver) and not last.latent and not last.program.payload["trains"]:
+            # It builds the class on its own, as the unit does, but knows less of the project's arguments.
+            last = replace(last, latent=next((driver.latent for driver in found if isinstance(driver, Driver)), ()))
+        found.append(last)
     yield from sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
 
 

@@ -12,6 +12,7 @@ from rewriter.drivers.training import training_in, untrained
 from rewriter.drivers.unit.arguments import Arguments
 from rewriter.drivers.unit.hints import settings_in
 from rewriter.files.project import Project
+from rewriter.index.definitions import names_in
 from rewriter.sandbox.program import Program
 from rewriter.scan.suspect import Suspect
 
@@ -54,12 +55,17 @@ def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
         function = training.named(file, scope)
         if function is None or not training.needs_autograd(function, suspect.fault):
             doubts["loss"] = untrained(scope)
+        for name in sorted(names_in(function.node) & training.frozen.keys()) if function else ():
+            doubts[name] = f"`{name}` is not frozen"
         shown = Arguments(training, is_strict=True)
         if function and any(shown.computed(function, name) for name in function.parameters[:1]):
             doubts.pop("inputs", None)
     variants = _programs(run.value["variants"])
     driver = Driver("stand-ins", label, first, assumptions, tuple(others), variants, tuple(doubts.values()))
-    return Rehearsed(driver, run.value["use"])
+    use: Use = run.value["use"]
+    if use == "idle" and training_in(project, file, sandbox).thaws:  # perhaps later than the run went
+        use = "seems idle"
+    return Rehearsed(driver, use)
 
 
 def _programs(plans: list[dict[str, Any]]) -> tuple[Program, ...]:

@@ -21,7 +21,7 @@ from rewriter.scan.suspect import Suspect
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
 
-INFERENCE_ONLY = Blocked("this code seems to run only for inference, so it was not run under autograd")
+INFERENCE_ONLY = Blocked("the project runs this code only for inference, or with the layers before it frozen")
 _IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
 SECONDS = {True: 10.0, False: 8.0}
 """CPU time for one search, by whether the scan is confident."""
@@ -88,6 +88,15 @@ class Planner:
             yield self._blocked[innermost, kind]
             return
         for found in run.value["plans"]:
+            subject = self.training.named(found["plan"]["file"], found["plan"]["function"])
+            if (
+                found["frozen"]
+                and subject
+                and subject.owner
+                and self.training.stays_frozen(subject.owner, found["frozen"])
+            ):
+                yield INFERENCE_ONLY
+                return
             program = Program("call", "unit.replay:main", payload=found["plan"])
             assumptions = wording.assumptions(found, run.value["notes"])
             driver = Driver(

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import operator
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +17,16 @@ from .steering import Settled, Steering
 
 _SECONDS = 5
 """Processor time for the variations of one plan. After it, a guess that decides the way counts untried."""
+
+_ORDER = re.compile(r"(.* [<>]=?) -?[\d.e-]+$")
+_RELATIONS = {
+    "==": operator.eq,
+    "is": operator.is_,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 Doubts = dict[str, str]
 """By a key that the parent can settle, the condition in the user's words."""
@@ -37,6 +50,9 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
 
     tested = " ".join(text_of(steering.test_of(guard)) for guard in steering.guards if steering.test_of(guard))
     questions = [question for question in base.choices if not _is_set(question, base.choices[question], settings)]
+    bounded = Counter(order[1] for order in map(_ORDER.match, questions) if order)
+    # A setting that meets many numbers is a counter's threshold, which some run passes.
+    questions = [each for each in questions if not (order := _ORDER.match(each)) or bounded[order[1]] == 1]
     on_the_way = [question for question in questions if question in plan.choices or _name(question) in tested]
     for key, condition, other, keeps in _readings(plan, base):
         if is_harmless(other, untried=key == "inputs" or bool(base.faults), keeps=keeps):
@@ -70,6 +86,9 @@ def _readings(plan: Plan, base: Rehearsal) -> Iterator[tuple[str, str, Plan, set
 
 
 def _condition(text: str, outcome: bool) -> str:
+    if text.endswith((" is None", " is installed")):
+        subject, _, state = text.rpartition(" is ")
+        return f"`{subject}` is {'' if outcome else 'not '}{state}"
     return f"`{text}` is {str(outcome).lower()}"
 
 
@@ -81,9 +100,10 @@ def _name(question: str) -> str:
 
 def _is_set(question: str, answer: bool, settings: Mapping[str, Sequence[str]]) -> bool:
     """Whether one of the project's settings files gives this answer."""
-    _, relation, other = [*re.split(r" (==|>|is) ", question, maxsplit=1), "", ""][:3]
+    _, relation, other = [*re.split(r" (==|[<>]=?|is) ", question, maxsplit=1), "", ""][:3]
     for text in settings.get(_name(question), ()):
-        given = text == other if relation in ("==", "is") else bool(ast.literal_eval(text))
-        if given == answer:
-            return True
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            value = ast.literal_eval(text)
+            if bool(_RELATIONS[relation](value, ast.literal_eval(other)) if relation else value) == answer:
+                return True
     return False

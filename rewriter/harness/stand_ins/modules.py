@@ -167,13 +167,15 @@ class Functional(Module):
         flag_is_positional = self.function in saving.DROPOUTS or "lu" in self.function
         self.inplace = kwargs.get("inplace") is True or (flag_is_positional and any(item is True for item in args))
         self.reduction = kwargs.get("reduction")
+        vars(self)["p"] = (*args, kwargs.get("p", 0.5))[0]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.function == "identity":
             return args[0]
         sources = tuple(values_in([args, kwargs]))
         options = {"inplace": self.inplace, "training": self.training, "reduction": self.reduction}
-        return operations.apply(self.function, sources, options)
+        rate = {"p": vars(self)["p"]} if self.function in saving.DROPOUTS else {}
+        return operations.apply(self.function, sources, {**options, **rate})
 
 
 class Network(Weighted):

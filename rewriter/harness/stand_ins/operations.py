@@ -50,6 +50,8 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
         return _overwrite(kwargs["out"], tensor_of(apply(name, args, {**kwargs, "out": None})))
     if name in _SPECIAL:
         return _SPECIAL[name](args, kwargs)
+    if name.rstrip("_") in saving.DROPOUTS and name != "gumbel_softmax" and _drops_nothing(args, kwargs):
+        return args[0]
     if name.endswith("_") and name not in saving.SAME_TENSOR:
         return _write(name[:-1], args, kwargs)
     if kwargs.get("inplace") is True or (name == "relu" and args[-1] is True):
@@ -70,6 +72,14 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
     if is_loss(name) and not (isinstance(reduction, str) and reduction == "none"):
         result = smooth.average(result)
     return derived(result, sources, known_tensor=known_tensor)
+
+
+def _drops_nothing(args: Arguments, kwargs: Keywords) -> bool:
+    """Such a dropout gives back the very tensor, and does not write to it."""
+    rate = args[1] if len(args) > 1 else kwargs.get("p")
+    if isinstance(rate, Value) and kwargs.get("inplace") is True:
+        return not world.current().choices.setdefault(f"{rate!r} > 0", True)
+    return kwargs.get("training") is False or (isinstance(rate, (int, float)) and rate == 0)
 
 
 def _operands(args: Arguments, kwargs: Keywords) -> list[Value]:
@@ -116,7 +126,7 @@ def _compute(name: str, args: Arguments, kwargs: Keywords) -> Tensor:
     if name in saving.SAVE_INDEX:
         return smooth.blend(name, [*tensors, *_index_products(tensors)])
     if name in saving.DROPOUTS:
-        return tensors[0] * (1 + smooth.noise() / 2) if kwargs.get("training") is not False else tensors[0] * 1
+        return tensors[0] * (1 + smooth.noise() / 2)
     if name in saving.NO_GRADIENT:
         return smooth.function(label, [tensor.detach() for tensor in tensors]).sigmoid()
     return smooth.function(label, tensors)

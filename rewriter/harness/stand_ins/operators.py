@@ -105,10 +105,10 @@ def _compare_settings(name: str, value: Value, other: Any) -> bool:
     if value.facts.kind == "size":  # There is enough of everything, and a batch is as large as expected.
         equal = isinstance(other, Value) or limit not in (0, 1)
         return _guess("order", {"eq": equal, "ne": not equal}.get(name, name in ("gt", "ge")))
-    if limit == 0 and name in ("gt", "le") and value.facts.number is None:  # A rate or a weight, which may be off.
-        question = f"{value!r} > 0"
-        is_on = world.current().choices.setdefault(question, True)
-        return is_on == (name == "gt") if question in world.current().plan.choices else _guess("order", name == "gt")
+    if limit is not None and name not in ("eq", "ne") and value.facts.number is None and not isinstance(other, Value):
+        question = f"{value!r} {_SYMBOLS[name]} {limit!r}"  # Perhaps a rate or a weight, which may be off.
+        answer = world.current().choices.setdefault(question, getattr(operator, name)(number_of(value), limit))
+        return answer if question in world.current().plan.choices else _guess("order", answer)
     if limit is not None and (name not in ("eq", "ne") or value.facts.number is not None):
         return _guess("order", getattr(operator, name)(number_of(value), limit))
     # An unknown setting equals the first thing that it is compared with, and nothing else.

@@ -199,8 +199,15 @@ def as_flag(value: Any) -> Any:
 
 def or_none(value: Any) -> Any:
     """For `value is None`."""
-    is_option = is_constant(value) and value.facts.owner is not None and value.facts.network is None
-    return None if is_option and world.current().choices.setdefault(f"{value!r} is None", False) else value
+    is_open = isinstance(value, Value) and not is_tensor(value) and not value.facts.is_computed
+    is_open = is_open and value.facts.network is None and value.facts.number is None
+    return None if is_open and world.current().choices.setdefault(f"{value!r} is None", False) else value
+
+
+def optional(package: str) -> None:
+    """Before an import that the project is prepared to do without."""
+    if not world.current().choices.setdefault(f"{package} is installed", True):
+        raise ImportError(package)
 
 
 def attributes(owner: Any) -> Any:

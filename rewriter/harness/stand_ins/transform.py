@@ -189,9 +189,13 @@ class Transformer(ast.NodeTransformer):
         # A handler around a loop is there for interrupts; one around a few statements is part of the logic.
         is_logic = bool(node.handlers) and len(node.body) <= 2 and not any(hasattr(s, "body") for s in node.body)
         text = f"try {self.text(node.body[0])[:60]}"
+        first = node.body[0]
         outside = self.handled, self.catches
         self.handled, self.catches = self.handled or is_logic, self.catches or is_logic
         node.body = self.block(node.body)
+        if node.handlers and isinstance(first, (ast.Import, ast.ImportFrom)):
+            package = getattr(first, "module", None) or first.names[0].name
+            node.body.insert(0, _at(ast.Expr(_hook("optional", first, package)), first))
         self.handled, self.catches = outside
         for handler in node.handlers:
             handler.body = self.block(handler.body)

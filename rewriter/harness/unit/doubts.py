@@ -27,6 +27,8 @@ class Doubts:
         self._subject = subject
         self._brief = brief
         self._faults = trial.faults & search.goal.blamed
+        self.frozen: list[str] = []
+        """Once iterated: the parts that the project freezes, if that ends the fault."""
 
     def __iter__(self) -> Iterator[str]:
         plan, subject = self._trial.plan, self._subject
@@ -43,6 +45,7 @@ class Doubts:
             yield f"{_either([path.partition('.')[2] for path in layers])} has weights that are trained"
         frozen = sorted(self._trial.parts & set(self._brief["frozen"]))
         if frozen and not self._fails(replace(plan, frozen=frozen)):
+            self.frozen = frozen
             yield f"{_either(frozen)} is not frozen"
         if plan.calls > 1 and not subject["repeated"] and not self._fails(replace(plan, calls=1)):
             yield f"`{plan.function}` is called twice before one backward"
@@ -50,7 +53,10 @@ class Doubts:
             if path in plan.choices and path != "self" and self._is_needed(plan, slot):
                 value = plan.choices[path]
                 text = repr(slot.default) if value.kind == "default" else value.text
-                yield f"`{slot.name}` is {text if value.kind in ('code', 'default') else 'given'}"
+                is_plain = value.kind == "default" or (
+                    value.kind == "code" and not (slot.in_call and slot.default is None)
+                )
+                yield f"`{slot.name}` is {text if is_plain else 'given'}"
 
     def _fails(self, plan: Plan) -> bool:
         """Whether the fault is still there."""

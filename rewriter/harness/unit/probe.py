@@ -157,9 +157,11 @@ class Probe:
             read_arguments=sorted(filter(unseen_reader, trial.written_arguments)) if overwrites else [],
             read_state=trial.written_state if overwrites else [],
         )
+        doubts = Doubts(self._search(attempt.subject, DOUBTING, 0), trial, attempt.subject, self.brief)
         return {
             "plan": asdict(plan),
-            "doubts": list(Doubts(self._search(attempt.subject, DOUBTING, 0), trial, attempt.subject, self.brief)),
+            "doubts": list(doubts),
+            "frozen": doubts.frozen,
             "with_gradient": [
                 path for path, value in plan.choices.items() if needs_gradient(path, value, plan.computed)
             ],
