@@ -78,7 +78,7 @@ def build(run: Machine, name: str, arguments: Arguments) -> Value:
     kind = LAYERS.get(name) or (_OTHER_FUNCTION if _WITHOUT_WEIGHTS.search(name) else _OTHER_LAYER)
     inplace = arguments.get(kind.inplace_position, "inplace") or FALSE
     if kind.operation == "dropout" and flag(arguments.get(0, "p") or Const(0.5)) is False:
-        inplace = FALSE if isinstance(arguments.get(0, "p"), Const) else inplace
+        kind = LAYERS["Identity"] if isinstance(arguments.get(0, "p"), Const) else kind
     return Layer(name, kind, run.tape.place(), None if kind.weight == "none" else leaf(), inplace)
 
 
@@ -88,7 +88,7 @@ def call_layer(run: Machine, layer: Layer, arguments: Arguments) -> Value:
         return unknown()
     tensors.mark_tensor(run, operands[0])
     if kind.returns == "input":
-        return operands[0] if layer.name == "Identity" else tensors.function(run, "flatten", arguments)
+        return tensors.function(run, "flatten", arguments) if layer.name.endswith("latten") else operands[0]
     if (inplace := flag(layer.inplace)) is not False:
         return tensors.in_place(run, kind.operation, operands[:1], sure=bool(inplace), built=layer.built)
     if layer.weight is None:

@@ -114,6 +114,8 @@ def _operate(run: Machine, name: str, arguments: Arguments, *, as_method: bool) 
         return first
     if _writes(name):
         return in_place(run, name[:-1], operands)
+    if name.startswith("dropout") and isinstance(rate := arguments.get(1, "p"), Const) and flag(rate) is False:
+        return first  # At rate 0 it gives back the very tensor.
     if name in table.INPLACE_POSITION:
         wanted = flag(arguments.get(table.INPLACE_POSITION[name], "inplace"))
         if wanted is not False:
