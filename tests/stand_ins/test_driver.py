@@ -343,8 +343,8 @@ def test_a_plain_function_is_not_given_arguments_that_need_a_gradient(drive):
     assert isinstance(drive(source, has_backward=False).driver, Blocked)
 
 
-@pytest.mark.parametrize(("name", "fails"), [("Normalise", True), ("Model", False)])
-def test_a_layer_follows_others_but_a_whole_model_is_given_data(drive, name, fails):
+@pytest.mark.parametrize("name", ["Normalise", "Model"])
+def test_an_input_that_needs_a_gradient_is_a_guess_whatever_the_class_is_called(drive, name):
     source = f"""
     import torch
 
@@ -358,7 +358,9 @@ def test_a_layer_follows_others_but_a_whole_model_is_given_data(drive, name, fai
             x /= x.norm()  # suspect
             return self.head(x)
     """
-    assert (drive(source, has_backward=False).run().failure is not None) == fails
+    driven = drive(source, has_backward=False)
+    assert driven.run().failure is not None
+    assert f"an input of `{name}.forward` needs a gradient" in driven.driver.latent
 
 
 AGENT = """

@@ -1,7 +1,6 @@
+from rewriter.drivers.training import Training
 from rewriter.drivers.unit.arguments import Arguments
 from rewriter.files.project import open_project
-from rewriter.index.calls import Calls
-from rewriter.index.definitions import Index
 from rewriter.settings import Settings
 
 LEVELS, CALLS = 5, 8
@@ -10,8 +9,8 @@ LEVELS, CALLS = 5, 8
 def test_each_call_site_is_read_a_few_times_however_many_ways_lead_to_it(tmp_path, monkeypatch):
     callers = (f"def level{n}(x):\n" + f"    level{n - 1}(x)\n" * CALLS for n in range(1, LEVELS + 1))
     (tmp_path / "deep.py").write_text("def level0(x):\n    x += 1\n" + "".join(callers))
-    index = Index(open_project([tmp_path], Settings()), "deep.py")
+    training = Training(open_project([tmp_path], Settings()), "deep.py")
     read, bindings = [], Arguments._bindings
     monkeypatch.setattr(Arguments, "_bindings", lambda *args: read.append(args) or bindings(*args))
-    assert not Arguments(Calls(index)).computed(index.around("deep.py", 2), "x")
+    assert not Arguments(training).computed(training.index.around("deep.py", 2), "x")
     assert 0 < len(read) <= LEVELS * CALLS

@@ -81,10 +81,10 @@ def test_working_code_runs_without_a_hazard(sandbox, mark):
     assert len(run.losses) > 2
 
 
-@pytest.mark.parametrize("mark", ["reverse", "no_grad"])
-def test_inference_code_is_not_run_under_autograd(sandbox, mark):
+@pytest.mark.parametrize(("mark", "reason"), [("reverse", "lead to this line"), ("no_grad", "only for inference")])
+def test_inference_code_is_not_run_under_autograd(sandbox, mark, reason):
     [blocked] = drive(sandbox, mark)
-    assert "only for inference" in blocked.reason
+    assert reason in blocked.reason
 
 
 def test_the_cause_of_a_block_is_named(sandbox):

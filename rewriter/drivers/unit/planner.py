@@ -81,7 +81,8 @@ class Planner:
         if not brief["levels"]:
             return
         started = time.monotonic()
-        run = sandbox.run(Program("call", "unit.probe:main", payload=brief), timeout=brief["seconds"] * 4 + 20)
+        probe = Program("call", "unit.probe:main", payload=brief)
+        run = sandbox.run(probe, project=self.training.project, timeout=brief["seconds"] * 4 + 30)
         self._spent += time.monotonic() - started
         if run.failure:
             self._blocked[innermost, kind] = Blocked(f"building {innermost.qualified} failed: {run.failure.message}")
