@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rewriter.files.project import Project
-from rewriter.index.calls import ENTRY_METHODS, Calls, trains
-from rewriter.index.definitions import Definition, Index, Mention, last_name, names_in
+from rewriter.index.calls import ENTRY_METHODS, Call, Calls, trains
+from rewriter.index.definitions import Definition, Index, Mention, last_name, names_in, passed_arguments
 from rewriter.scan.suspect import Fault
 
 if TYPE_CHECKING:
@@ -21,12 +21,27 @@ METADATA = frozenset({"device", "dim", "dtype", "is_cuda", "ndim", "numel", "sha
 OUTSIDE_GRAPH = METADATA | {"argmax", "argmin", "bool", "data", "detach", "item", "len", "long", "numpy", "tolist"}
 IN_TRAINING = "is used in training"
 
+Needs = frozenset[tuple[str, bool]]
+"""Parameters that must be true or false for a call to take the branch in question."""
+
 _TORCH_WEIGHTS = re.compile(
     r"(Lazy)?(Linear|Bilinear|Conv(Transpose)?\dd|(Batch|Layer|Group)Norm(\dd)?|Embedding(Bag)?|PReLU|Parameter"
     r"|MultiheadAttention|Transformer((En|De)coder(Layer)?)?|(RNN|GRU|LSTM)(Cell)?)"
 )
 _TORCH_OPTIMIZERS = re.compile(r"optim|A?SGD|[NR]?Adam(W|ax)?|Ada(grad|delta|factor)|RMSprop|Rprop|LBFGS")
+_KEEP_GRAD_MODE = frozenset(
+    {"torch", "autocast", "jit", "enable_grad", "functools", "staticmethod", "classmethod", "property", "override"}
+)
 _known: weakref.WeakKeyDictionary[Sandbox, Training] = weakref.WeakKeyDictionary()
+
+
+def _defaults(function: Definition) -> dict[str, ast.expr]:
+    if isinstance(function.node, ast.ClassDef):
+        return {}
+    signature = function.node.args
+    pairs = [*zip(reversed(signature.args), reversed(signature.defaults), strict=False)]
+    pairs += [(name, value) for name, value in zip(signature.kwonlyargs, signature.kw_defaults, strict=True) if value]
+    return {name.arg: value for name, value in pairs}
 
 
 def untrained(function: str) -> str:
@@ -64,18 +79,35 @@ class Training:
             scope is None or trains(scope.node) or (scope not in seen and self._is_run(scope, seen)) for scope in scopes
         )
 
-    def _is_trained(self, function: Definition, seen: set[object]) -> bool:
-        if function in seen or self.calls.only_for_inference(function):
+    def _is_trained(self, function: Definition, seen: set[object], needs: Needs = frozenset()) -> bool:
+        if (function, needs) in seen or self.calls.only_for_inference(function):
             return False
-        seen.add(function)
+        if any(self._may_turn_grad_off(decorator, function.file) for decorator in function.node.decorator_list):
+            return False
+        seen.add((function, needs))
         owner = function.owner
-        if owner and self._is_left_to_a_trainer(function, owner):
+        if owner and self._is_left_to_a_trainer(function, owner) and self._needs_of(None, function, needs) is not None:
             return True
         if owner and function.name == "__init__":
             methods = filter(None, (self.index.method(owner, name) for name in ENTRY_METHODS))
             return any(self._is_trained(method, seen) for method in methods)
-        calls = (call for call in self.calls.of(function) if not self.calls.without_grad(call))
-        return any(self._feeds(Mention(call.file, call.node, call.scope), seen) for call in calls)
+        for call in self.calls.of(function):
+            outer = None if self.calls.without_grad(call) else self._needs_of(call, function, needs)
+            if outer is not None and self._feeds(Mention(call.file, call.node, call.scope), seen, outer):
+                return True
+        return False
+
+    def _needs_of(self, call: Call | None, function: Definition, needs: Needs) -> Needs | None:
+        """What the caller's own arguments must be for the call to run and meet `needs`; None if it is not seen to."""
+        tests = list(self.calls.conditions(call.node)) if call else []
+        for name, holds in needs:
+            given = (call and not call.chained and call.argument(function, name)) or _defaults(function).get(name)
+            if isinstance(given, ast.Name) and call and call.scope and given.id in call.scope.parameters:
+                tests.append((given, holds))
+            elif not isinstance(given, ast.Constant) or bool(given.value) != holds:
+                return None
+        own = call.scope.parameters if call and call.scope else []
+        return frozenset((test.id, holds) for test, holds in tests if isinstance(test, ast.Name) and test.id in own)
 
     def _is_left_to_a_trainer(self, function: Definition, owner: Definition) -> bool:
         """The source builds an optimizer for the module, and hands the module to a loop that cannot be followed."""
@@ -91,12 +123,15 @@ class Training:
                     return True
         return False
 
-    def _feeds(self, value: Mention, seen: set[object]) -> bool:
+    def _feeds(self, value: Mention, seen: set[object], needs: Needs) -> bool:
         """Whether the value of an expression goes on into a backward."""
         statement = self.index.statement(value.node)
-        if value.node in seen or self.calls.in_inference_branch(value.node):
+        if (value.node, needs) in seen or self.calls.in_inference_branch(value.node):
             return False
-        seen.add(value.node)
+        seen.add((value.node, needs))
+        blocks = (part for part in self.index.ancestors(value.node) if isinstance(part, ast.With) and not trains(part))
+        if any(self._may_turn_grad_off(item.context_expr, value.file) for block in blocks for item in block.items):
+            return False
         inner: ast.AST = value.node
         for outer in self.index.ancestors(inner):
             if outer is statement:
@@ -109,8 +144,30 @@ class Training:
                 return True
             inner = outer
         if isinstance(statement, ast.Return):
-            return value.scope is not None and self._is_trained(value.scope, seen)
-        return any(self._feeds(use, seen) for use in self._later_uses(statement, value))
+            return value.scope is not None and self._is_trained(value.scope, seen, needs)
+        return any(self._feeds(use, seen, needs) for use in self._later_uses(statement, value))
+
+    def _may_turn_grad_off(self, wrapper: ast.expr, file: str) -> bool:
+        """Of a decorator or a context manager, one that is neither torch's nor Python's and that cannot be read."""
+        own = self.index.resolve(last_name(wrapper), file)
+        if own is not None:
+            return bool(names_in(own.node) & {"no_grad", "inference_mode", "set_grad_enabled"})
+        return not names_in(getattr(wrapper, "func", wrapper)) & _KEEP_GRAD_MODE
+
+    def overridden(self, function: Definition) -> list[str]:
+        """The constructor's options that the method tests, and that no construction leaves at their default."""
+        constructor = function.owner and self.index.method(function.owner, "__init__")
+        if not function.owner or not constructor:
+            return []
+        defaults = _defaults(constructor)
+        tested = {name for node in ast.walk(function.node) if isinstance(node, ast.If) for name in names_in(node.test)}
+        made = [passed_arguments(call.node, constructor.parameters) for call in self.calls.of(constructor)]
+
+        def differs(given: ast.expr | None, default: ast.expr) -> bool:
+            return isinstance(given, ast.Constant) and ast.dump(given) != ast.dump(default)
+
+        names = sorted(tested & defaults.keys()) if made else []
+        return [name for name in names if all(differs(each.get(name), defaults[name]) for each in made)]
 
     def _runs_a_backward(self, call: ast.Call, place: Mention) -> bool:
         name = last_name(call)

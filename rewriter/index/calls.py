@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rewriter.index.definitions import (
@@ -49,14 +50,13 @@ def _turns_grad_off(node: ast.expr) -> bool:
     return last_name(node) in _GRAD_OFF
 
 
-def _is_evaluating(test: ast.expr, outcome: bool) -> bool:
-    """Whether the outcome implies that the module's `training` is false."""
+def _implied(test: ast.expr, outcome: bool) -> list[tuple[ast.expr, bool]]:
     match test:
         case ast.UnaryOp(ast.Not(), operand):
-            return _is_evaluating(operand, not outcome)
+            return _implied(operand, not outcome)
         case ast.BoolOp(op, values) if isinstance(op, ast.And) == outcome:
-            return any(_is_evaluating(value, outcome) for value in values)
-    return not outcome and isinstance(test, ast.Attribute) and test.attr == "training"
+            return [part for value in values for part in _implied(value, outcome)]
+    return [(test, outcome)]
 
 
 class Calls:
@@ -218,18 +218,21 @@ class Calls:
 
     def in_inference_branch(self, node: ast.AST) -> bool:
         """Under `no_grad` or `if not self.training`, or after `if self.training: return`."""
+        blocks = (outer for outer in self.index.ancestors(node) if isinstance(outer, ast.With))
+        if any(_turns_grad_off(item.context_expr) for block in blocks for item in block.items):
+            return True
+        return any(not holds and getattr(test, "attr", "") == "training" for test, holds in self.conditions(node))
+
+    def conditions(self, node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
+        """What must be true or false for the node to run: the tests around it, and those of earlier exits."""
         for outer in self.index.ancestors(node):
-            if isinstance(outer, ast.With) and any(_turns_grad_off(item.context_expr) for item in outer.items):
-                return True
-            if isinstance(outer, ast.If) and node is not outer.test and _is_evaluating(outer.test, node in outer.body):
-                return True
+            if isinstance(outer, ast.If) and node is not outer.test:
+                yield from _implied(outer.test, node in outer.body)
             block: list[ast.AST] = outer.body if isinstance(outer, Function | ast.For | ast.If | ast.With) else []  # type: ignore[assignment]
             for earlier in block[: block.index(node)] if node in block else ():
-                leaves = isinstance(earlier, ast.If) and isinstance(earlier.body[-1], ast.Return | ast.Continue)
-                if leaves and isinstance(earlier, ast.If) and _is_evaluating(earlier.test, False):
-                    return True
+                if isinstance(earlier, ast.If) and isinstance(earlier.body[-1], ast.Return | ast.Continue):
+                    yield from _implied(earlier.test, False)
             node = outer
-        return False
 
     def _only_for_inference(self, function: Definition, depth: int = 4) -> bool:
         node = function.node

@@ -120,8 +120,10 @@ def weaker_drivers(project: Project, suspect: Suspect, pool: Pool) -> Iterator[D
         yield from units
         return
     rehearsed = stand_ins.rehearse(project, suspect, pool.any())
-    found = [_as_used(driver, rehearsed.use) if isinstance(driver, Driver) else driver for driver in units]
-    if "stand-ins" in allowed:
+    found = [_as_used(driver, rehearsed) if isinstance(driver, Driver) else driver for driver in units]
+    # A caller that really ran overrules what stand-ins assumed of the inputs.
+    ran = [driver.program.payload["function"] for driver in units if isinstance(driver, Driver)]
+    if "stand-ins" in allowed and not (rehearsed.fed and ran and rehearsed.fed not in ran):
         last = rehearsed.driver
         if isinstance(last, Driver) and not last.latent and not last.program.payload["trains"]:
             # It builds the class on its own, as the unit does, but knows less of the project's arguments.
@@ -130,18 +132,19 @@ def weaker_drivers(project: Project, suspect: Suspect, pool: Pool) -> Iterator[D
     yield from sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
 
 
-def _as_used(driver: Driver, use: stand_ins.Use) -> Driver | Blocked:
+def _as_used(driver: Driver, rehearsed: stand_ins.Rehearsed) -> Driver | Blocked:
     """A unit knows what torch does with the code. The project's scripts, on stand-ins, know what is asked of it."""
-    match use:
+    latent = driver.latent
+    match rehearsed.use:
         case "failing":
-            return replace(driver, latent=())
+            latent = ()
         case "trained":
-            return replace(driver, latent=tuple(guess for guess in driver.latent if not guess.endswith(IN_TRAINING)))
+            latent = tuple(guess for guess in latent if not guess.endswith(IN_TRAINING))
         case "seems idle":
-            return replace(driver, latent=driver.latent or ("a gradient flows through these lines",))
+            latent = latent or ("a gradient flows through these lines",)
         case "idle":
             return Blocked("the project's scripts run these lines only where no gradient flows")
-    return driver
+    return replace(driver, latent=latent or rehearsed.shared)
 
 
 def _give_up(ledger: Ledger, suspect: Suspect, status: Status, reason: str, evidence: Evidence | None) -> None:

@@ -110,6 +110,13 @@ LATENT = {
     "`turbo` is installed": script(
         "FAST", "try:\n    import turbo\n    FAST = True\nexcept ImportError:\n    FAST = False"
     ),
+    "`depot.quiet` leaves autograd on": gate(TEACHES.replace("torch.no_grad()", "depot.quiet()")),
+    "`depot.lock` does not freeze": gate("depot.lock(gate.inner)" + LOOP.replace("gate.param", "gate.outer.param")),
+    "is used in training": gate(FRAMEWORK).replace(
+        "def forward(self, x):",
+        "def forward(self, x, back=False):\n        if back:\n            return self.undo(x)\n"
+        "        return self.outer(x)\n\n    def undo(self, x):",
+    ),
     "gives no copy": script(before="columns = depot.config().columns", then="[:, columns]"),
 }
 FAILING = {

@@ -36,6 +36,10 @@ class Rehearsed:
     driver: Driver | Blocked
     use: Use = "unknown"
     """How the project uses the suspect's lines, which a unit on its own cannot know."""
+    shared: tuple[str, ...] = ()
+    """A script's guesses that hold for a unit too: what had to be switched on, and packages that may cut the graph."""
+    fed: str | None = None
+    """The method that was run on its own, if it fails only on inputs that were given a gradient."""
 
 
 def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
@@ -50,9 +54,11 @@ def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
     label = f"`{scope}` of {project.display(file)} on stand-ins" if scope else f"{project.display(file)} on stand-ins"
     assumptions = (_ALWAYS_ASSUMED, *run.value["assumptions"])
     doubts: dict[str, str] = run.value["doubts"]
-    if not first.payload["trains"]:  # the backward is ours, and so are the inputs
-        training = training_in(project, file, sandbox)
-        function = training.named(file, scope)
+    training = training_in(project, file, sandbox) if scope else None
+    function = training and training.named(file, scope)
+    for name in training.overridden(function) if training and function and first.payload["defaults"] else ():
+        doubts[name] = f"`{name}` has its default"
+    if training and not first.payload["trains"]:  # the backward is ours, and so are the inputs
         if function is None or not training.needs_autograd(function, suspect.fault):
             doubts["loss"] = untrained(scope)
         for name in sorted(names_in(function.node) & training.frozen.keys()) if function else ():
@@ -61,11 +67,15 @@ def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
         if function and any(shown.computed(function, name) for name in function.parameters[:1]):
             doubts.pop("inputs", None)
     variants = _programs(run.value["variants"])
-    driver = Driver("stand-ins", label, first, assumptions, tuple(others), variants, tuple(doubts.values()))
-    use: Use = run.value["use"]
+    driver = Driver(
+        "stand-ins", label, first, assumptions, tuple(others), variants, tuple(dict.fromkeys(doubts.values()))
+    )
+    use: Use = "unknown" if doubts and run.value["use"] == "failing" else run.value["use"]
     if use == "idle" and training_in(project, file, sandbox).thaws:  # perhaps later than the run went
         use = "seems idle"
-    return Rehearsed(driver, use)
+    is_steered = not first.payload["defaults"] or any(test in doubts for test in first.payload["forced"])
+    shared = {said: None for key, said in doubts.items() if not scope and (is_steered or key.startswith("graph "))}
+    return Rehearsed(driver, use, tuple(shared), scope if "inputs" in doubts else None)
 
 
 def _programs(plans: list[dict[str, Any]]) -> tuple[Program, ...]:

@@ -90,6 +90,8 @@ class Hints:
                 self._add(f"{callee.name}.{name}", hint)
             if isinstance(value, ast.Name | ast.Attribute):
                 self._add(f"{callee.name}.{name}=", (last_name(value), ""))
+            elif isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not):
+                self._add(f"{callee.name}.{name}!", (last_name(value.operand), ""))
 
     def _hint(self, node: ast.expr, file: str, scope: Definition | None) -> Hint | None:
         if text := literal(node):

@@ -52,7 +52,8 @@ def call(callee: Value, args: Arguments, kwargs: Keywords) -> Any:
     if owner is not None and is_tensor(owner):
         return operations.apply(name, (owner, *args), kwargs)
     if len(args) == 1 and not kwargs and _is_definition(args[0]) and name not in (*saving.METHODS, "apply", "map"):
-        return args[0]  # A decorator.
+        mode = world.current().grad_mode(facts.name) if inspect.isfunction(args[0]) else None
+        return mode(args[0]) if callable(mode) else args[0]  # A decorator.
     if name not in _PROGRESS_BARS:
         args, kwargs = tuple(map(_listed, args)), {key: _listed(item) for key, item in kwargs.items()}
     for meaning in (_as_wrapper, _as_training_call, _as_method, _as_library_call):
@@ -226,14 +227,18 @@ def _as_unknown(callee: Value, owner: Value | None, name: str, args: Arguments, 
 
 
 def _passed_through(callee: str, sources: list[Value], arguments: list[Any]) -> list[Value]:
-    """An unknown callee may detach its arguments, or the state of a module among them."""
+    """An unknown callee may detach its arguments or the state of a module among them, or freeze that module."""
     run = world.current()
     given = [module for argument in arguments if isinstance(argument, nn.Module) for module in argument.modules()]
     state = [value for module in given for value in values_in(list(vars(module).values())) if _has_graph(value)]
     if state or any(map(_has_graph, sources)):
-        run.passing[callee] = None
+        run.passing[callee] = "does not detach what it is given"
+    elif given and not run.loops:
+        run.passing[callee] = "does not freeze what it is given"
     if callee not in run.plan.detaching:
         return sources
+    for module in () if run.loops else given:
+        module.requires_grad_(False)
     for value in state:
         vars(value)["__wrapped_tensor__"] = tensor_of(value).detach()
     return [wrap(tensor_of(value).detach(), value.facts.age) if _has_graph(value) else value for value in sources]

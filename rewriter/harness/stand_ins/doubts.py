@@ -14,6 +14,7 @@ from dataclasses import replace
 from .plan import Plan, text_of
 from .rehearsal import Rehearsal
 from .steering import Settled, Steering
+from .training import parameters_of
 
 _SECONDS = 5
 """Processor time for the variations of one plan. After it, a guess that decides the way counts untried."""
@@ -46,7 +47,7 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
             return untried
         run = Rehearsal(other, steering.targets, "complete", brief=base.brief).perform(steering.sources)
         trains = run.backwards and len(run.fed) >= min(len(base.fed), 1) and keeps <= run.graded
-        return bool(trains and not base.faults <= run.faults)
+        return bool((trains or other.takes_data) and not base.faults <= run.faults)
 
     tested = " ".join(text_of(steering.test_of(guard)) for guard in steering.guards if steering.test_of(guard))
     questions = [question for question in base.choices if not _is_set(question, base.choices[question], settings)]
@@ -77,12 +78,14 @@ def _readings(plan: Plan, base: Rehearsal) -> Iterator[tuple[str, str, Plan, set
     if base.counts["may copy"]:
         condition = "an index or a cast that the source leaves open gives no copy"
         yield "copies", condition, replace(plan, copying=True), set()
-    for name in base.passing:
-        yield name, f"`{name}` does not detach what it is given", replace(plan, detaching=[name]), base.graded
+    stepped = {id(real) for optimizer in base.optimizers for real in parameters_of(optimizer)}
+    meant = {at for at in base.graded if id(base.parameters[at]) in stepped or not stepped}
+    for name, behaviour in base.passing.items():
+        yield f"graph {name}", f"`{name}` {behaviour}", replace(plan, detaching=[name]), meant
     for name, network in base.networks.items():
         if name not in base.listed and base.counts[f"called {name}"] and not plan.owners:
             own = {at for at, real in enumerate(base.parameters) if any(real is p for p in network.parameters())}
-            yield name, f"`{name}` has weights that are trained", replace(plan, weightless=[name]), base.graded - own
+            yield name, f"`{name}` has weights that are trained", replace(plan, weightless=[name]), meant - own
 
 
 def _condition(text: str, outcome: bool) -> str:

@@ -51,6 +51,8 @@ class Facts:
     """Computes one of the results of the unknown call that gave this value."""
     network: Any = None
     optimizer: Any = None
+    entered: list[Any] = field(default_factory=list)
+    """The grad modes of the `with` blocks that it has opened."""
     zeroed: bool = False
     """Its `zero_grad` has been called."""
     handed: tuple[Any, ...] = ()
@@ -123,10 +125,12 @@ class Value:
         return draw(f"{self.facts.name}[]")
 
     def __enter__(self) -> Value:
+        self.facts.entered.append(world.current().grad_mode(self.facts.name.partition("(")[0]))
+        self.facts.entered[-1].__enter__()
         return self
 
     def __exit__(self, *raised: object) -> None:
-        pass
+        self.facts.entered.pop().__exit__(None, None, None)
 
     def __copy__(self) -> Value:
         return self

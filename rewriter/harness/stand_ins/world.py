@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import Any
 
@@ -49,8 +50,8 @@ class World:
         """Optimizers whose parameters the source does not show."""
         self.callees: list[str] = []
         """Unknown callees that could be networks."""
-        self.passing: dict[str, None] = {}
-        """Unknown callees that were given a graph, and taken to leave it whole."""
+        self.passing: dict[str, str] = {}
+        """Unknown callees that could cut a graph, each with what it is taken to do instead."""
         self.listed: set[str] = set()
         """Unknown networks whose parameters the source asks for."""
         self.ranges: dict[str, range] = {}
@@ -70,6 +71,12 @@ class World:
     def choose(self, question: str, default: bool) -> bool:
         self.guesses.append(("choice", question))
         return self.choices.setdefault(question, default)
+
+    def grad_mode(self, name: str) -> AbstractContextManager[object]:
+        """What an unknown decorator or context manager amounts to."""
+        if not name.startswith(("torch.", "open")):
+            self.passing.setdefault(name, "leaves autograd on")
+        return torch.no_grad() if name in self.plan.detaching else nullcontext()
 
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)

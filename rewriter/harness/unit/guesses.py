@@ -157,6 +157,8 @@ class Guesses:
             return named(slot.name) or default
         aliases = [alias for alias, _ in self._hints.get(f"{slot.callee}.{slot.name}=", ())]
         passed = [*self._hinted(f"{slot.callee}.{slot.name}"), *(value for name in aliases for value in named(name))]
+        negated = self._hints.get(f"{slot.callee}.{slot.name}!", ())  # `use_bias=not args.no_bias`
+        passed += [code(not literal(value)) for name, _ in negated for value in named(name)]
         return passed or ([] if aliases else default or named(slot.name))
 
     def is_passed(self, slot: Slot) -> bool:
