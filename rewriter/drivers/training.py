@@ -6,7 +6,7 @@ import ast
 import functools
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from rewriter.files.project import Project
@@ -216,12 +216,11 @@ class Training:
         """Whether these parts of the one instance are frozen where it is built, and nothing is ever thawed."""
         made = [(mention.file, mention.scope) for mention in self.calls.constructions(owner)]
         is_beside = all([(self.frozen[part].file, self.frozen[part].scope)] == made for part in parts)
-        return is_beside and not self.index.mentions.get("deepcopy") and not self.thaws
+        return is_beside and not self.index.mentions.get("deepcopy") and not self.thaws(self.index.trees)
 
-    @functools.cached_property
-    def thaws(self) -> bool:
-        """Whether the project switches gradients on again somewhere."""
-        for mention in self._switches():
+    def thaws(self, files: Collection[str]) -> bool:
+        """Whether one of these files switches gradients on again."""
+        for mention in (each for each in self._switches() if each.file in files):
             match self.index.parent(mention.node):
                 case ast.Assign(value=ast.Constant(False)) | ast.Call(args=[ast.Constant(False)]):
                     continue

@@ -71,7 +71,8 @@ def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
         "stand-ins", label, first, assumptions, tuple(others), variants, tuple(dict.fromkeys(doubts.values()))
     )
     use: Use = "unknown" if doubts and run.value["use"] == "failing" else run.value["use"]
-    if use == "idle" and training_in(project, file, sandbox).thaws:  # perhaps later than the run went
+    files = {file, *(function.partition(":")[0] for function in first.payload["functions"])}
+    if use == "idle" and training_in(project, file, sandbox).thaws(files):  # perhaps later than the run went
         use = "seems idle"
     is_steered = not first.payload["defaults"] or any(test in doubts for test in first.payload["forced"])
     shared = {said: None for key, said in doubts.items() if not scope and (is_steered or key.startswith("graph "))}
