@@ -8,19 +8,20 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rewriter.drivers.driver import Blocked, Driver
+from rewriter.drivers.training import Training, training_in, untrained
 from rewriter.drivers.unit import wording
 from rewriter.drivers.unit.hints import Hints
 from rewriter.drivers.unit.subjects import Subjects
 from rewriter.files.project import Project
-from rewriter.index.calls import Calls, trains
-from rewriter.index.definitions import Definition, index_near
+from rewriter.index.calls import trains
+from rewriter.index.definitions import Definition
 from rewriter.sandbox.program import Program
 from rewriter.scan.suspect import Suspect
 
 if TYPE_CHECKING:
     from rewriter.sandbox.sandbox import Sandbox
 
-INFERENCE_ONLY = Blocked("this code seems to run only for inference, so it was not run under autograd")
+INFERENCE_ONLY = Blocked("the project runs this code only for inference, or with the layers before it frozen")
 _IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
 SECONDS = {True: 10.0, False: 8.0}
 """CPU time for one search, by whether the scan is confident."""
@@ -36,20 +37,21 @@ def drivers(project: Project, suspect: Suspect, sandbox: Sandbox) -> Iterator[Dr
     if suspect.fault not in _IN_ONE_FORWARD and not (suspect.fault == "derived-once" and suspect.confident):
         return
     planner = _planners.get(sandbox)
-    if planner is None or planner.project is not project or suspect.site.file not in planner.index.trees:
-        planner = _planners[sandbox] = Planner(project, suspect.site.file)
+    training = training_in(project, suspect.site.file, sandbox)
+    if planner is None or planner.training is not training:
+        planner = _planners[sandbox] = Planner(training)
     yield from planner.drivers(suspect, sandbox)
 
 
 class Planner:
     """What is known of one project, and the plans found so far, which often serve several suspects."""
 
-    def __init__(self, project: Project, near: str) -> None:
-        self.project = project
-        self.index = index_near(project, near)
-        self.calls = Calls(self.index)
-        self.subjects = Subjects(self.calls)
-        self.hints = Hints(self.index, project.root).table()
+    def __init__(self, training: Training) -> None:
+        self.training = training
+        self.index = training.index
+        self.calls = training.calls
+        self.subjects = Subjects(training)
+        self.hints = Hints(self.index, training.project.root)
         self._found: list[tuple[object, dict[str, Any], Driver]] = []
         self._spent = 0.0
         self._blocked: dict[object, Blocked] = {}
@@ -67,7 +69,9 @@ class Planner:
         kind = suspect.fault == "leaf-write", suspect.fault == "derived-once"
         for key, found, driver in self._found:
             same_code = key == (innermost, kind)
-            if same_code and any(list(line) in found["faults" if suspect.confident else "lines"] for line in lines):
+            is_faulty = any(list(line) in found["faults"] for line in lines)
+            is_clean = not suspect.confident and not found["faults"] and any(list(at) in found["lines"] for at in lines)
+            if same_code and (is_faulty or is_clean):
                 yield driver
                 return
         if (innermost, kind) in self._blocked:
@@ -77,16 +81,27 @@ class Planner:
         if not brief["levels"]:
             return
         started = time.monotonic()
-        run = sandbox.run(Program("call", "unit.probe:main", payload=brief), timeout=brief["seconds"] * 4 + 20)
+        probe = Program("call", "unit.probe:main", payload=brief)
+        run = sandbox.run(probe, project=self.training.project, timeout=brief["seconds"] * 4 + 30)
         self._spent += time.monotonic() - started
         if run.failure:
             self._blocked[innermost, kind] = Blocked(f"building {innermost.qualified} failed: {run.failure.message}")
             yield self._blocked[innermost, kind]
             return
         for found in run.value["plans"]:
+            subject = self.training.named(found["plan"]["file"], found["plan"]["function"])
+            if (
+                found["frozen"]
+                and subject
+                and subject.owner
+                and self.training.stays_frozen(subject.owner, found["frozen"])
+            ):
+                yield INFERENCE_ONLY
+                return
             program = Program("call", "unit.replay:main", payload=found["plan"])
+            assumptions = wording.assumptions(found, run.value["notes"])
             driver = Driver(
-                "unit", wording.label(found["plan"]), program, wording.assumptions(found, run.value["notes"])
+                "unit", wording.label(found["plan"]), program, assumptions, latent=self._latent(found, suspect)
             )
             self._found.append(((innermost, kind), found, driver))
             yield driver
@@ -95,6 +110,14 @@ class Planner:
             if all(attempt["failure"] for attempt in run.value["attempts"]):
                 self._blocked[innermost, kind] = blocked
             yield blocked
+
+    def _latent(self, found: dict[str, Any], suspect: Suspect) -> tuple[str, ...]:
+        name = found["plan"]["function"]
+        function = self.training.named(found["plan"]["file"], name)
+        around = self.index.around(suspect.site.file, suspect.site.line)
+        is_set_up = suspect.fault == "leaf-write" and around is not None and around.name == "__init__"
+        is_used = is_set_up or (function is not None and self.training.needs_autograd(function, suspect.fault))
+        return (*found["doubts"], *([] if is_used else [untrained(name)]))
 
     def _brief(self, suspect: Suspect, innermost: Definition, lines: list[tuple[str, int]]) -> dict[str, Any]:
         levels = self.subjects.levels(innermost, suspect)
@@ -108,5 +131,7 @@ class Planner:
             "saved": suspect.saved and (suspect.saved.file, suspect.saved.line),
             "blamed": lines + self.subjects.lines(suspect.site),
             "conditions": self.subjects.conditions(suspect, levels),
-            "hints": self.hints,
+            "hints": self.hints.table(),
+            "offered": self.hints.offered(),
+            "frozen": sorted(self.training.frozen),
         }

@@ -30,6 +30,7 @@ _NOT_OPERANDS = saving.names("dim axis keepdim device dtype out inplace size tra
 _LEAKY = 0.8
 _SHIFT = 0.07
 """A ReLU changes positive numbers too, so that it shows whether its result or its input is read."""
+_OTHER_FLOATS = re.compile(r"double|half|float(16|64)")
 _INTEGER_TYPE = re.compile(r"torch\.(u?int|long|bool)|(Long|Int|Byte|Bool)Tensor")
 
 
@@ -49,6 +50,8 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
         return _overwrite(kwargs["out"], tensor_of(apply(name, args, {**kwargs, "out": None})))
     if name in _SPECIAL:
         return _SPECIAL[name](args, kwargs)
+    if name.rstrip("_") in saving.DROPOUTS and name != "gumbel_softmax" and _drops_nothing(args, kwargs):
+        return args[0]
     if name.endswith("_") and name not in saving.SAME_TENSOR:
         return _write(name[:-1], args, kwargs)
     if kwargs.get("inplace") is True or (name == "relu" and args[-1] is True):
@@ -69,6 +72,14 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
     if is_loss(name) and not (isinstance(reduction, str) and reduction == "none"):
         result = smooth.average(result)
     return derived(result, sources, known_tensor=known_tensor)
+
+
+def _drops_nothing(args: Arguments, kwargs: Keywords) -> bool:
+    """Such a dropout gives back the very tensor, and does not write to it."""
+    rate = args[1] if len(args) > 1 else kwargs.get("p")
+    if isinstance(rate, Value) and kwargs.get("inplace") is True:
+        return not world.current().choices.setdefault(f"{rate!r} > 0", True)
+    return kwargs.get("training") is False or (isinstance(rate, (int, float)) and rate == 0)
 
 
 def _operands(args: Arguments, kwargs: Keywords) -> list[Value]:
@@ -115,7 +126,7 @@ def _compute(name: str, args: Arguments, kwargs: Keywords) -> Tensor:
     if name in saving.SAVE_INDEX:
         return smooth.blend(name, [*tensors, *_index_products(tensors)])
     if name in saving.DROPOUTS:
-        return tensors[0] * (1 + smooth.noise() / 2) if kwargs.get("training") is not False else tensors[0] * 1
+        return tensors[0] * (1 + smooth.noise() / 2)
     if name in saving.NO_GRADIENT:
         return smooth.function(label, [tensor.detach() for tensor in tensors]).sigmoid()
     return smooth.function(label, tensors)
@@ -176,6 +187,7 @@ def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
     """An in-place operation: a real write, of the value that its out-of-place form gives."""
     target: Value = args[0]
     real = tensor_of(target)
+    world.current().on_write(real)
     target.facts.stacked = ()
     target.facts.age = max(source.facts.age for source in [target, *values_in(args)])
     if name in saving.ARITHMETIC:
@@ -208,6 +220,7 @@ def _numbers(name: str, args: Arguments) -> str:
 
 def _overwrite(target: Value, source: Tensor) -> Value:
     real = tensor_of(target)
+    world.current().on_write(real)
     real.copy_(smooth.fitted(source, real).clone())  # Two parts of one stand-in overlap.
     return target
 
@@ -255,6 +268,12 @@ def as_tensor(args: Arguments, kwargs: Keywords) -> Value:
     return args[0] if len(args) == 1 and is_tensor(args[0]) else from_data(args[:1], detach=True)
 
 
+def may_copy() -> bool:
+    """Asked where the source leaves open whether an operation gives a copy."""
+    world.current().count("may copy")
+    return world.current().plan.copying
+
+
 def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
     value: Value = args[0]
     facts = value.facts
@@ -262,6 +281,9 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
         return size(len(value))
     if name in saving.SAME_TENSOR and _INTEGER_TYPE.search(repr([*args[1:2], kwargs.get("dtype")])):
         name = "long"
+    is_cast = name in saving.SAME_TENSOR and _OTHER_FLOATS.search(repr([name, *args[1:2], kwargs.get("dtype")]))
+    if is_cast and is_tensor(value) and may_copy():
+        return wrap(tensor_of(value).clone(), facts.age)
     if name in saving.SAME_TENSOR:
         return wrap(tensor_of(value).contiguous(), facts.age) if name == "contiguous" and is_tensor(value) else value
     if name in saving.LEAVE_TORCH:
@@ -274,6 +296,8 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
         return derived(tensor_of(value).detach().clone(), [value], known_tensor=True)
     if name in saving.COPIES:
         return derived(tensor_of(value).clone(), [value]) if not is_constant(value) or name == "clone" else value
+    if name in saving.EXPANSIONS and is_tensor(value) and may_copy():
+        return part(value, name)  # No longer contiguous, so `contiguous` and `reshape` copy it.
     if name in saving.RESHAPES:
         real = tensor_of(value)
         # `reshape` copies what has been transposed.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
 from typing import Any
 
 import torch
@@ -48,6 +50,14 @@ class World:
         """Optimizers whose parameters the source does not show."""
         self.callees: list[str] = []
         """Unknown callees that could be networks."""
+        self.passing: dict[str, str] = {}
+        """Unknown callees that could cut a graph, each with what it is taken to do instead."""
+        self.listed: set[str] = set()
+        """Unknown networks whose parameters the source asks for."""
+        self.ranges: dict[str, range] = {}
+        """For the variable of a loop over a known range, all of it."""
+        self.frees = False
+        """The running backward would free its graph, were the run not lenient."""
         self.assumptions: list[str] = []
 
     def count(self, name: str) -> int:
@@ -62,6 +72,12 @@ class World:
         self.guesses.append(("choice", question))
         return self.choices.setdefault(question, default)
 
+    def grad_mode(self, name: str) -> AbstractContextManager[object]:
+        """What an unknown decorator or context manager amounts to."""
+        if not name.startswith(("torch.", "open")):
+            self.passing.setdefault(name, "leaves autograd on")
+        return torch.no_grad() if name in self.plan.detaching else nullcontext()
+
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
         if self.plan.stop is not None and (loop, turn) == tuple(self.plan.stop):
@@ -73,6 +89,12 @@ class World:
 
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
         pass
+
+    def on_forced(self, test: str, frame: FrameType) -> None:
+        pass
+
+    def on_write(self, real: torch.Tensor) -> None:
+        """Called before the write."""
 
     def on_backward(self) -> None:
         self.count("updates")
