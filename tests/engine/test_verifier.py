@@ -13,6 +13,8 @@ GENERATOR, PER_SAMPLE = (
     "recompute-forward/thread_003_generator_twice",
     "accumulate-then-step/thread_002_step_per_sample",
 )
+FOLLOWERS, LOGGED = "delay-step/clipping_and_target_follow_the_step", "recompute-forward/old_score_is_logged"
+MASKED = "accumulate-then-step/mask_follows_the_step"
 
 # The case, the text to change in its after.py, the wrong text, and what the verdict must say.
 WRONG = [
@@ -62,6 +64,18 @@ WRONG = [
         "p.clamp_(-0.3, 0.3)",
         "p = p.clamp(-0.3, 0.3)",
         "no longer written",
+    ),
+    (FOLLOWERS, "clamp_(-0.2, 0.2)", "clamp_(-0.1, 0.1)", "with real steps"),
+    (FOLLOWERS, "judge.weight.data, 0.1)", "judge.weight.data, 0.2)", "`weight` of Linear number 3|reads the same"),
+    (LOGGED, "new_score", "score", "another state of the weights"),
+    (LOGGED, "    maker_optimizer.step()", "    maker_optimizer.step()\n    print()", "it prints"),
+    (MASKED, "samples += 1", "samples += 2", "it prints"),
+    (MASKED, "samples += 1", "samples += 1\n        policy[0].weight.data.mul_(mask)", "now gets `mul_"),
+    (
+        "recompute-forward/autocast_shares_cast_weights",
+        "        maker_loss =",
+        "        judge(x)\n        maker_loss =",
+        "feeds no backward",
     ),
     ("detach-state/keep_detached", "hidden = cell(x, hidden)", "hidden = cell(x, hidden.detach())", "gradient"),
     ("detach-rollout/ratio_under_dropout", "/ old_prob", "/ actor(states)[:, 0]", "gradient"),
@@ -165,7 +179,7 @@ def test_what_cannot_be_judged_is_said_and_never_passed(verdict, feature, call):
         h.sum().backward()
     """
     found = verdict(program.format("h += 1"), program.format("h = h + 1"))
-    assert not found.accepted
+    assert not found.accepted and not found.judged
     assert feature in found.reason and "cannot be judged" in found.reason
 
 
@@ -200,3 +214,41 @@ def test_a_cut_is_not_passed_while_the_optimizer_behind_it_has_yet_to_step(verdi
     assert not found.accepted
     assert "took no step in this run" in found.reason
     assert verdict(program.format("features += 1"), program.format("features = features + 1")).accepted
+
+
+ENDLESS = """
+    import itertools, torch
+    maker, judge = torch.nn.Linear(3, 3), torch.nn.Linear(3, 1)
+    making, judging = (torch.optim.SGD(part.parameters(), lr=0.01) for part in (maker, judge))
+    for step in itertools.count():
+        x = torch.randn(4, 3)
+        {}
+"""
+TWO_STEPS = "score = judge(maker(x)).mean(); judging.zero_grad(); score.backward(retain_graph=True); {}"
+LATE_EXIT = "\n        if step > 10**6:\n            continue\n        making.zero_grad(); {}; making.step()"
+LATE_READ = "h = first = maker(x).tanh(); {}; making.zero_grad(); h.sum().backward(); making.step()"
+LATE_READ += "\n        if step > 10**6:\n            print(first)"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        (LATE_READ.format("h += 1"), LATE_READ.format("h = h + 1"), "is read later as `first`"),
+        (
+            TWO_STEPS.format("judging.step()") + LATE_EXIT.format("score.backward()"),
+            TWO_STEPS.format("pass") + LATE_EXIT.format("score.backward(inputs=[*maker.parameters()]); judging.step()"),
+            "`judging.step()` no longer comes before",
+        ),
+    ],
+)
+def test_what_rests_on_a_line_that_did_not_run_is_not_judged(verdict, before, after, reason):
+    found = verdict(*(ENDLESS.format(body.replace("; ", "\n        ")) for body in (before, after)))
+    assert not found.accepted and not found.judged
+    assert reason in found.reason
+
+
+def test_the_time_and_the_date_in_a_log_are_no_difference(verdict):
+    log = "    print(f'{time.perf_counter() - start:.3f}', datetime.datetime.now(), os.getpid())\n    if step == 40:"
+    head = "import datetime, os, time\nstart = time.perf_counter()\n"
+    pair = (head + text(RESIDUAL, name).replace("    if step == 40:", log) for name in ("before.py", "after.py"))
+    assert verdict(*pair).accepted

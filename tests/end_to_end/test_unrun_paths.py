@@ -1,0 +1,166 @@
+"""Programs that do something new after step 30. Only five steps run, so the source alone must show what is right."""
+
+import textwrap
+
+import pytest
+
+from benchmarks.wrong_repairs.product import Product
+
+HEAD = """import torch
+from torch import nn
+G = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4))
+D = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 1))
+og, od = torch.optim.SGD(G.parameters(), lr=0.1), torch.optim.SGD(D.parameters(), lr=0.1)
+"""
+LOOP = "for step, x in enumerate(torch.randn(40, 5, 4)):\n"
+GAN = """
+    fake = G(x)
+    score = D(fake)
+    od.zero_grad()
+    (score.mean() - D(x).mean()).backward(retain_graph=True)
+    od.step()
+    if step > 30:
+        {between}
+    loss = score.square().mean()
+    if step > 30:
+        {term}
+    og.zero_grad()
+    loss.backward()
+    og.step()
+    if step > 30:
+        {after}
+"""
+PROBE = """
+    z = G(x)
+    {clear}
+    z.square().mean().backward(retain_graph=True)
+    og.step()
+    od.zero_grad()
+    D(z).square().mean().backward()
+    od.step()
+    if step == 30:
+        {late}
+"""
+PER_SAMPLE = """
+    outputs = [G(row).sum() for row in x]
+    for t, output in enumerate(outputs):
+        if step > 30:
+            {ahead}
+        og.zero_grad()
+        output.backward()
+        og.step()
+        if step > 30:
+            {after}
+"""
+
+
+@pytest.fixture(scope="module")
+def fix():
+    with Product(steps=5) as product:
+
+        def fix(body, **lines):
+            names = ("between", "term", "after", "late", "ahead")
+            text = HEAD + LOOP + body.lstrip("\n").format(**{**dict.fromkeys(names, "pass"), **lines})
+            edited, result = product.fix(text, unsafe_fixes=False)
+            return None if edited == text else textwrap.dedent(edited.partition(LOOP)[2]), result.findings[0]
+
+        yield fix
+
+
+def test_a_logged_score_keeps_its_value_and_a_late_term_takes_the_new_one(fix):
+    edited, _ = fix(GAN, term="loss = loss + score.var()", after="print(score.mean())")
+    assert "new_score = D(fake)\nloss = new_score.square()" in edited
+    assert "loss + new_score.var()" in edited
+    assert "print(score.mean())" in edited
+
+
+def test_a_forward_is_not_repeated_after_a_late_switch_of_mode(fix):
+    edited, finding = fix(GAN, between="D.eval()")
+    assert finding.rule == "delay-step"
+    assert edited.index("loss.backward(inputs=") < edited.index("od.step()\nif step > 30:\n    D.eval()")
+
+
+def test_a_delayed_step_is_still_taken_before_a_late_exit(fix):
+    edited, _ = fix(
+        GAN.replace("    od.step()\n", "    od.step()\n    D.train(step < 99)\n    if step < 0: D.eval()\n"),
+        between="continue",
+    )
+    assert "if step > 30:\n    od.step()\n" in edited
+    assert edited.count("od.step()") == 2
+
+
+def test_a_needless_gradient_is_cut(fix):
+    assert "D(z.detach())" in fix(PROBE, clear="og.zero_grad()")[0]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"clear": "og.zero_grad()", "late": "od.add_param_group({'params': G.parameters()})"},
+        {"clear": "og.zero_grad()", "late": "print(G[0].weight.grad)"},
+        {"clear": "if step < 30: og.zero_grad()"},
+    ],
+)
+def test_a_gradient_that_is_wanted_later_is_not_cut(fix, lines):
+    edited, _ = fix(PROBE, **lines)
+    assert edited.count("z = G(x)") == 2
+    assert "detach" not in edited
+
+
+def test_a_late_clamp_leaves_the_loop_with_its_step_and_logging_stays(fix):
+    edited, _ = fix(PER_SAMPLE + "        print(t)\n", after="G[0].weight.data.clamp_(-1, 1)")
+    assert edited.index("print(t)") < edited.index("og.step()") < edited.index("clamp_")
+
+
+@pytest.mark.parametrize(
+    "lines", [{"ahead": "og.param_groups[0]['lr'] = 0.1 / (t + 1)"}, {"after": "print(t, G[0].weight.norm())"}]
+)
+def test_a_step_stays_in_its_loop_if_a_late_line_needs_both_sample_and_weights(fix, lines):
+    edited, finding = fix(PER_SAMPLE, **lines)
+    assert edited is None
+    assert "cannot leave the loop" in finding.reason
+
+
+def test_of_a_tuple_assignment_only_the_needed_half_is_repeated(fix):
+    body = """
+    g_loss, d_loss = 0, 0
+    d_loss += D(G(x).detach()).mean() - D(x).mean()
+    g_loss += D(G(x)).square().mean()
+    print(g_loss.item())
+    od.zero_grad()
+    d_loss.backward()
+    od.step()
+    og.zero_grad()
+    g_loss.backward()
+    og.step()
+    """
+    edited, _ = fix(body.rstrip(" "))
+    assert edited.count("d_loss = 0") == 1
+    assert "od.step()\ng_loss = 0\n" in edited
+
+
+def test_a_new_forward_that_goes_unused_is_pointed_at(fix):
+    body = """
+    out = G(x)
+    out.sum().backward()
+    G[0].weight.data.add_(0.1)
+    perturbed = G(x)
+    out.square().sum().backward()
+    og.step()
+    """
+    edited, finding = fix(body.rstrip(" "))
+    assert edited is None
+    assert "`perturbed` at train.py:10" in finding.reason
+
+
+def test_a_parameter_write_with_two_readings_gets_both_and_no_edit(fix):
+    body = """
+    def forward(x):
+        G[0].bias.mul_(0.5)
+        return G(x)
+    forward(x).sum().backward()
+    og.step()
+    """
+    edited, finding = fix(body.rstrip(" "))
+    assert edited is None
+    assert "torch.no_grad()" in finding.reason and "local variable" in finding.reason

@@ -1,0 +1,160 @@
+"""What the source shows on every path. The line in question is marked `# here`."""
+
+import ast
+import textwrap
+
+import pytest
+
+from rewriter.index.facts import Facts, facts_around
+
+HEAD = """
+import random
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+import outside
+net, act = nn.Linear(3, 3), nn.ReLU(inplace=True)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+kept = []
+"""
+
+
+def marked(code):
+    text = HEAD + textwrap.dedent(code)
+    facts = Facts({"train.py": text})
+    [line] = [number for number, content in enumerate(text.split("\n"), 1) if content.endswith("# here")]
+    statements = (node for node in ast.walk(facts.index.trees["train.py"]) if isinstance(node, ast.stmt))
+    return facts, next(statement for statement in statements if statement.lineno == line)
+
+
+def in_loop(*lines):
+    return "for x in outside.batches():\n" + "".join(f"    {line}\n" for line in lines)
+
+
+WRITE = "h += 1  # here"
+PRIVATE = {
+    "a new tensor": in_loop("h = net(x).tanh()", WRITE, "print(h)"),
+    "an alias that is never read again": in_loop("first = h = net(x)", WRITE, "print(first.shape)"),
+    "an alias that is bound again first": in_loop("g = h = net(x)", WRITE, "g = 0", "print(g)"),
+    "listed only after the write": in_loop("h = net(x)", WRITE, "kept.append(h)"),
+    "a copy is listed": in_loop("h = net(x)", "kept.append(h.detach().clone())", WRITE),
+    "another part of a split": in_loop("h, g = net(x).chunk(2)", WRITE, "print(g)"),
+    "through an in-place layer": in_loop("h = act(net(x))", WRITE),
+    "from a helper": "def make(x):\n    return net(x).exp()\n" + in_loop("h = make(x)", WRITE),
+    "an argument that no caller reads": f"def bump(h):\n    {WRITE}\n    return h\n" + in_loop("y = bump(net(x))"),
+    "an argument that the caller rebinds": f"def bump(h):\n    {WRITE}\n    return h\n"
+    + in_loop("y = net(x)", "y = bump(y)", "print(y)"),
+}
+SEEN = {
+    "listed": in_loop("h = net(x)", "kept.append(h.detach())", WRITE),
+    "listed in a branch": in_loop("h = net(x)", "if outside.flag:", "    kept.append(h)", WRITE),
+    "a NumPy view": in_loop("h = net(x)", "view = h.detach().numpy()", WRITE, "print(view)"),
+    "in a dict": in_loop("h = net(x)", "out = {'h': h}", WRITE, "print(out)"),
+    "given to unknown code": in_loop("h = net(x)", "outside.show(h)", WRITE),
+    "made by unknown code": in_loop("h = outside.encode(x)", WRITE),
+    "the loader's own": in_loop("h = x.float()", WRITE),
+    "read in the next round": "old = None\n" + in_loop("print(old)", "old = h = net(x)", WRITE),
+    "read after a break": in_loop("g = h = net(x)", WRITE, "if outside.flag:", "    break", "g = 0") + "print(g)",
+    "read by a handler": in_loop(
+        "g = h = net(x)", "try:", f"    {WRITE}", "    g = 0", "except OSError:", "    print(g)"
+    ),
+    "read by a closure": "def report():\n    print(g)\n" + in_loop("g = h = net(x)", WRITE),
+    "read by a magic": in_loop("g = h = net(x)", WRITE) + "# ipython: %who_ls g\n",
+    "the base of a split": in_loop("y = net(x)", "h, g = y.chunk(2)", WRITE, "print(y)"),
+    "passed through dropout": in_loop("y = net(x)", "h = F.dropout(y, 0.1)", WRITE, "print(y)"),
+    "returned twice": "def make(x):\n    y = net(x)\n    return y, y.detach()\n"
+    + in_loop("h, g = make(x)", WRITE, "print(g)"),
+    "kept by the helper that made it": "def make(x):\n    y = net(x)\n    kept.append(y)\n    return y\n"
+    + in_loop("h = make(x)", WRITE),
+    "kept by a hook": "net.register_forward_hook(lambda m, i, o: kept.append(o))\n" + in_loop("h = net(x)", WRITE),
+    "an argument that one caller reads": f"def bump(h):\n    {WRITE}\n    return h\n"
+    + in_loop("y = bump(net(x))", "z = net(x)", "bump(z)", "print(z)"),
+    "an argument read in the same statement": f"def bump(h):\n    {WRITE}\n    return h\n"
+    + in_loop("y = net(x)", "z = bump(y) + y"),
+    "an argument of a function that is handed on": f"def bump(h):\n    {WRITE}\noutside.register(bump)\nbump(net(0))",
+    "an argument of a function without callers": f"def bump(h):\n    {WRITE}\n",
+}
+
+
+@pytest.mark.parametrize("name", [*PRIVATE, *SEEN])
+def test_who_can_see_a_write(name):
+    facts, statement = marked({**PRIVATE, **SEEN}[name])
+    assert (facts.escapes.onlooker(statement, statement.target, "h") is None) == (name in PRIVATE)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_private"),
+    [
+        ("body = nn.Sequential(nn.Linear(3, 3), nn.ReLU(True))  # here", True),
+        ("body = nn.Sequential(nn.Dropout(), nn.ReLU(True))  # here", False),
+        ("body = nn.Sequential(outside.Layer(), nn.ReLU(True))  # here", False),
+        ("relu = nn.ReLU(True)  # here\n" + in_loop("y = relu(net(x))"), True),
+        ("relu = nn.ReLU(True)  # here\n" + in_loop("y = relu(net(x))", "z = net(y)", "relu(z)", "print(z)"), False),
+    ],
+)
+def test_every_use_of_an_in_place_layer_counts(code, is_private):
+    facts, statement = marked(code)
+    [layer] = [node for node in ast.walk(statement) if ast.unparse(node) == "nn.ReLU(True)"]
+    assert (facts.escapes.onlooker_of_layer(layer) is None) == is_private
+
+
+@pytest.mark.parametrize(
+    ("operand", "may_promote"),
+    [
+        *((operand, False) for operand in ("0.5", "x", "x.flip(0) * 2", "y > 0", "h.norm()", "torch.randn_like(h)")),
+        *((operand, False) for operand in ("net(x)", "net.bias", "y.to(h.dtype)", "y.float()", "len(y)")),
+        *((operand, True) for operand in ("y", "x * y", "x.double()", "torch.from_numpy(np.ones(3))", "outside.f(x)")),
+        ("torch.ones(3, dtype=torch.float64)", True),
+    ],
+)
+def test_which_operands_may_widen_a_dtype(operand, may_promote):
+    facts, statement = marked(f"for x, y in outside.batches():\n    h = net(x)\n    h += {operand}  # here")
+    assert facts.dtypes.may_promote(statement.value, "h", was_number=False) == may_promote
+
+
+def test_under_autocast_an_input_no_longer_has_the_dtype_of_a_layers_result():
+    facts, statement = marked(in_loop("with torch.autocast('cpu'):", "    h = net(x)", "    h += x  # here"))
+    assert facts.dtypes.may_promote(statement.value, "h", was_number=False)
+
+
+@pytest.mark.parametrize(
+    ("body", "only_computes"),
+    [
+        ("return F.dropout(net(x)) + torch.randn_like(x)", True),
+        ("parts = []; parts.append(net(x)); return parts", True),
+        ("return x.flip(0) if random.random() < 0.5 else x", False),
+        ("self.calls += 1", False),
+        ("self.calls = self.calls + 1", False),
+        ("self.seen.add_(1)", False),
+        ("kept.append(x)", False),
+        ("self.last = x", False),
+        ("print(x)", False),
+    ],
+)
+def test_what_may_run_twice(body, only_computes):
+    module = f"class Part(nn.Module):\n    def forward(self, x):\n        {body}\npart = Part()\n"
+    facts, statement = marked(f"{module}y = part(0)  # here\nprint(part.last)")
+    assert facts.effects.only_computes(statement.value, whole=True) == only_computes
+
+
+@pytest.mark.parametrize(
+    ("line", "touches"),
+    [
+        ("net.weight.data.mul_(0.5)", True),
+        ("clip()", True),
+        ("outside.save(net)", True),
+        ("optimizer.param_groups[0]['lr'] = 1", True),
+        ("kept.append(loss.item())", False),
+        ("print(number, loss)", False),
+    ],
+)
+def test_what_touches_the_weights(line, touches):
+    helper = "def clip():\n    for p in net.parameters():\n        p.data.clamp_(-1, 1)\n"
+    facts, statement = marked(f"{helper}for number, x in enumerate(kept):\n    loss = net(x)\n    {line}  # here")
+    assert facts.effects.touches_weights(statement) == touches
+
+
+def test_only_files_that_ran_or_may_call_them_are_read():
+    texts = {"block.py": "", "train.py": "import block, tools", "tools.py": "", "other.py": "import torch"}
+    assert set(facts_around({"block.py"}, texts, texts.get).index.trees) == {"block.py", "train.py", "tools.py"}
