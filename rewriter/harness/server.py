@@ -30,7 +30,9 @@ def serve(replies: IO[str]) -> None:
         request = json.loads(line)
         if not hasattr(os, "fork"):
             child.run(request, 0)
-        _preload(request["preload"])
+        program = request["program"]
+        own = [f"{__package__}.{program['target'].partition(':')[0]}"] if program["kind"] == "call" else []
+        _preload([*request["preload"], *own])  # or every run of a driver would compile it anew
         print(json.dumps(_supervise(request, replies)), file=replies)
     os._exit(0)
 
