@@ -55,7 +55,7 @@ def rehearse(project: Project, suspect: Suspect, sandbox: Sandbox) -> Rehearsed:
     assumptions = (_ALWAYS_ASSUMED, *run.value["assumptions"])
     doubts: dict[str, str] = run.value["doubts"]
     training = training_in(project, file, sandbox) if scope else None
-    function = training and training.named(file, scope)
+    function = training.named(file, scope) if training else None
     for name in training.overridden(function) if training and function and first.payload["defaults"] else ():
         doubts[name] = f"`{name}` has its default"
     if training and not first.payload["trains"]:  # the backward is ours, and so are the inputs
