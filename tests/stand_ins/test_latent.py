@@ -112,7 +112,7 @@ LATENT = {
     ),
     "`depot.quiet` leaves autograd on": gate(TEACHES.replace("torch.no_grad()", "depot.quiet()")),
     "`depot.lock` does not freeze": gate("depot.lock(gate.inner)" + LOOP.replace("gate.param", "gate.outer.param")),
-    "is used in training": gate(FRAMEWORK).replace(
+    "`back` is True": gate(FRAMEWORK).replace(
         "def forward(self, x):",
         "def forward(self, x, back=False):\n        if back:\n            return self.undo(x)\n"
         "        return self.outer(x)\n\n    def undo(self, x):",
