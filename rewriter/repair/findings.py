@@ -80,11 +80,16 @@ def describe(hazards: Sequence[Hazard], version: Version, driver: Driver) -> Fin
         related += list(distinct.values())[:MOST_PLACES]
     fallback = Place("changed", version.project.display(driver.program.target), 1)
     main = next((place for place in related if place.role == "changed"), related[0] if related else fallback)
-    notes = (*driver.assumptions, *version.plain.notes)
+    notes = (*assumed(driver), *version.plain.notes)
     rule, message = rule_for(hazards[0]), _why(hazards[0])
     return Finding(
         rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes
     )
+
+
+def assumed(driver: Driver) -> tuple[str, ...]:
+    latent = f"The code fails only if {' and '.join(driver.latent)}, which the source does not show."
+    return (*([latent] if driver.latent else []), *driver.assumptions)
 
 
 def _why(hazard: Hazard) -> str:
@@ -132,8 +137,6 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
                 f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed
             ]
         reason = None if may_write else _why_unsafe(relation, driver)
-        if driver.latent and may_write:
-            notes.append(f"The code fails only if {' and '.join(driver.latent)}, which the source does not show.")
         yield replace(
             finding,
             rule=edit.codemod.name,
@@ -149,10 +152,7 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
 
 def _why_unsafe(relation: Relation, driver: Driver) -> str:
     if driver.latent:
-        return (
-            f"The code fails only if {' and '.join(driver.latent)}. The source does not show that, so the repair is "
-            "not written. If it is so, run again with --unsafe-fixes, or give your command with --run."
-        )
+        return "The code may work as it is, so it is not edited. If it fails, use --unsafe-fixes, or give --run."
     own = "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
     return f"{own}, so it is not written. Read the patch, then run again with --unsafe-fixes."
 
