@@ -125,7 +125,9 @@ def _verdict(proven: list[tuple[Driver, frozenset[Relation], Comparison]], setti
     notes += [f"The evidence is {driver.evidence}, not a run of the program."] * (driver.evidence != "program")
     is_allowed = settings.unsafe_fixes or not relations & UNSAFE
     reason = MEANINGS[relation] + ("" if is_allowed else " That changes the algorithm: accept it with --unsafe-fixes.")
-    return Verdict(is_allowed, reason, relation, findings.proof(comparison, driver), (*notes, *findings.assumed(driver)))
+    return Verdict(
+        is_allowed, reason, relation, findings.proof(comparison, driver), (*notes, *findings.assumed(driver))
+    )
 
 
 def _versions(

@@ -13,6 +13,7 @@ from codemods.syntax import retain_graph
 from codemods.syntax.code import Code
 from codemods.syntax.training import unused_forward
 from rewriter.errors import RewriterError
+from rewriter.files import lines
 from rewriter.files.syntax import require_shallow
 from rewriter.repair.merge import carried_over
 from rewriter.verifier.faults import faults, loud, silent_faults
@@ -177,8 +178,8 @@ class Search:
         return self._tidied(solution) if self.policy.drop_retain_graph else solution
 
     def _verified(self, edits: tuple[Edit, ...], after: Version, left: Sequence[Hazard]) -> Solution:
-        covers_unrun = any(edit.candidate.covers_unrun for edit in edits)
-        comparison = self.verifier.verify(after, _relations(edits), covers_unrun=covers_unrun)
+        covered = {line for edit in edits if edit.candidate.covers_unrun for line in _new_lines(edit)}
+        comparison = self.verifier.verify(after, _relations(edits), covered=covered)
         self.policy.also_holds(after.edits, _relations(edits))
         return Solution(edits, after, comparison, tuple(left))
 
@@ -245,6 +246,12 @@ def unusable(candidate: Candidate, version: Version) -> str | None:
         except RewriterError as error:
             return str(error)
     return None if changed else ""
+
+
+def _new_lines(edit: Edit) -> Iterator[str]:
+    for name, text in edit.candidate.texts.items():
+        old, new = edit.seen_in.text(name).split("\n"), text.split("\n")
+        yield from (new[index] for change in lines.changes(old, new) for index in change.new)
 
 
 def _relations(edits: Sequence[Edit]) -> frozenset[Relation]:

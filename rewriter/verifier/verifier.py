@@ -1,4 +1,4 @@
-"""The five rules: reproduced, reached, related, alive, clean. docs/verification.md states them for users."""
+"""Judges an edit: reproduced, reached, related, alive, clean. docs/verification.md says what that means for users."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ class Verifier:
     def __init__(self, before: Version) -> None:
         self.before = before
 
-    def verify(self, after: Version, relations: Set[Relation], *, covers_unrun: bool = False) -> Comparison:
-        """`covers_unrun`: the codemods have shown their edits right on the paths that did not run."""
+    def verify(self, after: Version, relations: Set[Relation], *, covered: Set[str] = frozenset()) -> Comparison:
+        """`covered` has the new lines that are right by construction, and so need not run."""
         if not faults(self.before):
             raise Rejected("reproduced", "the program does not fail before the edit, so there is nothing to repair")
         comparison = self.preserves(after, relations)
-        if not covers_unrun and (unreached := self.unreached(after)):
+        if unreached := self.unreached(after, covered):
             raise Rejected("reached", f"the change at {unreached[0]} never ran, so nothing is known about it")
         return comparison
 
@@ -79,9 +79,12 @@ class Verifier:
         if failure:
             raise Rejected("reached", f"once past the fault, {self.describe(failure, self.before)}")
 
-    def unreached(self, after: Version) -> list[str]:
+    def unreached(self, after: Version, covered: Set[str] = frozenset()) -> list[str]:
         alignment = after.alignment
-        missed = [self.show(hunk.first, after) for hunk in alignment.written if not hunk.lines & after.plain.reached]
+        unrun = [hunk.first for hunk in alignment.written if not hunk.lines & after.plain.reached]
+        missed = [
+            self.show(line, after) for line in unrun if after.text(line[0]).split("\n")[line[1] - 1] not in covered
+        ]
         if alignment.deleted:
             lines = tuple(sorted(line for hunk in alignment.deleted for line in hunk.lines))
             ran = self.before.traced(Probe(pin=True, lines=lines)).reached

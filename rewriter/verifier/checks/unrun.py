@@ -33,7 +33,7 @@ class Unrun:
 
     def check(self, *, may_cut: bool) -> None:
         hazards = self.before.traced().hazards
-        for hazard in hazards:
+        for hazard in (*hazards, *self.before.traced().augmented):
             if not hazard.is_stale and hazard.changed and not hazard.write.is_weight:
                 self._dropped_write(hazard)
             elif hazard.write.is_update and hazard.kind == "leaf-write":
@@ -55,6 +55,8 @@ class Unrun:
         return self.show(self.before.facts.scopes.place(statement))
 
     def _dropped_write(self, hazard: Hazard) -> None:
+        if hazard.changed[-1].file not in self.after.alignment.files and not hazard.write.module:
+            return
         facts = self.before.facts
         statement = facts.statement(hazard.changed[-1])
         doubt = next(self._doubts(hazard, statement), None) if statement else None
