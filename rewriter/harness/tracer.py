@@ -55,7 +55,8 @@ class Tracer:
         self.readings = Readings()
         self.printed = Printed(stacks)
         self.state = State(stacks, self.modules, updates, is_pinned=probe["pin"])
-        self.order = Order(None if probe["order"] is None else _stacks(probe["order"]), weights, updates)
+        may_change = None if probe["order"] is None else _stacks(probe["order"])
+        self.order = Order(may_change, weights, updates, summed=probe["sum_loops"])
         self.operations = Operations(self)
         self._cuts = Cuts(self.timeline, truncate=probe["truncate"], hold=_stacks(probe["hold"]))
         self._calls: dict[Stack, BackwardCall] = {}

@@ -30,6 +30,8 @@ class Alignment:
         """In the old text: statements that are gone, with nothing in their place."""
         self.replaced: set[Line] = set()
         """In the old text: every line that is not kept."""
+        self.moved: set[str] = set()
+        """The text of each line that now stands elsewhere."""
         self.repeats: list[Line] = []
         """New lines that were not merely moved, and so may recompute something."""
         for name, (old, new) in texts.items():
@@ -55,6 +57,7 @@ class Alignment:
         gone = Counter(old[index] for change in changes for index in change.old)
         removed = {line.strip() for line in gone}
         added = {new[index].strip() for change in changes for index in change.new}
+        self.moved |= removed & added
         old_statements, new_statements = _statements(old_text), _statements(new_text)
         for change in changes:
             self.replaced.update((name, index + 1) for index in change.old)
@@ -74,7 +77,7 @@ class Alignment:
 def _only_reworded(line: str, replaced: list[str]) -> bool:
     """An assignment that stands where one to the same variable stood is that statement still."""
     target, equals, _ = line.partition("=")
-    return bool(equals) and any(old.partition("=")[0].strip(" \t+-*/") == target.strip() for old in replaced)
+    return bool(equals) and any(old.partition("=")[0].strip(" \t+-*/") == target.strip(" \t+-*/") for old in replaced)
 
 
 def _hunk(name: str, numbers: list[int], statements: Mapping[int, range]) -> Iterator[Hunk]:

@@ -24,6 +24,8 @@ from rewriter.verifier.gradients import RESIDUE, Comparison
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.version import Version
 
+_LEAVES_A_TRACE = re.compile(r"print|log|append|sched|lr|^[\w., ]+(?<!data) [-+*/]?= ")
+
 
 class Verifier:
     """Judges edits of one version of a program. Every method raises `Rejected`, with the reason."""
@@ -217,6 +219,11 @@ class Verifier:
         if self._is_reset(probe):
             old = replace(old, reads={})
         same_order(old, new, after.alignment, self.show, summed=probe.sum_loops and not is_exact)
+        # Fewer steps mean fewer of whatever moved with them, and then a log may rightly differ.
+        is_counted = any(read.may_change for reads in old.reads.values() for read in reads)
+        if probe.sum_loops and not is_counted and not any(map(_LEAVES_A_TRACE.search, after.alignment.moved)):
+            again = functools.partial(self.before.traced_again, probe)
+            Observed(old, new, after.alignment, self.show, gradients.tolerance_of(old), again).check_printed()
         return False
 
     def _agrees_with_real_steps(self, after: Version, probe: Probe) -> bool:

@@ -124,8 +124,9 @@ def test_a_step_stays_in_its_loop_if_a_late_line_needs_both_sample_and_weights(f
 def test_of_a_tuple_assignment_only_the_needed_half_is_repeated(fix):
     body = """
     g_loss, d_loss = 0, 0
-    d_loss += D(G(x).detach()).mean() - D(x).mean()
-    g_loss += D(G(x)).square().mean()
+    fake = G(x)
+    d_loss += D(fake.detach()).mean() - D(x).mean()
+    g_loss += D(fake).square().mean()
     print(g_loss.item())
     od.zero_grad()
     d_loss.backward()

@@ -29,7 +29,8 @@ WRONG = [
     (RESIDUAL, "    if step == 40:", "    if step == 4:", "takes 5 steps"),
     (RESIDUAL, "lr=0.05", "lr=0.06", "other settings"),
     (RESIDUAL, "mean().backward()", "mean().add(1).backward()", "losses differ"),
-    (RESIDUAL, "        break", "        break\n    if step == 30:\n        net = None", "never ran"),
+    (RESIDUAL, "        break", "        break\n    if step == 30:\n        net = None", "raises TypeError"),
+    (RESIDUAL, "        break", "        break\n    if step == 50:\n        net = None", "never ran"),
     ("out-of-place/autocast_keeps_dtype", "(h + x).to(h.dtype)", "h + x", "float32"),
     (
         "out-of-place/parameter_alias_in_function",
@@ -37,12 +38,17 @@ WRONG = [
         "with torch.no_grad(): gain *= 0.5",
         "gradient of scale",
     ),
-    ("clone-saved/write_only_logged", "activation += 1", "activation = activation + 1", "a write is lost"),
+    (
+        "clone-saved/write_only_logged",
+        "activation += 1",
+        "activation = activation + 1",
+        "no longer reads the same values",
+    ),
     (
         "clone-saved/write_read_after_the_warm_up",
         "p += 0.1",
         "p = p + 0.1",
-        ":18, which did not run, may read it",
+        "backward 41",
     ),
     ("clone-saved/silent_data_write", "h.data.round_()", "h = h.round()", "is gone"),
     (
@@ -63,7 +69,7 @@ WRONG = [
         "guard-leaf-write/clamp_before_each_forward",
         "p.clamp_(-0.3, 0.3)",
         "p = p.clamp(-0.3, 0.3)",
-        "no longer written",
+        "with real steps",
     ),
     (FOLLOWERS, "clamp_(-0.2, 0.2)", "clamp_(-0.1, 0.1)", "with real steps"),
     (FOLLOWERS, "judge.weight.data, 0.1)", "judge.weight.data, 0.2)", "`weight` of Linear number 3|reads the same"),
@@ -136,9 +142,10 @@ def test_the_relation_of_a_right_repair_is_inferred(verdict, case, relation):
     assert found.proof.largest_difference < 1e-5
 
 
-def test_a_long_run_is_compared_over_twenty_updates(verdict):
-    assert verdict(text(RESIDUAL, "before.py"), text(RESIDUAL, "after.py")).proof.updates == 20
-    assert verdict(text(PER_SAMPLE, "before.py"), text(PER_SAMPLE, "after.py")).proof.updates == 20
+def test_a_quick_program_runs_to_its_end_and_an_endless_one_for_twenty_updates(verdict):
+    pair = [text(RESIDUAL, name) for name in ("before.py", "after.py")]
+    assert verdict(*pair).proof.updates == 41
+    assert verdict(*(program.replace("step == 40", "step < 0") for program in pair)).proof.updates == 20
 
 
 def test_a_change_in_a_branch_that_never_ran_is_not_passed(verdict):
@@ -201,13 +208,13 @@ def test_a_cut_is_not_passed_while_the_optimizer_behind_it_has_yet_to_step(verdi
         import torch
         body, head = torch.nn.Linear(3, 3), torch.nn.Linear(3, 1)
         late, early = (torch.optim.SGD(part.parameters(), lr=0.1) for part in (body, head))
-        for step, x in enumerate(torch.randn(50, 4, 3)):
+        for step, x in enumerate(torch.randn(5000, 4, 3)):
             features = body(x).tanh()
             {}
             early.zero_grad()
             head(features).square().mean().backward()
             early.step()
-            if step >= 40:
+            if step >= 4000:
                 late.step()
     """
     found = verdict(program.format("features += 1"), program.format("features = features.detach() + 1"))

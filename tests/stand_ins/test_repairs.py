@@ -2,6 +2,7 @@
 
 import pytest
 
+from rewriter.sandbox.program import Probe
 from rewriter.verifier.rejection import Rejected
 
 GAN = """
@@ -76,3 +77,13 @@ def test_data_is_the_same_whichever_statement_looks_at_it_first(drive):
         optimizer.step()
     """
     assert drive(program).verify(("out.mean()", "net(x).mean()")).largest == 0
+
+
+def test_a_branch_that_is_not_taken_does_not_count_as_run(drive):
+    late = (
+        "        if len(str(real)) < 0:\n            painting.add_param_group({})  # late\n        painting.zero_grad()"
+    )
+    driven = drive(GAN.replace("        painting.zero_grad()", late))
+    [site], [suspect] = driven.marked("# late"), driven.marked("# suspect")
+    lines = ((site.file, site.line), (suspect.file, suspect.line))
+    assert driven.run(probe=Probe(5, trace=True, lines=lines)).reached == {lines[1]}

@@ -21,7 +21,11 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 
 def _at(node: _Node, origin: ast.AST) -> _Node:
-    return ast.copy_location(node, origin)
+    ast.copy_location(node, origin)
+    if isinstance(origin, ast.stmt) and hasattr(origin, "body"):
+        # Python reports a method call at its last line, which would then seem to have run.
+        vars(node).update(end_lineno=origin.lineno, end_col_offset=origin.col_offset)
+    return node
 
 
 def _hook(name: str, origin: ast.AST, *args: Any) -> ast.Call:

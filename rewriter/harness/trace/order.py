@@ -30,13 +30,15 @@ UNKNOWN = Origin({}, False)
 
 
 class Order:
-    def __init__(self, wanted: set[Stack] | None, weights: Weights, updates: Updates) -> None:
+    def __init__(self, wanted: set[Stack] | None, weights: Weights, updates: Updates, *, summed: bool) -> None:
         """`wanted` has the operations whose results may change, or is None if no order is wanted."""
         self._may_change = wanted
         self._weights, self._updates = weights, updates
         self._events: dict[int, tuple[torch.Tensor, list[tuple[str, str, str]]]] = {}
         self._ages: dict[int, int] = {}
         self._owners: dict[int, str] = {}
+        self._summed = summed
+        self._in_modules: set[int] = set()
         self._losses: list[dict[str, int]] = []
 
     def origin(self, tensors: Iterable[torch.Tensor]) -> Origin:
@@ -58,15 +60,20 @@ class Order:
     ) -> None:
         if self._may_change is None:
             return
-        origin = self.origin(sources)
+        origin, may_change = self.origin(sources), stack in self._may_change
+        builds_graph = torch.is_grad_enabled() and any(result.requires_grad for result in results)
+        for weight in (weight for weight in map(self._weights.behind, sources) if weight is not None):
+            if in_module:
+                self._in_modules.add(id(weight))
+            if builds_graph and (in_module or id(weight) not in self._in_modules):
+                self._note(weight, FORWARD)
+            elif not in_module:
+                self._note(weight, READ)
+                origin = origin._replace(may_change=True) if self._summed else origin  # it may be read less often
         for result in results:
             # A view shares its mark with its base, which an operation on the view does not free to change.
             is_new = not any(address(result) == address(source) for source in sources)
-            self._mark(result, origin._replace(may_change=True) if is_new and stack in self._may_change else origin)
-        builds_graph = torch.is_grad_enabled() and any(result.requires_grad for result in results)
-        for weight in (self._weights.behind(source) for source in sources):
-            if weight is not None and (builds_graph or not in_module):
-                self._note(weight, FORWARD if builds_graph else READ)
+            self._mark(result, origin._replace(may_change=True) if is_new and may_change else origin)
 
     def note_backward(self, losses: Sequence[torch.Tensor], leaves: Iterable[torch.Tensor]) -> None:
         if self._may_change is not None:

@@ -48,6 +48,9 @@ class Observed:
         changed = dict(self._state(self.after))
         for name in sorted(changed.keys() - dict(self._state(self.again())).keys() if changed else ()):
             raise Rejected("related", f"{name} is no longer the same {changed[name]}")
+        self.check_printed()
+
+    def check_printed(self) -> None:
         printed = dict(self._printed(self.after))
         for number in sorted(printed.keys() - dict(self._printed(self.again())).keys() if printed else ()):
             raise Rejected("related", f"it prints {printed[number]}")
