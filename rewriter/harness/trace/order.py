@@ -67,7 +67,7 @@ class Order:
                 self._in_modules.add(id(weight))
             if builds_graph and (in_module or id(weight) not in self._in_modules):
                 self._note(weight, FORWARD)
-            elif not in_module:
+            elif not in_module and self._losses:
                 self._note(weight, READ)
                 origin = origin._replace(may_change=True) if self._summed else origin  # it may be read less often
         for result in results:
