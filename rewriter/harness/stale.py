@@ -110,7 +110,10 @@ class StaleGraph:
 
 
 def _holds_old_value(graph: Graph, stale: set[Node]) -> bool:
-    exponents = {child for node in stale if EXPONENTIAL in node.metadata for child, _ in graph.inputs[node]}
+    powers = [node for node in stale if EXPONENTIAL in node.metadata]
+    # The exponent may be scaled or clamped first.
+    chains = graph.below(powers, lambda node: len(set(graph.inputs[node])) == 1 and not graph.weights[node])
+    exponents = {child for node in chains for child, _ in graph.inputs[node]}
     for node in stale:
         how = node.metadata.get(COMPARISON)
         if how is None:

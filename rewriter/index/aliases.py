@@ -42,6 +42,10 @@ NOTHING: Shared = frozenset()
 FOREIGN: Shared = frozenset({Memory("")})
 
 
+def _fresh(origin: ast.AST) -> Shared:
+    return frozenset({Memory(origin)})
+
+
 def flat(*values: Value) -> Shared:
     return NOTHING.union(*(part for value in values for part in (value if isinstance(value, tuple) else (value,))))
 
@@ -174,7 +178,7 @@ class Flow:
                 if isinstance(value, ast.List | ast.Tuple | ast.ListComp):
                     self._escape(added)
                 elif not self._value(target):  # a number, as in `total = 0`
-                    self._bind(target, self._fresh(statement))
+                    self._bind(target, _fresh(statement))
             case ast.For() | ast.While():
                 self._loop(statement)
             case ast.Return(value):
@@ -204,8 +208,10 @@ class Flow:
     def _loop(self, loop: ast.For | ast.While) -> None:
         self._jumps.append(State())
         items = self._value(loop.iter) if isinstance(loop, ast.For) else NOTHING
+        inside = {node for statement in loop.body for node in ast.walk(statement)}
         for _ in range(_LOOP_PASSES if len(self._jumps) < 4 else 2):
             start = self._state.copy()
+            self._age(inside)
             self._bind(loop.target, flat(items)) if isinstance(loop, ast.For) else self._value(loop.test)
             self._block(loop.body)
             self._state.join(start)
@@ -240,16 +246,16 @@ class Flow:
         self._state.escaped |= flat(value)
         return FOREIGN
 
-    def _fresh(self, node: ast.AST) -> Shared:
+    def _age(self, inside: set[ast.AST]) -> None:
+        """A loop begins a round, in which its expressions will allocate other memory than they did before."""
+
         def aged(shared: Shared) -> Shared:
-            return frozenset(m._replace(is_old=True) if m.origin is node else m for m in shared)
+            return frozenset(memory._replace(is_old=True) if memory.origin in inside else memory for memory in shared)
 
         state = self._state
-        if self._jumps or self.is_done:
-            state.escaped = aged(state.escaped)
-            for name, value in state.variables.items():
-                state.variables[name] = tuple(map(aged, value)) if isinstance(value, tuple) else aged(value)
-        return frozenset({Memory(node)})
+        state.escaped = aged(state.escaped)
+        for name, value in state.variables.items():
+            state.variables[name] = tuple(map(aged, value)) if isinstance(value, tuple) else aged(value)
 
     def _values(self, nodes: Iterable[ast.AST | None]) -> Shared:
         return flat(*(self._value(node) for node in nodes if isinstance(node, ast.expr)))
@@ -291,7 +297,7 @@ class Flow:
         if is_list or isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
             self.result = joined(self.result, FOREIGN) if not is_list else self.result
             return self._escape(inside)
-        return self._fresh(node) if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare) else inside
+        return _fresh(node) if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare) else inside
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Shared:
         own = {name.id for g in node.generators for name in ast.walk(g.target) if isinstance(name, ast.Name)}
@@ -329,30 +335,31 @@ class Flow:
             is_written |= any(isinstance(argument, ast.Constant) and argument.value is True for argument in call.args)
             self._written |= (receiver if is_tensor_method else given) if is_written else NOTHING
             if name in _MAY_GIVE_AN_ARGUMENT or "dropout" in name or name[:1].isupper() or is_written:
-                results.append((receiver if is_tensor_method else given) or self._fresh(call))
+                results.append((receiver if is_tensor_method else given) or _fresh(call))
             else:
-                results.append(self._fresh(call))
-        results += [given if passes_through(layer) else self._fresh(call) for layer in callee.layers]
+                results.append(_fresh(call))
+        results += [given if passes_through(layer) else _fresh(call) for layer in callee.layers]
         return self._combined(call, callee, results, given)
 
     def _combined(self, call: ast.Call, callee: Callee, results: list[Value], given: Shared) -> Value:
         result = functools.reduce(joined, results) if results else given
         if callee.in_sequence and any(not overlap(each, given) for each in results):
             kept = overlap(given, self._state.escaped) and bool(callee.functions)
-            return FOREIGN if kept or overlap(flat(result) - given, FOREIGN) else self._fresh(call)
+            return FOREIGN if kept or overlap(flat(result) - given, FOREIGN) else _fresh(call)
         return result
 
     def _returned(self, call: ast.Call, function: Function, passed: dict[ast.expr, Value]) -> Value:
         inner, arguments = self._aliases.flow(function), bound(call, function)
-        if arguments is None or not inner.is_done or any("cache" in last_name(d) for d in function.decorator_list):
+        if not inner.is_done or any("cache" in last_name(d) for d in function.decorator_list):
             return self._escape(flat(*passed.values()))
         kept = inner._exits.escaped
+        self._escape(flat(*(value for node, value in passed.items() if node not in arguments.values())))
         for name, node in arguments.items():
             if overlap(frozenset({Memory(name)}), kept):
                 self._escape(passed[node])
             if overlap(frozenset({Memory(name)}), inner._written):
                 self._written |= flat(passed[node])
-        (made,) = self._fresh(call)
+        (made,) = _fresh(call)
         numbers: dict[object, int] = {}
 
         def outside(memory: Memory) -> Shared:

@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass
 
 from rewriter.index import operations as table
-from rewriter.index.definitions import Definition, Function, last_name
+from rewriter.index.definitions import Definition, Function, last_name, passed_arguments
 from rewriter.index.scopes import Scopes, own_nodes
 
 LIBRARIES = ("torch", "numpy", "math", "einops", "random")
@@ -72,15 +72,12 @@ def results(function: Function) -> list[ast.expr]:
     return [node.value for node in own_nodes(function) if isinstance(node, ast.Return | ast.Yield) and node.value]
 
 
-def bound(call: ast.Call, function: Function) -> dict[str, ast.expr] | None:
-    """What the call passes for each parameter; None if stars hide that."""
+def bound(call: ast.Call, function: Function) -> dict[str, ast.expr]:
+    """What the call passes for each parameter, as far as stars do not hide that."""
     names = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
     names = names[1:] if names[:1] in (["self"], ["cls"]) else names
-    named = {keyword.arg or "": keyword.value for keyword in call.keywords}
-    is_hidden = len(call.args) > len(names) or any(isinstance(argument, ast.Starred) for argument in call.args)
-    if is_hidden or not named.keys() <= {*names, *(argument.arg for argument in function.args.kwonlyargs)}:
-        return None
-    return {**dict(zip(names, call.args, strict=False)), **named}
+    known = {*names, *(argument.arg for argument in function.args.kwonlyargs)}
+    return {name: node for name, node in passed_arguments(call, names).items() if name in known}
 
 
 class Callees:

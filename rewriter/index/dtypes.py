@@ -126,7 +126,7 @@ class _Question:
                 callee = self._callees.of(call)
                 fed = [_has_weights(layer) for layer in callee.layers]
                 for function in callee.functions:
-                    fed.append(any(self._is_fed(p, function, depth - 1) for p in list(bound(call, function) or ())[:1]))
+                    fed.append(any(self._is_fed(p, function, depth - 1) for p in list(bound(call, function))[:1]))
                 if any(fed) if callee.in_sequence else (fed and all(fed) and not callee.is_unknown):
                     return True
         return False

@@ -56,6 +56,8 @@ class Effects:
                     name, library = last_name(func), self._scopes.imported(func)
                     if library.startswith(("random.", "numpy.random.")) or (_DRAWS.fullmatch(name) and not in_module):
                         return False
+                    if library and node is not call and not in_module and self._callees.of(node).is_unknown:
+                        return False
                     if _ACTS.fullmatch(name) and not self._callees.of(node).functions:
                         return False
                     writes = name in FILLS or (name.endswith("_") and not name.endswith("__"))

@@ -58,7 +58,7 @@ class Escapes:
         if any(map(passes_through, layers[:1] if callee.in_sequence else layers)):
             return False
         for function in callee.functions:
-            names = [name for name, node in (bound(call, function) or {}).items() if node is argument]
+            names = [name for name, node in bound(call, function).items() if node is argument]
             if not all(map(self._aliases.flow(function).only_reads, names)):
                 return False
         return True
@@ -70,7 +70,7 @@ class Escapes:
         if not calls or not depth or parameter in ("self", "cls"):
             return unknown
         for call in calls:
-            argument = (bound(call, function) or {}).get(parameter)
+            argument = bound(call, function).get(parameter)
             if argument is None:
                 return unknown
             if found := self.onlooker(self._index.statement(call), argument, depth=depth - 1):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from codemods.hazard import Hazard
 from codemods.out_of_place import CODEMOD
 from rewriter.drivers.driver import Driver
 from rewriter.repair import findings
@@ -22,13 +23,14 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
     """Gives a line on each assignment that has to stay."""
     before = ledger.current(driver)
     policy = ledger.policy(driver)
-    edits = []
+    edits, stays = [], []
     for hazard in before.traced().augmented:
         if hazard.changed[-1].file in ledger.project.targets and policy.allows(CODEMOD, hazard, before):
-            candidate = next(CODEMOD.propose(hazard, code_of(before, (), policy)), None)
+            code = code_of(before, (), policy)
+            candidate = next(CODEMOD.propose(hazard, code), None)
+            stays += [_stays(hazard, before, driver, reason) for reason in code.declined[: candidate is None]]
             if candidate is not None and unusable(candidate, before) is None:
                 edits.append(Edit(CODEMOD, candidate, (hazard,), before))
-    stays = []
 
     def verified(chosen: Sequence[Edit]) -> Solution:
         after = _with_all(before, chosen)
@@ -59,10 +61,7 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
             try:
                 found = verified([*(found.edits if found else ()), edit])
             except Rejected as rejection:
-                place = findings.describe(edit.hazards, before, driver)
-                stays.append(
-                    f"The assignment at {place.path}:{place.line} stays in place: otherwise {rejection.reason}"
-                )
+                stays.append(_stays(edit.hazards[0], before, driver, f"otherwise {rejection.reason}"))
         return found
 
     solution = largest_set(edits)
@@ -73,6 +72,11 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
         ledger.record(solution, before, driver, is_accepted=True)
         ledger.findings[first:] = [(replace(f, message=MESSAGE), files) for f, files in ledger.findings[first:]]
     return stays
+
+
+def _stays(hazard: Hazard, before: Version, driver: Driver, reason: str) -> str:
+    place = findings.describe([hazard], before, driver)
+    return f"The assignment at {place.path}:{place.line} stays in place: {reason}"
 
 
 def _with_all(before: Version, edits: Sequence[Edit]) -> Version:

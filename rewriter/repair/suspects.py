@@ -74,10 +74,12 @@ def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> Non
     ][:1]
     worked = next((outcome for outcome in outcomes if _ends_well(outcome, suspect)), None)
     clean: Driver | None = None
-    is_reproduced = False
+    is_reproduced = is_kept = False
     for number, driver in enumerate(weaker_drivers(project, suspect, ledger.pool)):
         if isinstance(driver, Blocked):
             blockers.append(driver.reason)
+            continue
+        if is_kept and (driver.evidence == "unit" or driver.latent or driver.program.payload["scope"]):
             continue
         if worked is not None:
             guess = f"it runs otherwise than in {worked.driver.label}, which ended without a fault"
@@ -87,11 +89,19 @@ def _drive(ledger: Ledger, suspect: Suspect, outcomes: Sequence[Outcome]) -> Non
             blockers.append(f"{driver.label}: {problem}")
         elif any(Locator(version).lines(hazard) & lines_of(suspect) for hazard in faults(version)):
             # Weaker evidence may not overrule a verdict on stronger.
-            if is_reproduced and driver.evidence == "stand-ins" and lines_of(suspect) & ledger.explained:
+            if (
+                is_reproduced
+                and not is_kept
+                and driver.evidence == "stand-ins"
+                and lines_of(suspect) & ledger.explained
+            ):
                 return
             is_reproduced = True
             if ledger.repair(driver, version):
-                return
+                # A write that stays may also spoil what a caller saved, which only the project's scripts can show.
+                is_kept = driver.evidence == "unit" and ledger.findings[-1][0].rule == "clone-saved"
+                if not is_kept or not ledger.findings[-1][1]:
+                    return
         else:
             clean = clean or driver
         if number >= MOST_DRIVERS:

@@ -176,7 +176,7 @@ def test_the_api_does_not_write_over_a_file_that_changed_meanwhile(tree, broken)
 
     assert len(rewriter.check().findings) == 2
     result = rewriter.fix(".", review=review, steps=3)
-    assert [(finding.path, finding.status) for finding in result.findings] == [("a.py", "fixable"), ("b.py", "fixed")]
+    assert [(finding.path, finding.status) for finding in result.findings] == [("a.py", "fixable"), ("b.py", "fixable")]
     assert "changed while" in result.findings[0].reason
     assert Path("a.py").read_text() == broken + "# saved in an editor\n"
     assert "a.py" not in result.patch

@@ -73,4 +73,4 @@ if __name__ == "__main__":
     tree({"train.py": program, "sweep.py": "import depot\nfrom train import train\ntrain(True)"})
     (finding,) = rewriter.fix().findings
     assert finding.status == "unsafe"
-    assert "python train.py, which ended without a fault" in finding.reason
+    assert "python train.py, which ended without a fault" in finding.notes[0]

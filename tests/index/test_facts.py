@@ -40,6 +40,9 @@ PRIVATE = {
     "listed only after the write": in_loop("h = net(x)", WRITE, "kept.append(h)"),
     "a copy is listed": in_loop("h = net(x)", "kept.append(h.detach().clone())", WRITE),
     "another part of a split": in_loop("h, g = net(x).chunk(2)", WRITE, "print(g)"),
+    "the last round's result": "old = 0\n"
+    + in_loop("if outside.flag:", "    h = net(x)", "else:", "    h = -x", WRITE, "print(old)", "old = h"),
+    "from a helper with keywords": "def make(x, **more):\n    return net(x)\n" + in_loop("h = make(x, **kept)", WRITE),
     "through an in-place layer": in_loop("h = act(net(x))", WRITE),
     "from a helper": "def make(x):\n    return net(x).exp()\n" + in_loop("h = make(x)", WRITE),
     "an argument that no caller reads": f"def bump(h):\n    {WRITE}\n    return h\n" + in_loop("y = bump(net(x))"),
