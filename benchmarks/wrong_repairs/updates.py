@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -91,8 +92,8 @@ def _adversarial(c: Composer) -> Forms:
     inputs = "[*$maker.parameters(), x]" if watches_input else "list($maker.parameters())"
     waiting = [*early, *first, *between, *_leave(condition, *critic.step), *late, maker.zero]
     right = [c.draft([*waiting, f"maker_loss.backward(inputs={inputs})", *critic.step, *end], helper)]
-    name = "fresh" if shares_score else "score"
-    for repeat in repeats(critic, leave):
+    # A log may keep the score that it had. Only one that the earlier loss did not use may also take the new one.
+    for name, repeat in itertools.product(["fresh", "score"][: 2 - shares_score], repeats(critic, leave)):
         again = repeat.lines(critic, f"{name} = $critic(fake)", leave)
         right.append(c.draft([*forward, *stepped, *again, maker_loss.format(name), *second]))
     # A score that nothing else needs may be moved. Past the exit, a counter would miss some batches.

@@ -87,3 +87,19 @@ def test_a_branch_that_is_not_taken_does_not_count_as_run(drive):
     [site], [suspect] = driven.marked("# late"), driven.marked("# suspect")
     lines = ((site.file, site.line), (suspect.file, suspect.line))
     assert driven.run(probe=Probe(5, trace=True, lines=lines)).reached == {lines[1]}
+
+
+def test_a_copy_does_not_make_the_rows_of_a_loop_writable(drive):
+    program = """
+    import torch, zoo
+    net = torch.nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in zoo.signals():
+        out = net(x).tanh()
+        for row in out:
+            row *= 2
+        out.mean().backward()  # suspect
+        optimizer.step()
+    """
+    with pytest.raises(Rejected, match="on plain torch"):
+        drive(program).verify(("tanh()", "tanh().clone()"))

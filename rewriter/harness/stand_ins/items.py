@@ -55,7 +55,7 @@ def set_item(value: Value, index: object, item: object) -> None:
         value.facts.age = max(each.facts.age for each in [value, *values_in(item)])
         vars(value)["__wrapped_tensor__"] = mixed
         return
-    key, real = _key(index), tensor_of(value)
+    key, real = _key(index), writable(value)
     value.facts.stacked = ()
     world.current().on_write(real)
     if key is not None:

@@ -186,7 +186,7 @@ def is_loss(name: str) -> bool:
 def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
     """An in-place operation: a real write, of the value that its out-of-place form gives."""
     target: Value = args[0]
-    real = tensor_of(target)
+    real = writable(target)
     world.current().on_write(real)
     target.facts.stacked = ()
     target.facts.age = max(source.facts.age for source in [target, *values_in(args)])
@@ -214,12 +214,17 @@ def _write(name: str, args: Arguments, kwargs: Keywords) -> Value:
     return target
 
 
+def writable(target: Value) -> Tensor:
+    real = tensor_of(target)
+    return smooth.one_of_several_views(real) if target.facts.is_row and real.requires_grad else real
+
+
 def _numbers(name: str, args: Arguments) -> str:
     return "" if name == "relu" else "".join(f",{item}" for item in args[1:] if isinstance(item, (int, float)))
 
 
 def _overwrite(target: Value, source: Tensor) -> Value:
-    real = tensor_of(target)
+    real = writable(target)
     world.current().on_write(real)
     real.copy_(smooth.fitted(source, real).clone())  # Two parts of one stand-in overlap.
     return target

@@ -40,6 +40,8 @@ class Facts:
     is_computed: bool = False
     """Data whose numbers come from other values, and not from its name."""
     truth: Callable[[], bool] | None = None
+    is_row: bool = False
+    """It came from iterating over a tensor, which gives views that autograd does not let anyone write."""
     imported: bool = False
     owner: Value | None = None
     member: str = ""
@@ -118,7 +120,9 @@ class Value:
     def _items(self) -> Iterator[Value]:
         position = 0
         while position < (MANY if world.current().stretched and not is_tensor(self) else len(self)):
-            yield part(self, position) if self.facts.kind in ("tensor", "size") else next(self)
+            item = part(self, position) if self.facts.kind in ("tensor", "size") else next(self)
+            item.facts.is_row = is_tensor(self)
+            yield item
             position += 1
 
     def __next__(self) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.version import Version
 
 _CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
+_CASTS = re.compile(r"\.(to|type_as|type|float)\(")
 _LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
@@ -32,15 +34,19 @@ class Unrun:
     """The user's own program ran to its end with real steps, and agreed. Only lines that it skipped are in doubt."""
 
     def check(self, *, may_cut: bool) -> None:
-        hazards = self.before.traced().hazards
-        for hazard in (*hazards, *self.before.traced().augmented):
-            if not hazard.is_stale and hazard.changed and not hazard.write.is_weight:
-                self._dropped_write(hazard)
-            elif hazard.write.is_update and hazard.kind == "leaf-write":
-                self._other_callers(hazard)
-        if any(hazard.is_stale for hazard in hazards):
+        trace = self.before.traced()
+        writes = [hazard for hazard in trace.hazards if hazard.changed and not hazard.is_stale]
+        faulty = {hazard.changed[-1] for hazard in writes}
+        for hazard in (*writes, *(other for other in trace.augmented if other.changed[-1] not in faulty)):
+            is_edited = hazard.changed[-1].file in self.after.alignment.files or hazard.write.module
+            statement = self.before.facts.statement(hazard.changed[-1]) if is_edited else None
+            if statement and not hazard.write.is_weight:
+                self._dropped_write(hazard, statement)
+            elif statement and hazard.write.is_update:
+                self._other_callers(statement)
+        if any(hazard.is_stale for hazard in trace.hazards):
             self._moved_steps()
-            if not may_cut and self._cuts():
+            if not may_cut and self._cuts(self.after) > self._cuts(self.before):
                 self._cut_gradient()
 
     def _unrun(self, statements: Iterable[ast.stmt]) -> list[ast.stmt]:
@@ -54,45 +60,38 @@ class Unrun:
     def _place(self, statement: ast.stmt) -> str:
         return self.show(self.before.facts.scopes.place(statement))
 
-    def _dropped_write(self, hazard: Hazard) -> None:
-        if hazard.changed[-1].file not in self.after.alignment.files and not hazard.write.module:
-            return
+    def _dropped_write(self, hazard: Hazard, statement: ast.stmt) -> None:
         facts = self.before.facts
-        statement = facts.statement(hazard.changed[-1])
-        doubt = next(self._doubts(hazard, statement), None) if statement else None
-        if statement is None or doubt is None:
+        doubt = next(filter(None, self._onlookers(hazard, statement)), None)
+        if doubt is None:
             return
-        tree = facts.index.trees[doubt.place[0]]
-        scopes = {facts.scopes.of(s) for s in filter(None, map(facts.statement, hazard.changed))}
-        scopes |= {facts.scopes.of(s) for s in ast.walk(tree) if isinstance(s, ast.stmt) and s.lineno == doubt.place[1]}
+        involved = [s for s in _statements(facts, doubt.place[0]) if s.lineno == doubt.place[1]]
+        scopes = {facts.scopes.of(s) for s in (*involved, *filter(None, map(facts.statement, hazard.changed)))}
         around = (s for scope in scopes for s in own_nodes(scope) if isinstance(s, ast.stmt) and header(s))
         if not self.is_whole or self._unrun(s for s in around if not isinstance(s, ast.Raise)):
             reason = f"the write at {self._place(statement)} is dropped, and at {self.show(doubt.place)} the tensor"
             raise Rejected("unchecked", f"{reason} {doubt.how}: code that did not run may notice")
 
-    def _doubts(self, hazard: Hazard, statement: ast.stmt) -> Iterator[Onlooker]:
-        facts, alignment = self.before.facts, self.after.alignment
+    def _onlookers(self, hazard: Hazard, statement: ast.stmt) -> Iterator[Onlooker | None]:
+        """For each write of the statement that the edit drops."""
+        facts, replaced = self.before.facts, self.after.alignment.replaced
         place = facts.scopes.place(statement)
         for frame in hazard.write.module:
-            built = facts.expression(frame)
-            if built and any(
-                (frame.file, line) in alignment.replaced for line in range(frame.line, frame.end_line + 1)
-            ):
-                yield from filter(None, [facts.escapes.onlooker_of_layer(built)])
+            is_edited = any((frame.file, line) in replaced for line in range(frame.line, frame.end_line + 1))
+            if is_edited and (built := facts.expression(frame)):
+                yield facts.escapes.onlooker_of_layer(built)
         edited = [s for s in _statements(self.after.facts, place[0]) if self._stands_for(s, statement)]
         kept = {ast.unparse(target) for s in edited for target in _written(s)}
         text = " ".join(map(ast.unparse, edited))
         for target in _written(statement):
             name = last_name(target) if isinstance(target, ast.Name | ast.Subscript) else ""
-            if ast.unparse(target) not in kept or re.search(rf"\b{name} = {name}\.clone\(\)", text):
-                yield from filter(
-                    None,
-                    [facts.escapes.onlooker(statement, target, name if f"{name} = " in text or "] = " in text else "")],
-                )
-                if isinstance(statement, ast.AugAssign) and not re.search(r"\.(to|type_as|type|float)\(", text):
-                    was_number = hazard.write.takes_numbers
-                    if facts.dtypes.may_promote(statement.value, ast.unparse(target), was_number=was_number):
-                        yield Onlooker("may meet an operand of a wider dtype", place)
+            if ast.unparse(target) in kept and f"{name} = {name}.clone()" not in text:
+                continue
+            yield facts.escapes.onlooker(statement, target, name if f"{name} = " in text or "] = " in text else "")
+            if isinstance(statement, ast.AugAssign) and ast.unparse(target) not in kept and not _CASTS.search(text):
+                was_number = hazard.write.takes_numbers
+                if facts.dtypes.may_promote(statement.value, ast.unparse(target), was_number=was_number):
+                    yield Onlooker("may meet an operand of a wider dtype", place)
 
     def _stands_for(self, new: ast.stmt, old: ast.stmt) -> bool:
         """Is it the old statement, or one that was put in its place or just before it?"""
@@ -102,53 +101,33 @@ class Unrun:
         is_near = first <= self.after.alignment.original((file, new.lineno))[1] <= (old.end_lineno or first)
         return not blocks(new) and (is_near or (is_new and ast.dump(new) == ast.dump(old)))
 
-    def _other_callers(self, hazard: Hazard) -> None:
+    def _other_callers(self, write: ast.stmt) -> None:
         """`no_grad` around a write to an argument would cut the gradient of a caller that passes an activation."""
-        facts = self.before.facts
-        for statement in filter(None, map(facts.statement, hazard.changed[-1:])):
-            scope = facts.scopes.of(statement)
-            if any(
-                last_name(target) in parameters(scope) and not isinstance(target, ast.Attribute)
-                for target in _written(statement)
-            ):
-                callers = (
-                    facts.index.statement(m.node) for m in facts.index.mentions.get(getattr(scope, "name", ""), ())
-                )
-                for caller in self._unrun(callers):
-                    raise Rejected(
-                        "unchecked", f"{self._place(caller)}, which did not run, may need the write recorded"
-                    )
+        index, scope = self.before.facts.index, self.before.facts.scopes.of(write)
+        names = {last_name(target) for target in _written(write) if not isinstance(target, ast.Attribute)}
+        mentions = index.mentions.get(getattr(scope, "name", ""), ()) if names & set(parameters(scope)) else ()
+        for caller in self._unrun(index.statement(mention.node) for mention in mentions):
+            raise Rejected("unchecked", f"{self._place(caller)}, which did not run, may need the write recorded")
 
     def _moved_steps(self) -> None:
         """A line that did not run cannot show that it relied on a step which now comes after it."""
         overtaken: dict[ast.stmt, str] = {}
-        for file in self.after.alignment.files & self.before.facts.index.trees.keys():
+        for file in self.after.alignment.files:
             now = dict(_steps_ahead(self.after.facts, file))
             for key, (statement, steps) in _steps_ahead(self.before.facts, file):
-                lost = steps - now[key][1] if key in now else set()
-                if isinstance(statement, ast.Break | ast.Continue):  # a step after the loop is still taken
-                    loop = (
-                        next(
-                            o
-                            for o in self.after.facts.index.ancestors(now[key][0])
-                            if isinstance(o, ast.For | ast.While)
-                        )
-                        if lost
-                        else None
-                    )
-                    lost = {step for step in lost if loop and step in ast.unparse(loop)}
+                twin, ahead = now.get(key, (statement, steps))
+                lost = steps - ahead
+                if lost and isinstance(statement, ast.Break | ast.Continue):  # a step after the loop is still taken
+                    loop = next(o for o in self.after.facts.index.ancestors(twin) if isinstance(o, ast.For | ast.While))
+                    lost = {step for step in lost if step in ast.unparse(loop)}
                 if lost and (isinstance(statement, _LEAVES) or self.before.facts.effects.touches_weights(statement)):
                     overtaken[statement] = min(lost)
         for statement in self._unrun(overtaken):
             reason = f"`{overtaken[statement]}` no longer comes before {self._place(statement)}, which did not run"
             raise Rejected("unchecked", reason)
 
-    def _cuts(self) -> bool:
-        counts = (
-            sum(len(_CUTS.findall(v.text(file))) for file in self.after.alignment.files)
-            for v in (self.before, self.after)
-        )
-        return next(counts) < next(counts)
+    def _cuts(self, version: Version) -> int:
+        return sum(len(_CUTS.findall(version.text(file))) for file in self.after.alignment.files)
 
     def _cut_gradient(self) -> None:
         facts = self.before.facts
@@ -184,7 +163,7 @@ def _written(statement: ast.stmt) -> Iterator[ast.expr]:
 
 def _steps_ahead(facts: Facts, file: str) -> Iterator[tuple[tuple[str, str, int], tuple[ast.stmt, set[str]]]]:
     """For each simple statement inside a branch, the steps that come before it on every path in its function."""
-    seen: list[tuple[str, str]] = []
+    seen: Counter[tuple[str, str]] = Counter()
     for statement in _statements(facts, file):
         scope = facts.scopes.of(statement)
         nest = [statement, *facts.index.ancestors(statement)]
@@ -196,5 +175,5 @@ def _steps_ahead(facts: Facts, file: str) -> Iterator[tuple[tuple[str, str, int]
             for block in (block for block in blocks(outer) if inner in block):
                 calls = (s for s in itertools.takewhile(inner.__ne__, block) if isinstance(s, ast.Expr))
                 steps.update(ast.unparse(s) for s in calls if last_name(s.value) == "step")
-        seen.append(key := (getattr(scope, "name", ""), ast.unparse(statement)))
-        yield (*key, seen.count(key)), (statement, steps)
+        seen[key := (getattr(scope, "name", ""), ast.unparse(statement))] += 1
+        yield (*key, seen[key]), (statement, steps)
