@@ -89,9 +89,8 @@ def _divided(file: File, loop: Loop, backward: Statement, step: Statement, code:
     opening = [s for s in block[: backwards[-1]] if zeroes(s)]
     later = [s for index, s in enumerate(block) if index > backwards[0] and index not in backwards and s not in opening]
     feeds = feeding(file, block[: backwards[-1]], [block[index] for index in backwards])
-    # A step that stands in a branch is followed by what comes after the branch.
-    for around in itertools.takewhile(lambda s: s is not loop, file.nest(backward)[1:]):
-        later += file.siblings(around)[file.siblings(around).index(around) + 1 :]
+    inside = list(itertools.takewhile(lambda s: s is not loop, file.nest(backward)))
+    later += [statement for around in inside[1:] for statement in file.following(around)]
     closing: list[Statement] = []
     for statement in later:
         depends = any(reads(statement) & writes(moved) for moved in closing)
@@ -106,12 +105,7 @@ def _divided(file: File, loop: Loop, backward: Statement, step: Statement, code:
     until_step = block[backwards[0] : block.index(step) + 1]
     is_skipped = any(exits(file, statement) for statement in (*until_step, *closing))
     # What prepares the weights or the optimizer for each step has no place once there is only one.
-    ahead = [
-        s
-        for around in file.nest(backward)
-        if file.contains(loop.body, around)
-        for s in file.siblings(around)[: file.siblings(around).index(around)]
-    ]
+    ahead = [statement for around in inside for statement in file.preceding(around)]
     forward = feeding(file, ahead, [block[index] for index in backwards])
     if any(s not in (*forward, *opening) and code.facts().touches_weights(file.frame(s)) for s in ahead):
         return None

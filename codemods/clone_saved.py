@@ -102,7 +102,7 @@ def _at_entry(hazard: Hazard, code: Code, written: Place, name: str) -> Iterator
         return
     parameters = {parameter.name.value for parameter in function.params.params}
     outermost = file.nest(file.statement_of(target))[-1]
-    earlier = file.siblings(outermost)[: file.siblings(outermost).index(outermost)]
+    earlier = file.preceding(outermost)
     alias = next((s for s in reversed(earlier) if name in writes(s) and isinstance(s, cst.Assign)), None)
     edits = Edits()
     if alias is not None and dotted(alias.value) in parameters:

@@ -90,7 +90,7 @@ def _fewest(choices: list[list[Holder]]) -> list[Holder]:
 
 
 def _end_of_update(file: File, boundary: Statement) -> Statement:
-    for statement in file.siblings(boundary)[file.siblings(boundary).index(boundary) + 1 :]:
+    for statement in file.following(boundary):
         if not (steps(statement) or zeroes(statement)):
             break
         boundary = statement
@@ -135,7 +135,7 @@ def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[C
     starts = [
         statement
         for loop in loops
-        for statement in file.siblings(loop)[: file.siblings(loop).index(loop)]
+        for statement in file.preceding(loop)
         if isinstance(statement, cst.Assign)
         and writes(statement) <= names
         and EMPTY.fullmatch(file.source(statement.value))
@@ -143,7 +143,7 @@ def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[C
     summary = f"Start {', '.join(f'`{name}`' for name in sorted(names))} afresh for each update."
     if starts:
         start, loop = starts[0], loops[0]
-        after_loop = file.siblings(loop)[file.siblings(loop).index(loop) + 1 :]
+        after_loop = file.following(loop)
         is_reported = any(reads(statement) & writes(start) for statement in after_loop)
         body = statements(loop.body)
         edit = Edit(file)

@@ -31,7 +31,8 @@ where it is consumed, or names the parameters that the backward is for.
 ## What changes in training
 
 Nothing (relation `same`): every step receives the gradients that it received before. If any step did use the
-gradient that is cut, the repair is rejected.
+gradient that is cut, the repair is rejected. It is also rejected if a line that did not run might want that gradient:
+one that reads a `.grad`, takes a step, or unfreezes a parameter.
 """
 
 from __future__ import annotations

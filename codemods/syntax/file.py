@@ -90,6 +90,14 @@ class File:
         block = self.parent(holder) if isinstance(holder, cst.SimpleStatementLine) else holder
         return statements(block)
 
+    def preceding(self, statement: Statement) -> list[Statement]:
+        block = self.siblings(statement)
+        return block[: block.index(statement)]
+
+    def following(self, statement: Statement) -> list[Statement]:
+        block = self.siblings(statement)
+        return block[block.index(statement) + 1 :]
+
     def meet(self, one: Statement, other: Statement) -> tuple[Statement, Statement] | None:
         """The two statements, or those around them, that stand in one block."""
         for left in self.nest(one):

@@ -65,19 +65,14 @@ def unused_forward(hazard: Hazard, code: Code) -> tuple[str, tuple[str, int]] | 
     stale = {code.statement(frame) for stack in hazard.graph.built for frame in stack}
     forwards = {dotted(s.value.func) for s in stale if isinstance(s, cst.Assign) and isinstance(s.value, cst.Call)}
     for file, change, backward, _ in list(code.shared_levels(hazard.changed, hazard.backward))[:1] if forwards else ():
-        for node in walk(file.scope(backward)):
-            is_forward = (
-                isinstance(node, cst.Assign)
-                and isinstance(node.value, cst.Call)
-                and dotted(node.value.func) in forwards
-            )
-            names = (
-                sorted(writes(node) - {"_"})
-                if is_forward and file.span(change) < file.span(node) < file.span(backward)
-                else []
-            )
-            if names and not any("." in name or name in reads(file.scope(backward)) for name in names):
-                return names[0], (file.name, file.line_range(node)[0])
+        scope = file.scope(backward)
+        for node in walk(scope):
+            value = node.value if isinstance(node, cst.Assign) else None
+            if isinstance(value, cst.Call) and dotted(value.func) in forwards:
+                names = sorted(writes(node) - {"_"})
+                is_unused = names and not any("." in name or name in reads(scope) for name in names)
+                if is_unused and file.span(change) < file.span(node) < file.span(backward):
+                    return names[0], (file.name, file.line_range(node)[0])
     return None
 
 

@@ -266,13 +266,9 @@ class Flow:
                 return self._state.variables.get(name, FOREIGN)
             case ast.Attribute(inner, name):
                 held = flat(self._value(inner))
-                return (
-                    held
-                    if name in ("data", "T", "mT", "real", "imag")
-                    else NOTHING
-                    if name in METADATA
-                    else FOREIGN | held
-                )
+                if name in METADATA:
+                    return NOTHING
+                return held if name in ("data", "T", "mT", "real", "imag") else FOREIGN | held
             case ast.Subscript(inner, index):
                 self._value(index)
                 return flat(self._value(inner))
@@ -291,12 +287,11 @@ class Flow:
             case ast.Lambda() | ast.Constant():
                 return NOTHING
         inside = self._values(ast.iter_child_nodes(node))
-        is_list = isinstance(node, ast.BinOp) and any(
-            isinstance(n, ast.List | ast.Tuple) for n in (node.left, node.right)
-        )
-        if is_list or isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
-            self.result = joined(self.result, FOREIGN) if not is_list else self.result
+        if isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
+            self.result = joined(self.result, FOREIGN)
             return self._escape(inside)
+        if isinstance(node, ast.BinOp) and any(isinstance(n, ast.List | ast.Tuple) for n in (node.left, node.right)):
+            return self._escape(inside)  # `[h] * 3` holds one tensor three times
         return _fresh(node) if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare) else inside
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Shared:
@@ -318,9 +313,8 @@ class Flow:
         given = flat(*passed.values())
         match call.func:
             case ast.Attribute(ast.Name(name), method) if method in FILLS and name in self._state.variables:
-                if overlap(given, flat(*self._state.variables.values())) or any(
-                    isinstance(m.origin, str) for m in receiver
-                ):
+                is_own_list = not any(isinstance(memory.origin, str) for memory in receiver)
+                if not is_own_list or overlap(given, flat(*self._state.variables.values())):
                     return self._escape(given)
                 self._bind(ast.Name(name), receiver | given)
                 return NOTHING

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import smooth, world
-from .operations import may_copy, operand
+from .operations import may_copy, operand, writable
 from .standard import ShortRange
 from .value import Value, derived, is_constant, is_tensor, select, tensor_of, values_in
 
