@@ -17,6 +17,7 @@ from .snapshot import Change, Snapshots
 from .stacks import Stack, Stacks
 from .tensors import address, fingerprint, tensors_in, unseen
 
+STANDS_FOR_STATISTICS = "__stands_for_statistics__"  # true of a stand-in whose real layer may keep running statistics
 POWER_ITERATION = ("_u", "_v")  # how the buffers of spectral norm end
 
 
@@ -95,8 +96,9 @@ class Modules:
             for generator, state in zip(generators, states):
                 generator.set_state(state)
             module._buffers.update(statistics)
-        if statistics and self.is_repeat(stack := self._stacks.capture()):
-            made = [marks_of(tensor) for tensor in tensors_in([result]) if node_of(tensor) is not None]
+        advances = statistics or (module.training and getattr(type(module), STANDS_FOR_STATISTICS, False))
+        if advances and self._repeats and self.is_repeat(stack := self._stacks.capture()):
+            made = [marks_of(tensor) for tensor in tensors_in([unwrapped(result)]) if node_of(tensor) is not None]
             self._repeated.setdefault(stack, []).extend(made)
         return result
 

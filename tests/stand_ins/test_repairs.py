@@ -103,3 +103,8 @@ def test_a_copy_does_not_make_the_rows_of_a_loop_writable(drive):
     """
     with pytest.raises(Rejected, match="on plain torch"):
         drive(program).verify(("tanh()", "tanh().clone()"))
+
+
+def test_a_needless_forward_through_an_unknown_network_may_advance_its_statistics(drive):
+    with pytest.raises(Rejected, match="feeds no backward"):
+        drive(GAN).verify(("    loss = -", "    score, _ = judge(fake), judge(real)\n    loss = -"))

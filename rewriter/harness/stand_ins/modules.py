@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..modules import STANDS_FOR_STATISTICS
 from . import operations, saving, smooth, world
 from .value import Value, derived, is_constant, is_parameter, is_tensor, parameter, setting, tensor_of, values_in, wrap
 
@@ -181,6 +182,8 @@ class Functional(Module):
 class Network(Weighted):
     """An unknown callee with parameters. Like any network of two layers, its backward needs its weights."""
 
+    __stands_for_statistics__ = True
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self.label = name
@@ -297,5 +300,6 @@ def layer_class(name: str) -> type:
     if name == "MultiheadAttention":
         return type(name, (Attention,), {})
     if _WEIGHTED.search(name) and not re.search("Instance|Response|Loss", name):
-        return type(name, (Weighted,), {"keeps_weight": name not in ("Linear", "LazyLinear", "Embedding")})
+        keeps_weight = name not in ("Linear", "LazyLinear", "Embedding")
+        return type(name, (Weighted,), {"keeps_weight": keeps_weight, STANDS_FOR_STATISTICS: "BatchNorm" in name})
     return type(name, (Functional,), {"function": _FUNCTION_NAMES.get(name.lower(), name.lower())})

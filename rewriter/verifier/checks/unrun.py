@@ -173,7 +173,7 @@ def _steps_ahead(facts: Facts, file: str) -> Iterator[tuple[tuple[str, str, int]
         steps: set[str] = set()
         for inner, outer in itertools.pairwise(nest):
             for block in (block for block in blocks(outer) if inner in block):
-                calls = (s for s in itertools.takewhile(inner.__ne__, block) if isinstance(s, ast.Expr))
+                calls = (s for s in block[: list[ast.AST](block).index(inner)] if isinstance(s, ast.Expr))
                 steps.update(ast.unparse(s) for s in calls if last_name(s.value) == "step")
         seen[key := (getattr(scope, "name", ""), ast.unparse(statement))] += 1
         yield (*key, seen[key]), (statement, steps)
