@@ -17,9 +17,13 @@ class Renaming:
     def __init__(self, file: File, earlier: list[Statement], later: list[Statement], backward: Statement) -> None:
         """The repeat goes between `earlier` and `later`, for the sake of `backward`."""
         self._file = file
-        self._earlier, self._later = earlier, later
+        self._earlier, self._later = (
+            [s for s in block if not isinstance(s, cst.FunctionDef | cst.ClassDef)] for block in (earlier, later)
+        )
         self._backward = backward
-        self._simple = [s for statement in later for s in walk(statement) if isinstance(s, cst.BaseSmallStatement)]
+        self._simple = [
+            s for statement in self._later for s in walk(statement) if isinstance(s, cst.BaseSmallStatement)
+        ]
         following = (s for s in self._simple if file.span(s) > file.span(backward))
         last = [backward, *filter(runs_backward, itertools.takewhile(lambda s: not steps(s), following))]
         until = [s for s in self._simple if file.span(s) < file.span(last[-1])]
@@ -36,7 +40,8 @@ class Renaming:
             is_loss = name in stale and name in reads(self._backward) and not self._fed_another_backward(name)
             if is_loss or (len(feeds) == len(uses) and not self._is_read_elsewhere(name)):
                 continue
-            if name in stale and not feeds and not any(name in reads(statement) for statement in repeated):
+            is_named = feeds or any(name in reads(statement) for statement in repeated)
+            if name in stale and not is_named and self._is_read_elsewhere(name):
                 continue  # a function that the backward calls takes it by this name
             if any(
                 name in writes(s := self._file.statement_of(use)) and not isinstance(s, cst.Assign) for use in feeds

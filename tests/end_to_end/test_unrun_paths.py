@@ -165,3 +165,22 @@ def test_a_parameter_write_with_two_readings_gets_both_and_no_edit(fix):
     edited, finding = fix(body.rstrip(" "))
     assert edited is None
     assert "torch.no_grad()" in finding.reason and "local variable" in finding.reason
+
+
+def test_of_a_helpers_results_only_the_loss_is_bound_again(fix):
+    body = """
+    def losses():
+        score = D[0](G(x))
+        return score, score.mean(), score.square().mean()
+    score, d_loss, g_loss = losses()
+    od.zero_grad()
+    d_loss.backward(retain_graph=True)
+    od.step()
+    og.zero_grad()
+    g_loss.backward()
+    og.step()
+    if step > 30:
+        print(score, g_loss)
+    """
+    edited, _ = fix(body.rstrip(" "))
+    assert "new_score, d_loss, g_loss = losses()" in edited
