@@ -127,7 +127,8 @@ def _after_loop(hazard: Hazard, code: Code, written: str | None) -> Iterator[Can
             pair = file.meet(producer, writer)
             names = sorted(writes(producer) & reads(writer))
             if pair and isinstance(pair[0], cst.For) and file.span(pair[0]) < file.span(pair[1]) and len(names) == 1:
-                if code.facts().onlooker_at(file.frame(pair[1]), names[0]):
+                onlooker = code.facts().onlooker_at(file.frame(pair[1]), names[0])
+                if onlooker and (onlooker.is_named or code.statement(save.stack[-1]) is not producer):
                     return
                 edits = Edits()
                 edits.of(file).insert_before(pair[1], f"{names[0]} = {names[0]}.clone()")

@@ -16,7 +16,7 @@ class Onlooker:
     """Completes "the tensor ..."."""
     place: tuple[str, int]
     is_named: bool = False
-    """It is a variable or a caller, and not only code that could not be followed."""
+    """The source shows it. Otherwise it could only not be ruled out."""
 
 
 class Facts(Protocol):

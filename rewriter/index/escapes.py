@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from dataclasses import replace
 
 from codemods.facts import Onlooker
 from rewriter.files.magics import MASK
@@ -44,9 +45,10 @@ class Escapes:
                 if name != rebound and (is_read or is_read_after(scope, statement, name)):
                     return Onlooker(f"is read later as `{name}`", place, is_named=True)
         arguments = sorted({m.origin for m in memory if isinstance(m.origin, str)})
-        if isinstance(scope, Function):
-            return next(filter(None, (self._caller(scope, name, depth) for name in arguments)), None)
-        return None
+        callers = (self._caller(scope, name, depth) for name in arguments if isinstance(scope, Function))
+        found = next(filter(None, callers), None)
+        # After a loop over layers, of which only some work in place, it merely may still be the argument.
+        return found and replace(found, is_named=all(isinstance(m.origin, str) for m in memory))
 
     def only_reads(self, call: ast.Call, argument: ast.expr) -> bool:
         callee = self._callees.of(call)
@@ -65,7 +67,7 @@ class Escapes:
 
     def _caller(self, function: Function, parameter: str, depth: int) -> Onlooker | None:
         how = f"is an argument of `{function.name}`, which a caller may read"
-        unknown = Onlooker(how, self._scopes.place(function), is_named=True)
+        unknown = Onlooker(how, self._scopes.place(function))
         calls = self._calls_of(function)
         if not calls or not depth or parameter in ("self", "cls"):
             return unknown
