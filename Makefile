@@ -22,7 +22,7 @@ lint: .venv/.installed-dev
 
 # docs/codemods/ is made from the codemods' docstrings.
 pages: .venv/.installed
-	$(BIN)/python -c 'import pathlib, codemods.manual as m; \
+	$(BIN)/python -c 'import pathlib, codemods.interface.manual as m; \
 	[pathlib.Path(f"docs/codemods/{name}.md").write_text(page) for name, page in m.pages().items()]'
 
 $(BIN)/pip:

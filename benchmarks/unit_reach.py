@@ -19,8 +19,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rewriter.drivers.driver import Driver
-from rewriter.drivers.unit import drivers
+from rewriter.drivers.synthetic import Synthetic
 from rewriter.files.project import open_project
 from rewriter.sandbox.sandbox import Sandbox
 from rewriter.scan.suspect import Site, Suspect
@@ -55,12 +54,11 @@ def inject(path: Path, node: ast.Assign) -> int:
 
 def attempt(copy: Path, site: Site, sandbox: Sandbox) -> tuple[bool, str]:
     sandbox.project = open_project([copy], Settings())
-    for found in drivers(sandbox.project, Suspect("overwritten", "out-of-place", "", site), sandbox):
-        if not isinstance(found, Driver):
-            return False, found.reason
-        failure = sandbox.run(found.program).failure
-        return bool(failure and "inplace operation" in failure.message), found.label
-    return False, "left to the stand-ins"
+    answer = Synthetic(sandbox.project, sandbox).real.answer(Suspect("overwritten", "out-of-place", "", site))
+    if answer is None or answer.driver is None:
+        return False, answer.blocked.reason if answer else "left to the stand-ins"
+    failure = sandbox.run(answer.driver.program).failure
+    return bool(failure and failure.kind == "autograd"), answer.driver.label
 
 
 def main() -> None:

@@ -1,1 +1,8 @@
-"""One file per codemod. Codemods only propose: they read text and return text, and the verifier decides."""
+"""One codemod per file. They only read and return text."""
+
+
+def rules() -> list[str]:
+    """The codemods' names, which are those of their files. Asking loads none of them."""
+    import pkgutil
+
+    return [found.name.replace("_", "-") for found in pkgutil.iter_modules(__path__) if not found.ispkg]

@@ -39,13 +39,13 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Hazard
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement, statements, walk
 from codemods.syntax.training import exits, feeding, runs_backward, steps, zeroes
 from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, targets, writes
+from rewriter.protocol.hazard import Hazard
 
 SUMMARY = "Accumulate the samples' gradients in the loop, and step once after it."
 

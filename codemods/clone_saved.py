@@ -38,12 +38,12 @@ from dataclasses import replace
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Frame, Hazard, Save
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Statement, walk
 from codemods.syntax.uses import callee, dotted, loads, reads, root, writes
+from rewriter.protocol.hazard import Frame, Hazard, Save
 
 Place = tuple[File, cst.BaseExpression]
 NEVER_TENSORS = {"self", "torch", "F", "nn", "True", "False", "None"}

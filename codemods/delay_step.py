@@ -50,13 +50,13 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Hazard
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.training import backward_call, exits, feeding, interfere, retain, runs_backward, steps, zeroes
 from codemods.syntax.uses import FILLS, callee, calls, keyword, reads
+from rewriter.protocol.hazard import Hazard
 
 
 def applies(hazard: Hazard) -> bool:

@@ -37,12 +37,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Crossing, Hazard
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edits
 from codemods.syntax.file import File, Statement, walk
 from codemods.syntax.training import detached, taking_up
+from rewriter.protocol.hazard import Crossing, Hazard
 
 
 def applies(hazard: Hazard) -> bool:

@@ -38,14 +38,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Crossing, Hazard, Holder
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, statements
 from codemods.syntax.guards import guards
 from codemods.syntax.training import detached, steps, taking_up, zeroes
 from codemods.syntax.uses import reads, writes
+from rewriter.protocol.hazard import Crossing, Hazard, Holder
 
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
 IN_SEQUENCE = re.compile(r"(?P<sequence>[\w.]+)\[\d+\](?P<attribute>\.[\w.]+)")

@@ -38,12 +38,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Hazard
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements
 from codemods.syntax.uses import reads
+from rewriter.protocol.hazard import Hazard
 
 
 def applies(hazard: Hazard) -> bool:

@@ -44,12 +44,12 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Hazard, Write
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File
 from codemods.syntax.uses import callee, calls, dotted, keyword, root
+from rewriter.protocol.hazard import Hazard, Write
 
 LOOSEST_FIRST = (("|",), ("^",), ("&",), ("<<", ">>"), ("+", "-"), ("*", "/", "//", "%", "@"), ("**",))
 BINDING = {symbol: rank for rank, symbols in enumerate(LOOSEST_FIRST) for symbol in symbols}

@@ -45,14 +45,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Hazard, Stack
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax import derived
 from codemods.syntax.code import Code, same_function
 from codemods.syntax.file import File, Loop, Statement
 from codemods.syntax.repeat import Repeat
 from codemods.syntax.training import steps, zeroes
 from codemods.syntax.uses import writes
+from rewriter.protocol.hazard import Hazard, Stack
 
 
 def applies(hazard: Hazard) -> bool:

@@ -41,12 +41,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate, Codemod
-from codemods.hazard import Backward, Hazard
+from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.training import backward_call, taking_up
 from codemods.syntax.uses import dotted, keyword, loads, writes
+from rewriter.protocol.hazard import Backward, Hazard
 
 
 def applies(hazard: Hazard) -> bool:

@@ -3,9 +3,37 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rewriter.api import Finding, Result, RewriterError, Verdict, check, diagnose, fix, verify
+    from rewriter.api import (
+        Finding,
+        Options,
+        Place,
+        Proof,
+        Result,
+        RewriterError,
+        Skipped,
+        Update,
+        Verdict,
+        check,
+        diagnose,
+        fix,
+        verify,
+    )
 
-__all__ = ["Finding", "Result", "RewriterError", "Verdict", "check", "diagnose", "fix", "verify"]
+__all__ = [
+    "Finding",
+    "Options",
+    "Place",
+    "Proof",
+    "Result",
+    "RewriterError",
+    "Skipped",
+    "Update",
+    "Verdict",
+    "check",
+    "diagnose",
+    "fix",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> object:

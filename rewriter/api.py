@@ -15,13 +15,27 @@ from rewriter.files.project import Project, open_project, root_of
 from rewriter.files.roots import drives, is_shared
 from rewriter.files.walk import SUFFIXES
 from rewriter.reports.suspects import as_finding, wanted
-from rewriter.results import Choice, Evidence, Finding, Result, Skipped, Verdict
+from rewriter.results import Choice, Evidence, Finding, Place, Proof, Result, Skipped, Update, Verdict
 
 if TYPE_CHECKING:
     from rewriter.scan import Scan
     from rewriter.settings import Settings
 
-__all__ = ["Finding", "Options", "Result", "RewriterError", "Verdict", "check", "diagnose", "fix", "verify"]
+__all__ = [
+    "Finding",
+    "Options",
+    "Place",
+    "Proof",
+    "Result",
+    "RewriterError",
+    "Skipped",
+    "Update",
+    "Verdict",
+    "check",
+    "diagnose",
+    "fix",
+    "verify",
+]
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[str], None]
@@ -114,7 +128,7 @@ def fix(
         for index in () if diff else indexes:
             findings[index] = replace(findings[index], status="fixed")
     skipped = _distinct(project.skipped, scanned.skipped, repairs.skipped, refused)
-    return Result(_in_order(findings), skipped, "".join(patches), tuple(repairs.ran))
+    return Result(_in_order(findings), skipped, "".join(patches), (*repairs.ran, *_untried(project, scanned, findings)))
 
 
 def verify(before: StrPath, after: StrPath, *, progress: Progress | None = None, **options: Unpack[Options]) -> Verdict:
@@ -153,6 +167,15 @@ def _scan(project: Project, settings: Settings) -> Scan:
     from rewriter.scan import scan
 
     return scan(project, settings)
+
+
+def _untried(project: Project, scanned: Scan, findings: Sequence[Finding]) -> list[str]:
+    told = {(place.path, place.cell, place.line) for finding in findings for place in finding.related}
+    dropped = (as_finding(project, suspect) for suspect in scanned.dropped)
+    paths = [each.path for each in dropped if (each.path, each.cell, each.line) not in told]
+    where = ", ".join(list(dict.fromkeys(paths))[:5]) + ", ..." * (len(set(paths)) > 5)
+    said = f"Not tried on made-up inputs: {len(paths)} more doubtful places, in {where}. Name fewer files to try them."
+    return [said] if paths else []
 
 
 def _trees_run_by(command: str) -> list[Path]:

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import codemods
 from rewriter.errors import RewriterError
 from rewriter.files.project import display
 from rewriter.files.roots import enclosing
 from rewriter.results import STRONGEST_FIRST
-from rewriter.settings import RULES, Settings
+from rewriter.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,6 @@ def _checked(option: str, value: Any, where: str) -> Any:
         raise RewriterError(f"{where} must be {kind.description}, not {value!r}")
     if option in ("select", "ignore"):
         for rule in value:
-            if rule not in RULES:
-                raise RewriterError(f"{where} names an unknown rule `{rule}`; {suggestion(rule, RULES)}")
+            if rule not in codemods.rules():
+                raise RewriterError(f"{where} names an unknown rule `{rule}`; {suggestion(rule, codemods.rules())}")
     return tuple(value) if kind is _TEXTS else value

@@ -87,7 +87,7 @@ class Result:
     patch: str = ""
     """Every verified repair that the settings allow, as one patch."""
     ran: tuple[str, ...] = ()
-    """One line on each program that ran without a fault."""
+    """One line on each program that ran without a fault, and on what was left untried."""
 
 
 @dataclass(frozen=True)

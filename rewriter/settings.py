@@ -8,17 +8,6 @@ from pathlib import Path
 from rewriter.results import Evidence
 
 LEAST_STEPS = 20
-RULES = (
-    "out-of-place",
-    "clone-saved",
-    "accumulate-then-step",
-    "restrict-backward",
-    "recompute-forward",
-    "delay-step",
-    "guard-leaf-write",
-    "detach-state",
-    "detach-rollout",
-)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from rewriter.files.project import open_project
 from rewriter.sandbox.pool import Pool
 from rewriter.settings import Settings
-from tests.engine.trial import wrong_repairs
+from tests.verifier.trial import wrong_repairs
 
 MUTANTS_PER_PROGRAM = 25
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from codemods.facts import Facts
-from codemods.hazard import Frame, Hazard, Stack
+from codemods.interface.facts import Facts
 from codemods.syntax.file import File, Statement
+from rewriter.protocol.hazard import Frame, Hazard, Stack
 
 
 @dataclass(frozen=True)
 class Code:
     read: Callable[[str], str]
-    texts: Callable[[], Mapping[str, str]]
-    """Every file, to search in."""
     facts: Callable[[], Facts]
     hazards: Sequence[Hazard] = ()
     """All that the run saw, for a repair that should take in its neighbours."""

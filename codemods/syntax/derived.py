@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate
-from codemods.hazard import Hazard
+from codemods.interface.codemod import Candidate
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.uses import dotted, has_effects, loads, reads, writes
+from rewriter.protocol.hazard import Hazard
 
 
 def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
@@ -74,7 +74,9 @@ def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: 
     if (
         len(readers) == 1
         and not any(reads(s) & set(attributes) for s in rest)
-        and not _mentioned_elsewhere(code, file, method, attributes)
+        and not any(
+            code.facts().is_used_outside(file.frame(chosen[0]), name.removeprefix("self.")) for name in attributes
+        )
     ):
         yield Candidate(_as_locals(file, method, chosen, attributes, readers[0]), summary)
     elif all(len(writes(statement)) == 1 for statement in chosen):
@@ -83,13 +85,6 @@ def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: 
 
 def _index(rest: list[Statement], chosen: list[Statement], file: File) -> int:
     return sum(file.span(statement) < file.span(chosen[0]) for statement in rest) if chosen else 0
-
-
-def _mentioned_elsewhere(code: Code, file: File, method: cst.FunctionDef, attributes: list[str]) -> bool:
-    start, end = file.span(file.parent(method))
-    texts = {**code.texts(), file.name: file.text[:start] + file.text[end:]}
-    pattern = re.compile("|".join(rf"\.{name.removeprefix('self.')}\b" for name in attributes))
-    return any(pattern.search(text) for text in texts.values())
 
 
 def _keep_inputs(edit: Edit, method: cst.FunctionDef, chosen: list[Statement]) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
-from codemods.hazard import Frame
+from rewriter.protocol.hazard import Frame
 
 Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
 Loop = cst.For | cst.While

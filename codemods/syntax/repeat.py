@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 import libcst as cst
 
-from codemods.codemod import Candidate
+from codemods.interface.codemod import Candidate
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk

@@ -7,12 +7,12 @@ from collections.abc import Collection
 
 import libcst as cst
 
-from codemods.hazard import Frame
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import walk
 from codemods.syntax.training import backward_call, feeding
 from codemods.syntax.uses import callee, calls, dotted, keyword, root
+from rewriter.protocol.hazard import Frame
 
 
 def dropped(code: Code, frame: Frame, ran: Collection[tuple[str, int]]) -> dict[str, str]:

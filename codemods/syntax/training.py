@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from codemods.hazard import Crossing, Hazard, Stack
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement, walk
 from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
+from rewriter.protocol.hazard import Crossing, Hazard, Stack
 
 STEPPERS = re.compile(r"opt|sched|scaler|(^|[._])lr", re.IGNORECASE)
 

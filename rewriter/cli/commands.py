@@ -43,6 +43,7 @@ def fix(
     output_format: flags.OutputFormat = Format.TEXT,
     report: flags.Report = None,
     quiet: flags.Quiet = False,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Run the code, repair its faults, and prove each repair."""
     from rewriter.cli.review import Review
@@ -52,7 +53,7 @@ def fix(
     options = _scanning(select, ignore, exclude, jobs, no_cache) | _running(python, steps, timeout, memory, no_guard)
     options |= {"run": run or None, "unsafe_fixes": unsafe_fixes, "all_inplace": all_inplace or None}
     options["min_evidence"] = min_evidence.value if min_evidence else None
-    with StatusLine(quiet=quiet) as status:
+    with StatusLine(quiet=quiet, verbose=verbose) as status:
         review = Review(status) if interactive else None
         result = rewriter.fix(*request.paths, diff=diff, progress=status, review=review, **options)
     _finish(result, request, report)
@@ -95,12 +96,13 @@ def diagnose(
     output_format: flags.OutputFormat = Format.TEXT,
     report: flags.Report = None,
     quiet: flags.Quiet = False,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Run a command once and explain every hazard in it."""
     # One word is a whole command in quotes, unless it is a script's name with a space in it.
     line = command[0] if len(command) == 1 and not os.path.exists(command[0]) else shlex.join(command)
     output.require_report_path(report)
-    with StatusLine(quiet=quiet) as status:
+    with StatusLine(quiet=quiet, verbose=verbose) as status:
         result = rewriter.diagnose(line, progress=status, **_running(python, steps, timeout, memory, no_guard))
     _finish(result, output.Request("diagnose", output_format), report)
 
@@ -118,6 +120,7 @@ def verify(
     output_format: Annotated[VerdictFormat, Option(help="How to print the verdict.")] = VerdictFormat.TEXT,
     report: flags.Report = None,
     quiet: flags.Quiet = False,
+    verbose: flags.Verbose = False,
 ) -> None:
     """Judge a repair made by hand, by comparing gradients."""
     from rewriter.reports import json_format
@@ -125,7 +128,7 @@ def verify(
     output.require_report_path(report)
     options = _running(python, steps, timeout, memory, no_guard)
     options |= {"run": run or None, "unsafe_fixes": unsafe_fixes}
-    with StatusLine(quiet=quiet) as status:
+    with StatusLine(quiet=quiet, verbose=verbose) as status:
         verdict = rewriter.verify(before, after, progress=status, **options)
     as_json = output_format is VerdictFormat.JSON
     sys.stdout.write(json_format.render(verdict) if as_json else text.verdict(verdict, page_for(sys.stdout)))

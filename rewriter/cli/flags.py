@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rewriter.settings import LEAST_STEPS, RULES, Settings
+import codemods
+from rewriter.settings import LEAST_STEPS, Settings
 
 
 class Format(StrEnum):
@@ -30,7 +31,7 @@ class Strength(StrEnum):
 
 
 def complete_rule(incomplete: str) -> list[str]:
-    return [rule for rule in RULES if rule.startswith(incomplete)]
+    return [rule for rule in codemods.rules() if rule.startswith(incomplete)]
 
 
 def rules(given: list[str] | None) -> list[str] | None:
@@ -82,3 +83,4 @@ NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the 
 OutputFormat = Annotated[Format, Option(help="How to print the results.")]
 Report = Annotated[str | None, Option(metavar="FILE", help="Also write the results as one HTML page.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Show each run and rejected candidate, and keep the logs.")]

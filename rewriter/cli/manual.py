@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from codemods.manual import pages
+from codemods.interface.manual import pages
 from rewriter.cli.terminal import page_for
 from rewriter.config import suggestion
 from rewriter.errors import RewriterError

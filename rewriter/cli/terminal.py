@@ -35,11 +35,17 @@ def complain(message: str) -> None:
 class StatusLine:
     """Progress: one line that is rewritten on a terminal, and a line for each message in a log."""
 
-    def __init__(self, *, quiet: bool = False) -> None:
+    def __init__(self, *, quiet: bool = False, verbose: bool = False) -> None:
+        self._verbose = verbose
         self._quiet = quiet
         self._shown = False
 
     def __enter__(self) -> StatusLine:
+        if self._verbose:
+            import logging
+
+            logging.basicConfig(stream=self, format="%(message)s")
+            logging.getLogger("rewriter").setLevel(logging.DEBUG)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -54,6 +60,11 @@ class StatusLine:
         line = printable(" ".join(message.split()))[: _columns(sys.stderr) - 1]
         print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)
         self._shown = True
+
+    def write(self, message: str) -> None:
+        """A message of the log, which stays on the screen."""
+        self.clear()
+        say(message.rstrip("\n"))
 
     def clear(self) -> None:
         if self._shown:

@@ -7,10 +7,10 @@ import re
 import shlex
 from pathlib import Path
 
-from rewriter.drivers.driver import Driver
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.sandbox.program import Program
+from rewriter.protocol.driver import Driver
+from rewriter.protocol.request import Program
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*(\.exe)?")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from rewriter.drivers.driver import Driver
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.files.syntax import parse
-from rewriter.sandbox.program import Program
+from rewriter.index.imports import Imports
+from rewriter.protocol.driver import Driver
+from rewriter.protocol.request import Program
+from rewriter.tables import naming
 
 TRAINS = re.compile(r"backward\s*\(|autograd\.grad\s*\(|autograd import .*\bgrad\b|(?s:Trainer\b.*\.(fit|train)\s*\()")
 NEVER_ENTRIES = {"setup.py", "conftest.py", "__init__.py", "conf.py", "noxfile.py"}
@@ -48,6 +49,7 @@ class _Files:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._names = set(project.files)
+        self._resolver = Imports(project.files, project.root.name)
         self._trees: dict[str, ast.Module | None] = {}
         self._imports: dict[str, set[str]] = {}
 
@@ -77,7 +79,7 @@ class _Files:
             if not isinstance(node, ast.FunctionDef | ast.ClassDef):
                 for call in (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)):
                     called = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
-                    if called in defined or re.search(r"train|fit|main|run|backward|learn|step|update", called):
+                    if called in defined or naming.STARTS_TRAINING.search(called):
                         return True
         return False
 
@@ -88,26 +90,10 @@ class _Files:
             if file not in found:
                 found.add(file)
                 if file not in self._imports:
-                    self._imports[file] = set(self._imported_by(file))
+                    tree = self._tree(file)
+                    self._imports[file] = self._resolver.run_by(file, tree) if tree else set()
                 pending += self._imports[file]
         return found
-
-    def _imported_by(self, name: str) -> Iterator[str]:
-        tree = self._tree(name)
-        folders = PurePosixPath(name).parents
-        for node in ast.walk(tree) if tree else ():
-            if isinstance(node, ast.Import):
-                modules, bases = [alias.name for alias in node.names], [*folders, PurePosixPath("src")]
-            elif isinstance(node, ast.ImportFrom):
-                modules = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-                bases = list(folders[node.level - 1 : node.level]) if node.level else [*folders, PurePosixPath("src")]
-            else:
-                continue
-            for parts in (module.split(".") for module in modules):
-                stems = (base.joinpath(*parts[: depth + 1]) for base in bases for depth in range(len(parts)))
-                yield from (
-                    file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py") if file in self._names
-                )
 
     def driver(self, name: str) -> Driver:
         path, tree = PurePosixPath(name), self._tree(name)

@@ -18,7 +18,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Origin:
+class LineOrigin:
     """Where a line of the new version comes from."""
 
     kept: int | None
@@ -47,16 +47,16 @@ def changes(old: Sequence[str], new: Sequence[str]) -> list[Change]:
     return found
 
 
-def origins(old: Sequence[str], new: Sequence[str]) -> list[Origin]:
+def origins(old: Sequence[str], new: Sequence[str]) -> list[LineOrigin]:
     """One origin for each line of `new`."""
-    found: list[Origin] = []
+    found: list[LineOrigin] = []
     at = 0
     for change in changes(old, new):
-        found += (Origin(index, index) for index in range(at, change.old.start))
+        found += (LineOrigin(index, index) for index in range(at, change.old.start))
         last = max(change.old.stop - 1, 0)
-        found += (Origin(None, min(change.old.start + offset, last)) for offset in range(len(change.new)))
+        found += (LineOrigin(None, min(change.old.start + offset, last)) for offset in range(len(change.new)))
         at = change.old.stop
-    return found + [Origin(index, index) for index in range(at, len(old))]
+    return found + [LineOrigin(index, index) for index in range(at, len(old))]
 
 
 def splice(stored: Sequence[str], shown: Sequence[str], edited: Sequence[str]) -> list[str]:

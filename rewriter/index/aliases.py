@@ -11,8 +11,8 @@ from typing import NamedTuple
 from rewriter.index.callees import SAME_MEMORY, Callee, Callees, bound, layer_name
 from rewriter.index.definitions import Function, last_name
 from rewriter.index.liveness import METADATA
-from rewriter.index.operations import FACTORIES, words
 from rewriter.index.scopes import FILLS, Scope, blocks, own_nodes, parameters
+from rewriter.tables.operations import FACTORIES, words
 
 _MAY_GIVE_AN_ARGUMENT = SAME_MEMORY | words(
     """from_numpy as_tensor asarray atleast_1d atleast_2d atleast_3d broadcast_to broadcast_tensors tensor_split

@@ -7,9 +7,9 @@ import builtins
 import functools
 from dataclasses import dataclass
 
-from rewriter.index import operations as table
 from rewriter.index.definitions import Definition, Function, last_name, passed_arguments
 from rewriter.index.scopes import Scopes, own_nodes
+from rewriter.tables import operations as table
 
 LIBRARIES = ("torch", "numpy", "math", "einops", "random")
 SAME_MEMORY = (

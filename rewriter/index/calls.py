@@ -27,7 +27,7 @@ _COMMON_METHODS = frozenset({"add", "apply", "decode", "encode", "get", "reset",
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class CallSite:
     file: str
     node: ast.Call
     scope: Definition | None
@@ -59,13 +59,13 @@ def _implied(test: ast.expr, outcome: bool) -> list[tuple[ast.expr, bool]]:
     return [(test, outcome)]
 
 
-class Calls:
+class CallSites:
     def __init__(self, index: Index) -> None:
         self.index = index
         self.of = functools.cache(self._find)
         self.only_for_inference = functools.cache(self._only_for_inference)
 
-    def _find(self, function: Definition) -> list[Call]:
+    def _find(self, function: Definition) -> list[CallSite]:
         if function.owner is None or function.name == "__init__":
             return self._called(self.index.references(function.owner or function))
         family = [function.owner, *self.index.subclasses(function.owner), *self.index.bases(function.owner)]
@@ -85,24 +85,24 @@ class Calls:
         if function.name in ENTRY_METHODS:
             for name, mention, chained in holders:
                 found = self._called(self.index.mentions.get(name, []))
-                calls += [Call(c.file, c.node, c.scope, chained) for c in found if self._sees(c, mention)]
+                calls += [CallSite(c.file, c.node, c.scope, chained) for c in found if self._sees(c, mention)]
         return list({call.node: call for call in calls}.values())
 
     @staticmethod
-    def _sees(call: Call, made: Mention) -> bool:
+    def _sees(call: CallSite, made: Mention) -> bool:
         """An instance made in a class is called there; one made elsewhere may travel under its name."""
         owner = made.scope and made.scope.owner
         caller = call.scope and call.scope.owner
         return caller is owner or (owner is None and not (caller and "forward" in caller.methods))
 
-    def _called(self, mentions: list[Mention]) -> list[Call]:
+    def _called(self, mentions: list[Mention]) -> list[CallSite]:
         calls = []
         for mention in mentions:
             node: ast.AST = mention.node
             while isinstance(parent := self.index.parent(node), ast.Subscript) and parent.value is node:
                 node = parent
             if isinstance(parent, ast.Call) and parent.func is node:
-                calls.append(Call(mention.file, parent, mention.scope))
+                calls.append(CallSite(mention.file, parent, mention.scope))
         return calls
 
     def factories(self, owner: Definition) -> list[Definition]:
@@ -211,7 +211,7 @@ class Calls:
                 return inner is not outer.args[0] or isinstance(inner, ast.Starred)
         return False
 
-    def without_grad(self, call: Call, depth: int = 4) -> bool:
+    def without_grad(self, call: CallSite, depth: int = 4) -> bool:
         if self.in_inference_branch(call.node):
             return True
         return call.scope is not None and depth > 0 and self.only_for_inference(call.scope, depth - 1)

@@ -6,20 +6,17 @@ Matching is loose on purpose: it only proposes what to build, and a run shows wh
 from __future__ import annotations
 
 import ast
-import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from rewriter.errors import RewriterError
-from rewriter.files.project import Project
-
 TEXT_LIMIT = 3_000_000
 """Characters to index. In a larger project, the files nearest to the suspect come first."""
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Constant, ast.operator, ast.unaryop)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +79,16 @@ def entries(node: ast.AST) -> dict[str, ast.expr]:
     return {}
 
 
+def literal(node: ast.AST) -> str | None:
+    """The text of an expression that needs no name."""
+    if all(isinstance(part, _ARITHMETIC) for part in ast.walk(node)):
+        return ast.unparse(node)
+    parts = node.elts if isinstance(node, ast.List | ast.Tuple) else list(entries(node).values())
+    if (parts or isinstance(node, ast.List | ast.Tuple)) and all(literal(part) for part in parts):
+        return ast.unparse(node)
+    return None
+
+
 def registered_name(node: ast.AST) -> ast.Constant | None:
     """The `"Block"` of `dict(type="Block", width=4)`: a call that a registry makes."""
     items = entries(node)
@@ -102,15 +109,6 @@ def closeness(file: str, other: str) -> int:
     """How many leading parts two paths share."""
     pairs = zip(file.split("/"), other.split("/"), strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-
-def index_near(project: Project, near: str) -> Index:
-    def texts() -> Iterator[tuple[str, str]]:
-        for file in sorted(project.files, key=lambda name: -closeness(name, near)):
-            with contextlib.suppress(RewriterError):  # The scan has already reported it.
-                yield file, project.source(file).text
-
-    return Index(texts())
 
 
 class Index:

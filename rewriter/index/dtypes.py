@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from rewriter.index import operations as table
 from rewriter.index.callees import Callee, Callees, bound, layer_name, results
 from rewriter.index.definitions import last_name, names_in
 from rewriter.index.liveness import METADATA
 from rewriter.index.scopes import own_nodes
+from rewriter.tables import operations as table
 
 _NARROW = table.words("autocast half float16 bfloat16 fp16 mixed_precision")
 _FROM_OUTSIDE = table.words("from_numpy as_tensor tensor asarray array double DoubleTensor load type astype next")

@@ -9,8 +9,8 @@ from collections.abc import Container, Iterator
 
 from rewriter.index.callees import Callees
 from rewriter.index.definitions import Function, last_name, names_in
-from rewriter.index.operations import words
 from rewriter.index.scopes import FILLS, parameters
+from rewriter.tables.operations import words
 
 _DRAWS = re.compile(r"rand\w*|normal_?|uniform_?|bernoulli_?|multinomial|poisson|r?sample|gumbel_softmax")
 _ACTS = re.compile(

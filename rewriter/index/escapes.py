@@ -6,7 +6,7 @@ import ast
 import re
 from dataclasses import replace
 
-from codemods.facts import Onlooker
+from codemods.interface.facts import Onlooker
 from rewriter.files.magics import MASK
 from rewriter.index.aliases import Aliases, overlap, passes_through
 from rewriter.index.callees import bound, layer_name

@@ -1,54 +1,57 @@
-"""The questions that codemods and the verifier ask of the source. Each answer holds on every path, run or not."""
+"""The one model of a project, and the questions that codemods ask of it. Each part is worked out when asked for."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable
-from pathlib import PurePosixPath
 
-from codemods.facts import Onlooker
-from codemods.hazard import Frame
+from codemods.interface.facts import Onlooker
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
 from rewriter.index.aliases import Aliases
 from rewriter.index.callees import Callees
-from rewriter.index.definitions import Index
+from rewriter.index.calls import CallSites
+from rewriter.index.definitions import Index, closeness, last_name
 from rewriter.index.dtypes import Dtypes
 from rewriter.index.effects import Effects
 from rewriter.index.escapes import Escapes
+from rewriter.index.imports import imported_words, module_name
 from rewriter.index.scopes import Scopes, statement_at
+from rewriter.index.training import Training
+from rewriter.protocol.hazard import Frame
 
-_IMPORT = re.compile(r"^[ \t]*(?:from|import)\s(?:[^(\n]*\([^)]*\)|.*)", re.MULTILINE)
 
-
-def facts_around(loaded: Collection[str], files: Iterable[str], read: Callable[[str], str]) -> Facts:
+def facts_around(loaded: Collection[str], files: Iterable[str], read: Callable[[str], str]) -> ProjectIndex:
     """Of the files that a run loaded and those that may call into them. No other file changes an answer."""
     texts = {name: read(name) for name in files}
     chosen = [name for name in sorted(loaded) if name in texts]
     for name in chosen:
-        chosen += [other for other in texts if other not in chosen and _module(name) in _imports(texts[other])]
-    wanted = frozenset().union(*(_imports(texts[name]) for name in chosen))
-    chosen += [name for name in texts if name not in chosen and _module(name) in wanted]
+        chosen += [
+            other for other in texts if other not in chosen and module_name(name) in imported_words(texts[other])
+        ]
+    wanted = frozenset().union(*(imported_words(texts[name]) for name in chosen))
+    chosen += [name for name in texts if name not in chosen and module_name(name) in wanted]
     return _facts(tuple((name, texts[name]) for name in chosen))
 
 
-def _module(file: str) -> str:
-    path = PurePosixPath(file)
-    return path.parent.name if path.stem == "__init__" else path.stem
-
-
-@functools.lru_cache(maxsize=4096)
-def _imports(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
+def index_near(project: Project, near: str) -> ProjectIndex:
+    """Of the whole project or, if that is too large, of the files nearest to one."""
+    texts = {}
+    for file in sorted(project.files, key=lambda name: -closeness(name, near)):
+        with contextlib.suppress(RewriterError):  # the scan has reported it
+            texts[file] = project.source(file).text
+    return ProjectIndex(texts)
 
 
 @functools.lru_cache(maxsize=4)
-def _facts(texts: tuple[tuple[str, str], ...]) -> Facts:
-    return Facts(dict(texts))
+def _facts(texts: tuple[tuple[str, str], ...]) -> ProjectIndex:
+    return ProjectIndex(dict(texts))
 
 
-class Facts:
+class ProjectIndex:
     """A node is named by its `Frame`. What cannot be found gets the cautious answer."""
 
     def __init__(self, texts: dict[str, str]) -> None:
@@ -58,6 +61,8 @@ class Facts:
         self.escapes = Escapes(Aliases(self._callees), texts, knows_all_callers=len(self.index.trees) == len(texts))
         self.dtypes = Dtypes(self._callees)
         self.effects = Effects(self._callees)
+        self.calls = CallSites(self.index)
+        self.training = Training(self.calls)
 
     def statement(self, place: Frame) -> ast.stmt | None:
         tree = self.index.trees.get(place.file)
@@ -108,6 +113,15 @@ class Facts:
     def disturbs(self, statement: Frame, computation: Frame) -> bool:
         one, other = self.statement(statement), self.statement(computation)
         return one is None or other is None or self.effects.disturbs(one, other)
+
+    def is_used_outside(self, inside: Frame, attribute: str) -> bool:
+        home = self.index.around(inside.file, inside.line)
+        owner = home and (home.owner or home)
+        outside = (
+            use for use in self.index.mentions.get(attribute, ()) if not (use.scope and use.scope.owner is owner)
+        )
+        nodes = (use.node for use in outside if isinstance(use.node, ast.Attribute))
+        return any(last_name(node.value) != "self" or owner in self.scopes.family(node) for node in nodes)
 
     def touches_weights(self, statement: Frame) -> bool:
         node = self.statement(statement)

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Sequence
 
 from rewriter.index.definitions import Function
-from rewriter.index.operations import words
 from rewriter.index.scopes import Scope, blocks, header
+from rewriter.tables.operations import words
 
 METADATA = words("shape size dim ndim numel dtype device is_cuda requires_grad new_zeros new_ones new_empty new_full")
 
@@ -30,12 +30,12 @@ def is_read_after(scope: Scope, statement: ast.stmt, name: str) -> bool:
     """Of the value that it holds when the statement starts. The inside of a compound statement counts as after."""
     if any(reads(inner, name) for inner in ast.walk(statement) if isinstance(inner, ast.stmt) and inner != statement):
         return True
-    walk = _Walk(statement, name)
+    walk = _Backwards(statement, name)
     walk.block(scope.body, False, (False, False))
     return walk.is_live and (bool(blocks(statement)) or not binds(statement, name))
 
 
-class _Walk:
+class _Backwards:
     """Backwards through the statements. Each method takes whether the name is live after, and gives it for before."""
 
     def __init__(self, wanted: ast.stmt, name: str) -> None:

@@ -56,10 +56,10 @@ def diagnose(project: Project, command: str, settings: Settings, *, progress: Pr
         raise RewriterError(f"{command}: {error}") from error
     with Pool(project, settings) as pool:
         from rewriter.repair.diagnosis import explain
-        from rewriter.verifier.version import Version
+        from rewriter.verifier.revision import ProgramRevision
 
         (progress or _quiet)(f"Running {command}")
-        return explain(Version(pool, project, driver.program, {}), driver)
+        return explain(ProgramRevision(pool, project, driver.program, {}), driver)
 
 
 def verify(before: Path, after: Path, settings: Settings, *, progress: Progress | None = None) -> Verdict:

@@ -7,32 +7,27 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from codemods.codemod import UNSAFE, Relation
-from rewriter.drivers.driver import Driver
+from codemods.interface.codemod import UNSAFE, RelationName
+from rewriter.drivers.synthetic import Synthetic
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project, open_project
 from rewriter.files.source import read
 from rewriter.files.syntax import parse
+from rewriter.protocol.driver import Driver
+from rewriter.protocol.request import Program
 from rewriter.repair import findings, programs
-from rewriter.repair.suspects import HOW_TO_RUN, weaker_drivers
+from rewriter.repair.suspects import HOW_TO_RUN
 from rewriter.results import Verdict
 from rewriter.sandbox.pool import Pool
-from rewriter.sandbox.program import Program
 from rewriter.scan import scan
 from rewriter.settings import Settings
 from rewriter.verifier.faults import autograd_error, faults, is_noisy
 from rewriter.verifier.gradients import Comparison
 from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.relations import RELATIONS
+from rewriter.verifier.revision import ProgramRevision, differing_files
 from rewriter.verifier.verifier import Verifier
-from rewriter.verifier.version import Version, differing_files
 
-MEANINGS = {
-    "same": "Every step receives the gradients that the original forward gives.",
-    "summed": "One step receives the sum of what the loop's steps received.",
-    "leaf": "The write to the parameter is unrecorded, and every step receives the same gradients.",
-    "truncated": "Every step receives the same gradients, less those from earlier updates' graphs.",
-    "constant": "Every step receives the same gradients, with the rollout's old values held constant.",
-}
 OLD_VALUE = "The loss holds an old value from a rollout, so gradients are compared with that value held constant."
 
 
@@ -79,7 +74,7 @@ def _tree(folder: Path, settings: Settings) -> Project:
 def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
     if not pair.changed:
         return Verdict(False, "The two are the same: there is no repair to judge.")
-    proven: list[tuple[Driver, frozenset[Relation], Comparison]] = []
+    proven: list[tuple[Driver, frozenset[RelationName], Comparison]] = []
     unreached: set[str] | None = None
     problems: list[str] = []
     worked = False
@@ -87,10 +82,10 @@ def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
     def is_settled() -> bool:
         return bool(proven) and not unreached
 
-    for driver, before in _versions(pair, pool, progress, problems, is_settled):
+    for driver, before in _revisions(pair, pool, progress, problems, is_settled):
         verifier, after = Verifier(before), before.edited(pair.texts, pair.after)
         try:
-            if before.traced().unjudged:
+            if before.traced().unsupported:
                 verifier.require_judgeable()
             if faults(before):
                 proven.append((driver, *inferred(verifier, after)))
@@ -116,23 +111,25 @@ def judge(pair: Pair, pool: Pool, progress: Callable[[str], None]) -> Verdict:
     return _verdict(proven, pool.settings)
 
 
-def _verdict(proven: list[tuple[Driver, frozenset[Relation], Comparison]], settings: Settings) -> Verdict:
+def _verdict(proven: list[tuple[Driver, frozenset[RelationName], Comparison]], settings: Settings) -> Verdict:
     relations = {relation for _, found, _ in proven for relation in found}
-    relation = next(name for name in reversed(MEANINGS) if name in relations or name == "same")
+    relation = next(name for name in reversed(RELATIONS) if name in relations or name == "same")
     driver, _, comparison = proven[0]
     notes = [f"{old} updates of {name} became {new}." for name, old, new in comparison.summed]
-    notes += [findings.ASSUMES[name] for name in sorted(relations & UNSAFE)]
+    notes += filter(None, (RELATIONS[name].assumes for name in sorted(relations)))
     notes += [f"The evidence is {driver.evidence}, not a run of the program."] * (driver.evidence != "program")
     is_allowed = settings.unsafe_fixes or not relations & UNSAFE
-    reason = MEANINGS[relation] + ("" if is_allowed else " That changes the algorithm: accept it with --unsafe-fixes.")
+    reason = RELATIONS[relation].meaning + (
+        "" if is_allowed else " That changes the algorithm: accept it with --unsafe-fixes."
+    )
     return Verdict(
         is_allowed, reason, relation, findings.proof(comparison, driver), (*notes, *findings.assumed(driver))
     )
 
 
-def _versions(
+def _revisions(
     pair: Pair, pool: Pool, progress: Callable[[str], None], problems: list[str], is_settled: Callable[[], bool]
-) -> Iterator[tuple[Driver, Version]]:
+) -> Iterator[tuple[Driver, ProgramRevision]]:
     project, settings, changed = pair.before, pool.settings, pair.changed
     if pair.after is not project:
         settings = replace(settings, run_from=_run_from(settings, project))
@@ -145,20 +142,23 @@ def _versions(
         shown = project.display(name)
         planned.append(programs.Planned(shown, Driver("program", f"python {shown}", script), frozenset({name})))
     for outcome in programs.FirstRuns(project, pool, {(name, 0) for name in changed}, progress).of(planned):
-        version = outcome.version
-        if outcome.problem and not (version and autograd_error(version.plain) and version.traced().unjudged):
+        revision = outcome.revision
+        if outcome.problem and not (revision and autograd_error(revision.plain) and revision.traced().unsupported):
             problems.append(f"{outcome.planned.name}: {outcome.problem}")
-        elif version is not None:
-            yield outcome.driver, version.whole
+        elif revision is not None:
+            yield outcome.driver, revision.whole
     if settings.run or is_settled() or len(problems) < len(planned):
         return
+    synthetic = Synthetic(project, pool.any())
     for suspect in scan(project, settings).suspects:
         sites = (suspect.site, suspect.saved, suspect.changed, suspect.backward)
         if not is_settled() and any(site is not None and site.file in changed for site in sites):
-            for driver in (found for found in weaker_drivers(project, suspect, pool) if isinstance(found, Driver)):
-                versions = [Version(pool, project, program, {}) for program in (driver.program, *driver.alternatives)]
-                if programs.problem_with(versions[0]) is None and faults(versions[0]):
-                    yield from ((driver, version) for version in versions)
+            for driver in (found for found in synthetic.drivers(suspect) if isinstance(found, Driver)):
+                revisions = [
+                    ProgramRevision(pool, project, program, {}) for program in (driver.program, *driver.alternatives)
+                ]
+                if programs.problem_with(revisions[0]) is None and faults(revisions[0]):
+                    yield from ((driver, revision) for revision in revisions)
                     break
 
 
@@ -168,8 +168,8 @@ def _run_from(settings: Settings, project: Project) -> Path:
     return Path.cwd() if any(not (project.root / word).exists() for word in words) else project.root
 
 
-def inferred(verifier: Verifier, after: Version) -> tuple[frozenset[Relation], Comparison]:
-    always = verifier.applicable() & {"leaf", "constant"}
+def inferred(verifier: Verifier, after: ProgramRevision) -> tuple[frozenset[RelationName], Comparison]:
+    always = {name for name in verifier.applicable() if RELATIONS[name].is_forced}
     optional = sorted(verifier.applicable() - always)
     rejections = []
     for count in range(len(optional) + 1):

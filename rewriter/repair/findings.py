@@ -5,33 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from codemods.codemod import UNSAFE, Relation, discover
-from codemods.hazard import Frame, Hazard, Stack
-from rewriter.drivers.driver import Driver
+from codemods.interface.codemod import UNSAFE, RelationName, discover
 from rewriter.files import patch
 from rewriter.files.project import Project
+from rewriter.protocol.driver import Driver
+from rewriter.protocol.hazard import Frame, Hazard, Stack
+from rewriter.protocol.report import Line
 from rewriter.repair.merge import carried_over
-from rewriter.repair.search import Edit, Solution
+from rewriter.repair.search import ProposedEdit, Solution
 from rewriter.results import Finding, Place, Proof, Role
-from rewriter.sandbox.run import Line
 from rewriter.verifier.alignment import Alignment
 from rewriter.verifier.gradients import Comparison
-from rewriter.verifier.version import Version
+from rewriter.verifier.relations import RELATIONS
+from rewriter.verifier.revision import ProgramRevision
 
 MOST_PLACES = 4
 LONGEST_CALL = 5  # lines; the frame of a `for` spans its whole body
-ASSUMES = {
-    "truncated": "This assumes that no gradient is meant to flow from one update back into the previous one.",
-    "constant": "This assumes that the values stored by the rollout are meant as constants.",
-}
 
 
 class Locator:
-    """Turns the frames of an edited version into places in the files as the user has them."""
+    """Turns the frames of an edited revision into places in the files as the user has them."""
 
-    def __init__(self, version: Version) -> None:
-        self._project = version.project
-        self._alignment = Alignment({n: (version.project.source(n).text, text) for n, text in version.edits.items()})
+    def __init__(self, revision: ProgramRevision) -> None:
+        self._project = revision.project
+        self._alignment = Alignment({n: (revision.project.source(n).text, text) for n, text in revision.edits.items()})
 
     def line(self, frame: Frame) -> Line:
         return self._alignment.original((frame.file, frame.line))
@@ -64,9 +61,9 @@ def rule_for(hazard: Hazard) -> str:
     return next((codemod.name for codemod in discover() if codemod.applies(hazard)), fallback)
 
 
-def describe(hazards: Sequence[Hazard], version: Version, driver: Driver) -> Finding:
+def describe(hazards: Sequence[Hazard], revision: ProgramRevision, driver: Driver) -> Finding:
     """A finding for the first hazard, with the places of them all."""
-    locator = Locator(version)
+    locator = Locator(revision)
     stacks: list[tuple[Role, Sequence[Stack]]] = [
         ("saved", [save.stack for hazard in hazards for save in hazard.saves]),
         ("changed", [hazard.changed for hazard in hazards]),
@@ -78,9 +75,9 @@ def describe(hazards: Sequence[Hazard], version: Version, driver: Driver) -> Fin
         for place in filter(None, (locator.place(role, stack) for stack in found)):
             distinct.setdefault((place.path, place.cell, place.line), place)
         related += list(distinct.values())[:MOST_PLACES]
-    fallback = Place("changed", version.project.display(driver.program.target), 1)
+    fallback = Place("changed", revision.project.display(driver.program.target), 1)
     main = next((place for place in related if place.role == "changed"), related[0] if related else fallback)
-    notes = (*assumed(driver), *version.plain.notes)
+    notes = (*assumed(driver), *revision.plain.notes)
     rule, message = rule_for(hazards[0]), _why(hazards[0])
     return Finding(
         rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes
@@ -88,7 +85,8 @@ def describe(hazards: Sequence[Hazard], version: Version, driver: Driver) -> Fin
 
 
 def assumed(driver: Driver) -> tuple[str, ...]:
-    latent = f"The code fails only if {' and '.join(driver.latent)}, which the source does not show."
+    conditions = " and ".join(guess.condition for guess in driver.latent)
+    latent = f"The code fails only if {conditions}, which the source does not show."
     return (*([latent] if driver.latent else []), *driver.assumptions)
 
 
@@ -126,12 +124,12 @@ def _why(hazard: Hazard) -> str:
     )
 
 
-def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: bool) -> Iterator[Finding]:
+def repaired(solution: Solution, before: ProgramRevision, driver: Driver, *, may_write: bool) -> Iterator[Finding]:
     """One finding for each edit. `may_write` is false if the set needs `--unsafe-fixes`, and lacks it."""
     for edit in solution.edits:
         finding = describe(edit.hazards, edit.seen_in, driver)
         relation = edit.codemod.relation
-        notes = [*edit.candidate.notes, *([ASSUMES[relation]] if relation in UNSAFE else [])]
+        notes = [*edit.candidate.notes, *filter(None, [RELATIONS[relation].assumes])]
         if relation == "summed":
             notes += [
                 f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed
@@ -150,7 +148,7 @@ def repaired(solution: Solution, before: Version, driver: Driver, *, may_write: 
         )
 
 
-def _why_unsafe(relation: Relation, driver: Driver) -> str:
+def _why_unsafe(relation: RelationName, driver: Driver) -> str:
     if driver.latent:
         return "The code may work as it is, so it is not edited. If it fails, use --unsafe-fixes, or give --run."
     own = "It changes which gradients flow" if relation in UNSAFE else "It is verified only with an unsafe repair"
@@ -162,7 +160,7 @@ def proof(comparison: Comparison, driver: Driver) -> Proof:
     return Proof(driver.label, len(history), len(comparison.parameters), comparison.largest, history)
 
 
-def _alone(edit: Edit, solution: Solution, before: Version) -> Mapping[str, str]:
+def _alone(edit: ProposedEdit, solution: Solution, before: ProgramRevision) -> Mapping[str, str]:
     """The edit as if it were the only one, unless it builds on another. The last includes the tidying."""
 
     def original(name: str) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from rewriter.config import ruff_undoes_repairs
 from rewriter.files.project import Project
 from rewriter.repair import preventive
-from rewriter.repair.ledger import Ledger
 from rewriter.repair.overlap import sharing_files
-from rewriter.repair.programs import FirstRuns, Outcome, Planned, in_turn
+from rewriter.repair.programs import FirstRun, FirstRuns, Planned, in_turn
+from rewriter.repair.session import RepairSession
 from rewriter.repair.suspects import lines_of, pursue
 from rewriter.results import Choice, Finding, Skipped
 from rewriter.sandbox.pool import Pool
@@ -53,21 +53,21 @@ def run(
         return Repairs(skipped=unusable(skipped))
     groups = in_turn([outcome for outcome in outcomes if outcome.problem is None])
     protect = ruff_undoes_repairs(project.root)
-    total = Ledger(project, pool, progress, review, protect)
+    total = RepairSession(project, pool, progress, review, protect)
     ran: list[str] = []
     if review is not None:
         ran += [line for group in groups for line in _repair_group(total, group)]
     else:
-        ledgers = [Ledger(project, pool, progress, None, protect) for _ in groups]
-        ran += [line for lines in pool.map(_repair_group, ledgers, groups) for line in lines]
-        for ledger in ledgers:
-            total.texts |= ledger.texts
-            total.findings += ledger.findings
-            total.explained |= ledger.explained
-            total.witnesses |= ledger.witnesses
+        sessions = [RepairSession(project, pool, progress, None, protect) for _ in groups]
+        ran += [line for lines in pool.map(_repair_group, sessions, groups) for line in lines]
+        for session in sessions:
+            total.texts |= session.texts
+            total.findings += session.findings
+            total.explained |= session.explained
+            total.witnesses |= session.witnesses
     pursue(total, suspects, outcomes)
     kept = _best(total.findings)
-    loaded = frozenset(name for outcome in outcomes if outcome.version for name in outcome.version.plain.files)
+    loaded = frozenset(name for outcome in outcomes if outcome.revision for name in outcome.revision.plain.files)
     findings = tuple(finding for finding, _ in kept)
     return Repairs(findings, skipped, tuple(ran), total.texts, _written_together(kept), loaded)
 
@@ -78,33 +78,33 @@ def unusable(commands: Iterable[Skipped]) -> tuple[Skipped, ...]:
     return tuple(Skipped(item.path, f"{item.reason.rstrip('.')}. {ending}") for item in commands)
 
 
-def _repair_group(ledger: Ledger, group: Sequence[Outcome]) -> list[str]:
+def _repair_group(session: RepairSession, group: Sequence[FirstRun]) -> list[str]:
     ran = []
     for outcome in group:
-        assert outcome.version is not None
-        ledger.call_as_witness(outcome.driver, outcome.version)
+        assert outcome.revision is not None
+        session.call_as_witness(outcome.driver, outcome.revision)
     for outcome in group:
-        if ledger.has_quit:
+        if session.has_quit:
             break
-        assert outcome.version is not None
-        version = ledger.current(outcome.driver) if ledger.texts else outcome.version
-        if faults(version):
-            ledger.repair(outcome.driver, version)
-        elif not faults(outcome.version):
+        assert outcome.revision is not None
+        revision = session.current(outcome.driver) if session.texts else outcome.revision
+        if faults(revision):
+            session.repair(outcome.driver, revision)
+        elif not faults(outcome.revision):
             ran.append(_without_fault(outcome))
-    for outcome in group if ledger.pool.settings.all_inplace else ():
-        if outcome.driver in ledger.witnesses and not faults(ledger.current(outcome.driver)):
-            ran += preventive.migrate(ledger, outcome.driver)
+    for outcome in group if session.pool.settings.all_inplace else ():
+        if outcome.driver in session.witnesses and not faults(session.current(outcome.driver)):
+            ran += preventive.migrate(session, outcome.driver)
     return ran
 
 
-def _without_fault(outcome: Outcome) -> str:
-    assert outcome.version is not None
-    trace = outcome.version.traced()
-    updates = sum(len(stream.steps) for stream in compared_streams(outcome.version.plain).values())
+def _without_fault(outcome: FirstRun) -> str:
+    assert outcome.revision is not None
+    trace = outcome.revision.traced()
+    updates = sum(len(stream.steps) for stream in compared_streams(outcome.revision.plain).values())
     line = f"No fault in {updates} update{'s' * (updates != 1)} of {outcome.driver.label}"
-    if trace.unjudged:
-        return f"{line}; it uses {trace.unjudged[0][0]}, under which silent faults cannot be seen"
+    if trace.unsupported:
+        return f"{line}; it uses {trace.unsupported[0][0]}, under which silent faults cannot be seen"
     return line if trace.failure is None else f"{line}; its trace ended early, so silent faults may be unseen"
 
 

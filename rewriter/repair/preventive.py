@@ -5,42 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from codemods.hazard import Hazard
 from codemods.out_of_place import CODEMOD
-from rewriter.drivers.driver import Driver
+from rewriter.protocol.driver import Driver
+from rewriter.protocol.hazard import Hazard
 from rewriter.repair import findings
-from rewriter.repair.ledger import Ledger
 from rewriter.repair.merge import carried_over
-from rewriter.repair.search import Edit, Solution, code_of, unusable
+from rewriter.repair.search import ProposedEdit, Solution, code_of, unusable
+from rewriter.repair.session import RepairSession
 from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.revision import ProgramRevision
 from rewriter.verifier.verifier import Verifier
-from rewriter.verifier.version import Version
 
 MESSAGE = "An augmented assignment writes to a tensor in a graph. Nothing fails yet."
 
 
-def migrate(ledger: Ledger, driver: Driver) -> list[str]:
+def migrate(session: RepairSession, driver: Driver) -> list[str]:
     """Gives a line on each assignment that has to stay."""
-    before = ledger.current(driver)
-    policy = ledger.policy(driver)
+    before = session.current(driver)
+    policy = session.policy(driver)
     edits, stays = [], []
     for hazard in before.traced().augmented:
-        if hazard.changed[-1].file in ledger.project.targets and policy.allows(CODEMOD, hazard, before):
+        if hazard.changed[-1].file in session.project.targets and policy.allows(CODEMOD, hazard, before):
             code = code_of(before, (), policy)
             candidate = next(CODEMOD.propose(hazard, code), None)
             stays += [_stays(hazard, before, driver, reason) for reason in code.declined[: candidate is None]]
             if candidate is not None and unusable(candidate, before) is None:
-                edits.append(Edit(CODEMOD, candidate, (hazard,), before))
+                edits.append(ProposedEdit(CODEMOD, candidate, (hazard,), before))
 
-    def verified(chosen: Sequence[Edit]) -> Solution:
+    def verified(chosen: Sequence[ProposedEdit]) -> Solution:
         after = _with_all(before, chosen)
         comparison = Verifier(before).preserves(after, {"same"})
         policy.also_holds(after.edits, frozenset({"same"}))
         return Solution(tuple(chosen), after, comparison)
 
-    def accepted(edit: Edit) -> bool:
-        if ledger.review is None or ledger.has_quit or solution is None:
-            return not ledger.has_quit
+    def accepted(edit: ProposedEdit) -> bool:
+        if session.review is None or session.has_quit or solution is None:
+            return not session.has_quit
         shown = next(
             findings.repaired(
                 replace(solution, edits=(edit,), after=_with_all(before, [edit])), before, driver, may_write=True
@@ -48,11 +48,11 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
         )
         choice = "another"
         while choice == "another":
-            choice = ledger.review(replace(shown, message=MESSAGE))
-        ledger.has_quit = choice == "quit"
+            choice = session.review(replace(shown, message=MESSAGE))
+        session.has_quit = choice == "quit"
         return choice == "accept"
 
-    def largest_set(wanted: Sequence[Edit]) -> Solution | None:
+    def largest_set(wanted: Sequence[ProposedEdit]) -> Solution | None:
         try:
             return verified(wanted) if wanted else None
         except Rejected:
@@ -68,18 +68,18 @@ def migrate(ledger: Ledger, driver: Driver) -> list[str]:
     if solution is not None and len(kept := list(filter(accepted, solution.edits))) < len(solution.edits):
         solution = largest_set(kept)
     if solution is not None:
-        first = len(ledger.findings)
-        ledger.record(solution, before, driver, is_accepted=True)
-        ledger.findings[first:] = [(replace(f, message=MESSAGE), files) for f, files in ledger.findings[first:]]
+        first = len(session.findings)
+        session.record(solution, before, driver, is_accepted=True)
+        session.findings[first:] = [(replace(f, message=MESSAGE), files) for f, files in session.findings[first:]]
     return stays
 
 
-def _stays(hazard: Hazard, before: Version, driver: Driver, reason: str) -> str:
+def _stays(hazard: Hazard, before: ProgramRevision, driver: Driver, reason: str) -> str:
     place = findings.describe([hazard], before, driver)
     return f"The assignment at {place.path}:{place.line} stays in place: {reason}"
 
 
-def _with_all(before: Version, edits: Sequence[Edit]) -> Version:
+def _with_all(before: ProgramRevision, edits: Sequence[ProposedEdit]) -> ProgramRevision:
     after = before.edited({})
     for edit in edits:
         texts = carried_over(before.text, edit.candidate.texts, after.text)

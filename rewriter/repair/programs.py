@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import re
-import threading
-import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rewriter.drivers.command import from_command
-from rewriter.drivers.driver import Driver
 from rewriter.drivers.entry_scripts import entry_scripts, from_root
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.protocol.driver import Driver
+from rewriter.protocol.report import Failure, Line
 from rewriter.repair.overlap import sharing_files
 from rewriter.results import Skipped
 from rewriter.sandbox.pool import Pool
-from rewriter.sandbox.run import Line
 from rewriter.settings import Settings
 from rewriter.verifier.faults import autograd_error, faults
-from rewriter.verifier.verifier import Verifier
-from rewriter.verifier.version import Version
+from rewriter.verifier.revision import ProgramRevision
 
-MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
-SLOW = 10.0  # seconds; scripts quicker than this never count against the budget
+GUESSES = 500_000
+"""The work, in operations, that scripts may take in which nothing is suspected. One that is killed counts a quarter."""
+SLOW = 10_000  # a script that does less is not counted
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,10 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FirstRun:
     planned: Planned
     driver: Driver
-    version: Version | None
+    revision: ProgramRevision | None
     problem: str | None = None
     """Why it says nothing about the code."""
 
@@ -64,64 +61,75 @@ class FirstRuns:
         self._watch = watch
         self._progress = progress
         self._suspected = {file for file, _ in watch}
-        self._budget = pool.settings.timeout  # for slow scripts in which nothing is suspected
-        self._lock = threading.Lock()
+        self._costs: dict[int, int] = {}
 
-    def of(self, planned: Sequence[Planned]) -> list[Outcome]:
-        return self._pool.map(self._outcome, planned)
+    def of(self, planned: Sequence[Planned]) -> list[FirstRun]:
+        runs = self._pool.map(self._first_run, planned, range(len(planned)))
+        # A thread may have begun before those ahead of it had spent the budget, which must not change the result.
+        return [self._left_out(run.planned, position) or run for position, run in enumerate(runs)]
 
-    def _outcome(self, planned: Planned) -> Outcome:
-        is_guess = planned.imports is not None and not planned.imports & self._suspected
-        if is_guess and self._budget <= 0:
-            reason = "it was not run: nothing in it is suspected, and other scripts were slow. Name it with --run"
-            return Outcome(planned, planned.driver, None, reason)
+    def _is_guess(self, planned: Planned) -> bool:
+        return planned.imports is not None and not planned.imports & self._suspected
+
+    def _left_out(self, planned: Planned, position: int) -> FirstRun | None:
+        if not self._is_guess(planned) or sum(self._costs.get(ahead, 0) for ahead in range(position)) < GUESSES:
+            return None
+        reason = "it was not run: nothing in it is suspected, and other scripts were slow. Name it with --run"
+        return FirstRun(planned, planned.driver, None, reason)
+
+    def _first_run(self, planned: Planned, position: int) -> FirstRun:
+        if left_out := self._left_out(planned, position):
+            return left_out
         self._progress(f"Running {planned.driver.label}")
-        started = time.monotonic()
         outcome = self._attempt(planned, planned.driver)
-        failure = outcome.version and outcome.version.plain.failure
+        failure = outcome.revision.plain.failure if outcome.revision else None
         other = from_root(planned.driver) if planned.imports is not None else None
-        if other is not None and failure and self._may_be_misplaced(failure.message):
+        if other is not None and failure and self._may_be_misplaced(failure):
             second = self._attempt(planned, other)
             outcome = outcome if second.problem else second
-        if is_guess and (elapsed := time.monotonic() - started) > SLOW:
-            with self._lock:
-                self._budget -= elapsed
+        if self._is_guess(planned):
+            work = outcome.revision.traced().work if outcome.revision and not outcome.problem else 0
+            self._costs[position] = GUESSES // 4 if failure and failure.kind == "timeout" else work * (work > SLOW)
         return outcome
 
-    def _may_be_misplaced(self, message: str) -> bool:
+    def _may_be_misplaced(self, failure: Failure) -> bool:
         """Could another working directory help? Not with a package that is nowhere in the project."""
-        if missing := MISSING_MODULE.match(message):
-            return any(missing[1] in Path(name).with_suffix("").parts for name in self._project.files)
-        return message.startswith("FileNotFoundError")
+        package = failure.module.partition(".")[0]
+        is_ours = any(package in Path(name).with_suffix("").parts for name in self._project.files)
+        return is_ours or failure.error == "FileNotFoundError"
 
-    def _attempt(self, planned: Planned, driver: Driver) -> Outcome:
-        version = Version(self._pool, self._project, driver.program, {}, watch=self._watch)
-        problem = problem_with(version)
-        if problem is None and version.plain.files & self._suspected:  # the fault may come late
-            version = version.whole
-        return Outcome(planned, driver, version, problem)
+    def _attempt(self, planned: Planned, driver: Driver) -> FirstRun:
+        revision = ProgramRevision(self._pool, self._project, driver.program, {}, watch=self._watch)
+        problem = problem_with(revision)
+        if problem is None and revision.plain.files & self._suspected:  # the fault may come late
+            revision = revision.whole
+        return FirstRun(planned, driver, revision, problem)
 
 
-def problem_with(version: Version) -> str | None:
+def problem_with(revision: ProgramRevision) -> str | None:
     """Why a program can be no evidence, if it cannot."""
-    plain, verifier = version.plain, Verifier(version)
+    plain = revision.plain
     if error := autograd_error(plain):
-        if faults(version):
+        if faults(revision):
             return None
-        trace = version.traced()
-        cause = f"it uses {trace.unjudged[0][0]}, which cannot be judged" if trace.unjudged else "no trace shows why"
-        return f"{verifier.describe(error, version)}; {cause}"
+        trace = revision.traced()
+        if trace.failure and trace.failure.kind == "bug":
+            return revision.describe(trace.failure)
+        cause = (
+            f"it uses {trace.unsupported[0][0]}, which cannot be judged" if trace.unsupported else "no trace shows why"
+        )
+        return f"{revision.describe(error)}; {cause}"
     if plain.failure is not None:
         last_words = plain.output.strip().rpartition("\n")[2][:200]
         said = f": {last_words}" if plain.failure.kind == "exit" and last_words else ""
-        return verifier.describe(plain.failure, version) + said
+        return revision.describe(plain.failure) + said
     if not plain.streams:
-        return "it ended without training anything" if not plain.losses else "it ended without any optimizer step"
-    faults(version)  # its runs are made here, beside those of other programs
+        return "it ended without training anything" if not plain.backwards else "it ended without any optimizer step"
+    faults(revision)  # its runs are made here, beside those of other programs
     return None
 
 
-def in_turn(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
+def in_turn(outcomes: Sequence[FirstRun]) -> list[list[FirstRun]]:
     """Programs that load the same file must be repaired one after another."""
-    loaded = ((o.version.plain.files | o.version.traced().files, o) for o in outcomes if o.version is not None)
+    loaded = ((o.revision.plain.files | o.revision.traced().files, o) for o in outcomes if o.revision is not None)
     return [members for _, members in sharing_files(loaded)]

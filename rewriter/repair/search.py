@@ -4,55 +4,57 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from codemods.codemod import UNSAFE, Candidate, Codemod, Relation, discover
-from codemods.hazard import Hazard
+from codemods.interface.codemod import UNSAFE, Candidate, Codemod, RelationName, discover
 from codemods.syntax import retain_graph
 from codemods.syntax.code import Code
 from codemods.syntax.training import unused_forward
 from rewriter.errors import RewriterError
 from rewriter.files import lines
 from rewriter.files.syntax import require_shallow
+from rewriter.protocol.hazard import Hazard
 from rewriter.repair.merge import carried_over
 from rewriter.verifier.faults import faults, loud, silent_faults
 from rewriter.verifier.gradients import Comparison
 from rewriter.verifier.rejection import Rejected
+from rewriter.verifier.revision import ProgramRevision
 from rewriter.verifier.verifier import Verifier
-from rewriter.verifier.version import Version
 
 TRIALS, TRIALS_PER_HAZARD = 30, 6
 DEAD_ENDS = 2
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Edit:
+class ProposedEdit:
     codemod: Codemod
     candidate: Candidate
     hazards: tuple[Hazard, ...]
     """The one that it was proposed for, then the others that it cleared."""
-    seen_in: Version
-    """The version that the candidate edits, and whose lines the hazards give."""
+    seen_in: ProgramRevision
+    """The revision that the candidate edits, and whose lines the hazards give."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    edits: tuple[Edit, ...]
-    after: Version
+    edits: tuple[ProposedEdit, ...]
+    after: ProgramRevision
     comparison: Comparison
     left: tuple[Hazard, ...] = ()
     """Silent faults that were there before, and have no repair."""
 
     @property
-    def relations(self) -> frozenset[Relation]:
+    def relations(self) -> frozenset[RelationName]:
         return _relations(self.edits)
 
 
 @dataclass(frozen=True)
 class Policy:
-    allows: Callable[[Codemod, Hazard, Version], bool]
-    also_holds: Callable[[Mapping[str, str], frozenset[Relation]], None]
+    allows: Callable[[Codemod, Hazard, ProgramRevision], bool]
+    also_holds: Callable[[Mapping[str, str], frozenset[RelationName]], None]
     """Raises `Rejected` if the texts harm another program, or fail under another assumption."""
     progress: Callable[[str], None]
     protect_from_ruff: bool = False
@@ -60,12 +62,12 @@ class Policy:
 
 
 @dataclass
-class Search:
+class RepairSearch:
     verifier: Verifier
     policy: Policy
     rejections: list[tuple[str, str]] = field(default_factory=list)
     """What was tried at the hazard where the search got stuck, and why it failed."""
-    stuck_at: tuple[Hazard, Version] | None = None
+    stuck_at: tuple[Hazard, ProgramRevision] | None = None
     advice: str | None = None
     """A slip in the code that explains the fault, and that only its author can put right."""
     _trials: int = 0
@@ -78,14 +80,16 @@ class Search:
         self._trials = TRIALS + TRIALS_PER_HAZARD * len(faults(before))
         yield from self._extend((), before, faults(before))
 
-    def _extend(self, edits: tuple[Edit, ...], current: Version, hazards: list[Hazard]) -> Iterator[Solution]:
+    def _extend(
+        self, edits: tuple[ProposedEdit, ...], current: ProgramRevision, hazards: list[Hazard]
+    ) -> Iterator[Solution]:
         for hazard in hazards[:3]:
             rejections: list[tuple[str, str]] = []
             made_progress = False
             for edit, after in self._progress(edits, current, hazard, rejections):
                 made_progress = True
                 more = (*edits, edit)
-                trace = self.verifier.trace(after, _relations(more))
+                trace = after.pinned(_relations(more))
                 remaining = loud(trace) or silent_faults(after, trace)
                 solved = False
                 for solution in self._extend(more, after, remaining) if remaining else ():
@@ -95,7 +99,7 @@ class Search:
                     try:
                         yield self._finished(more, after, remaining)
                     except Rejected as rejection:
-                        rejections.append((edit.codemod.name, rejection.reason))
+                        rejections += _rejected(edit.codemod, edit.candidate, rejection)
                         self.stuck_at, self.rejections = (hazard, current), rejections
                 if self._dead_ends >= DEAD_ENDS:
                     return
@@ -106,18 +110,22 @@ class Search:
         self._dead_ends += not hazards[0].is_silent
 
     def _progress(
-        self, edits: tuple[Edit, ...], current: Version, hazard: Hazard, rejections: list[tuple[str, str]]
-    ) -> Iterator[tuple[Edit, Version]]:
+        self,
+        edits: tuple[ProposedEdit, ...],
+        current: ProgramRevision,
+        hazard: Hazard,
+        rejections: list[tuple[str, str]],
+    ) -> Iterator[tuple[ProposedEdit, ProgramRevision]]:
         """Edits that clear the hazard, then those that clear a part of it; the unsafe only if none is safe."""
         with contextlib.suppress(RewriterError):  # each codemod reports a file that it cannot read
             if unused := unused_forward(hazard, code_of(current, (), self.policy)):
-                place = self.verifier.show(current.alignment.original(unused[1]))
+                place = self.verifier.before.show(current.alignment.original(unused[1]))
                 self.advice = (
                     f"`{unused[0]}` at {place} is computed after the weights change, and never used: the loss below it "
                     "takes the old result instead. Use the new one there. Keeping the graph would only hide the slip."
                 )
                 return
-        was = self.verifier.trace(current, _relations(edits)).hazards
+        was = current.pinned(_relations(edits)).hazards
         tried: list[Mapping[str, str]] = []
         any_safe = False
         for is_unsafe in (False, True):
@@ -134,56 +142,59 @@ class Search:
                 try:
                     self.verifier.on_trial(after, relations)
                 except Rejected as rejection:
-                    rejections.append((codemod.name, rejection.reason))
+                    rejections += _rejected(codemod, candidate, rejection)
                     continue
-                had = self.verifier.trace(current, relations).hazards if current is self.verifier.before else was
-                left = self.verifier.trace(after, relations).hazards
-                edit = Edit(codemod, candidate, _cleared(hazard, was, left, current, after), current)
+                had = current.pinned(relations).hazards if current is self.verifier.before else was
+                left = after.pinned(relations).hazards
+                edit = ProposedEdit(codemod, candidate, _cleared(hazard, was, left, current, after), current)
                 if _count(left) < _count(had):
                     any_safe |= not left
                     yield edit, after
                 elif _count(left) == _count(had) and _saves(left) < _saves(had):
                     partial.append((edit, after))
                 else:
-                    rejections.append((codemod.name, "the hazard remains"))
+                    rejections += _rejected(codemod, candidate, Rejected("clean", "the hazard remains"))
             yield from partial
 
     def _candidates(
         self,
         codemods: Sequence[Codemod],
         hazard: Hazard,
-        version: Version,
+        revision: ProgramRevision,
         hazards: Sequence[Hazard],
         rejections: list[tuple[str, str]],
     ) -> Iterator[tuple[Codemod, Candidate]]:
         for codemod in codemods:
-            if codemod.applies(hazard) and self.policy.allows(codemod, hazard, version):
-                code = code_of(version, hazards, self.policy)
+            if codemod.applies(hazard) and self.policy.allows(codemod, hazard, revision):
+                code = code_of(revision, hazards, self.policy)
                 try:
                     for candidate in codemod.propose(hazard, code):
-                        if (problem := unusable(candidate, version)) is None:
+                        if (problem := unusable(candidate, revision)) is None:
                             yield codemod, candidate
                         elif problem:
                             rejections.append((codemod.name, problem))
                 except RewriterError as error:
                     rejections.append((codemod.name, str(error)))
                 except Exception as error:  # code that a codemod cannot read is a miss, and the run goes on
-                    rejections.append((codemod.name, f"it failed on this code, which is a bug: {error!r:.120}"))
+                    _log.debug("%s failed", codemod.name, exc_info=True)
+                    rejections.append(
+                        (codemod.name, f"rewriter itself failed, with {error!r:.120}. Please report this")
+                    )
                 rejections += [(codemod.name, reason) for reason in code.declined[:1]]
 
-    def _finished(self, edits: tuple[Edit, ...], after: Version, left: list[Hazard]) -> Solution:
+    def _finished(self, edits: tuple[ProposedEdit, ...], after: ProgramRevision, left: list[Hazard]) -> Solution:
         solution = self._verified(edits, after, left)
         for edit in edits[:-1]:
             solution = self.without(solution, edit) or solution
         return self._tidied(solution) if self.policy.drop_retain_graph else solution
 
-    def _verified(self, edits: tuple[Edit, ...], after: Version, left: Sequence[Hazard]) -> Solution:
+    def _verified(self, edits: tuple[ProposedEdit, ...], after: ProgramRevision, left: Sequence[Hazard]) -> Solution:
         covered = {line for edit in edits if edit.candidate.covers_unrun for line in _new_lines(edit)}
         comparison = self.verifier.verify(after, _relations(edits), covered=covered)
         self.policy.also_holds(after.edits, _relations(edits))
         return Solution(edits, after, comparison, tuple(left))
 
-    def without(self, solution: Solution, unwanted: Edit) -> Solution | None:
+    def without(self, solution: Solution, unwanted: ProposedEdit) -> Solution | None:
         """The solution less one edit, if it still verifies."""
         undone = {name: unwanted.seen_in.text(name) for name in unwanted.candidate.texts}
         texts = carried_over(unwanted.candidate.texts.__getitem__, undone, solution.after.text)
@@ -191,7 +202,7 @@ class Search:
         if texts is None or not edits:
             return None
         after = self.verifier.before.edited({**solution.after.edits, **texts})
-        trace = self.verifier.trace(after, _relations(edits))
+        trace = after.pinned(_relations(edits))
         try:
             if loud(trace) or len(silent_faults(after, trace)) > len(solution.left):
                 return None
@@ -202,12 +213,12 @@ class Search:
     def _tidied(self, solution: Solution) -> Solution:
         """Drop each `retain_graph=True` that was needed before the repair, and is not now."""
         before, after = self.verifier.before.traced(), solution.after
-        trace = self.verifier.trace(after, solution.relations)
-        needed = {(frame.file, frame.line) for frame, is_used in before.retained.items() if is_used}
+        trace = after.pinned(solution.relations)
+        needed = {(frame.file, frame.line) for frame in before.reused}
         texts: dict[str, str] = {}
-        for frame, is_used in trace.retained.items():
+        for frame in sorted(trace.retained - trace.reused, key=repr):
             line = after.alignment.original((frame.file, frame.line))
-            if not is_used and line in needed and frame.file in after.project.targets:
+            if line in needed and frame.file in after.project.targets:
                 dropped = retain_graph.dropped(code_of(after, (), self.policy), frame, trace.backward_lines)
                 texts |= carried_over(after.text, dropped, after.edited(texts).text) or {}
         if not texts:
@@ -218,29 +229,32 @@ class Search:
             return solution
 
 
-def code_of(version: Version, hazards: Sequence[Hazard], policy: Policy) -> Code:
+def _rejected(codemod: Codemod, candidate: Candidate, rejection: Rejected) -> list[tuple[str, str]]:
+    """The error of a candidate that crashed says nothing about the user's code, so only the log gets it."""
+    _log.debug("Rejected %s (%s) %s: %s", codemod.name, candidate.summary, rejection.rule, rejection.reason)
+    return [(codemod.name, "its edit does not run" if rejection.is_crash else rejection.reason)]
+
+
+def code_of(revision: ProgramRevision, hazards: Sequence[Hazard], policy: Policy) -> Code:
     def read(name: str) -> str:
         try:
-            require_shallow(name, version.text(name))
+            require_shallow(name, revision.text(name))
         except RewriterError as error:
-            raise RewriterError(f"{version.project.display(name)}: {error}") from error
-        return version.text(name)
+            raise RewriterError(f"{revision.project.display(name)}: {error}") from error
+        return revision.text(name)
 
-    def texts() -> dict[str, str]:
-        return {name: version.text_or_nothing(name) for name in version.project.files}
-
-    return Code(read, texts, lambda: version.facts, hazards, policy.protect_from_ruff)
+    return Code(read, lambda: revision.facts, hazards, policy.protect_from_ruff)
 
 
-def unusable(candidate: Candidate, version: Version) -> str | None:
+def unusable(candidate: Candidate, revision: ProgramRevision) -> str | None:
     """Why a candidate cannot be tried: nothing to say if it is no edit at all, None if it can."""
-    changed = {name: text for name, text in candidate.texts.items() if text != version.text(name)}
+    changed = {name: text for name, text in candidate.texts.items() if text != revision.text(name)}
     for name, text in changed.items():
-        if name not in version.project.targets:
-            return f"it would edit {version.project.display(name)}, which is not among the paths to fix"
+        if name not in revision.project.targets:
+            return f"it would edit {revision.project.display(name)}, which is not among the paths to fix"
         try:
             ast.parse(text)
-            version.project.source(name).encode(text)
+            revision.project.source(name).encode(text)
         except SyntaxError:
             return ""
         except RewriterError as error:
@@ -248,13 +262,13 @@ def unusable(candidate: Candidate, version: Version) -> str | None:
     return None if changed else ""
 
 
-def _new_lines(edit: Edit) -> Iterator[str]:
+def _new_lines(edit: ProposedEdit) -> Iterator[str]:
     for name, text in edit.candidate.texts.items():
         old, new = edit.seen_in.text(name).split("\n"), text.split("\n")
         yield from (new[index] for change in lines.changes(old, new) for index in change.new)
 
 
-def _relations(edits: Sequence[Edit]) -> frozenset[Relation]:
+def _relations(edits: Sequence[ProposedEdit]) -> frozenset[RelationName]:
     return frozenset(edit.codemod.relation for edit in edits)
 
 
@@ -267,10 +281,10 @@ def _saves(hazards: Sequence[Hazard]) -> int:
 
 
 def _cleared(
-    hazard: Hazard, was: Sequence[Hazard], left: Sequence[Hazard], old: Version, new: Version
+    hazard: Hazard, was: Sequence[Hazard], left: Sequence[Hazard], old: ProgramRevision, new: ProgramRevision
 ) -> tuple[Hazard, ...]:
-    def place(seen: Hazard, version: Version) -> object:
-        return [version.alignment.original((frame.file, frame.line)) for frame in seen.changed + seen.backward]
+    def place(seen: Hazard, revision: ProgramRevision) -> object:
+        return [revision.alignment.original((frame.file, frame.line)) for frame in seen.changed + seen.backward]
 
     remaining = [place(seen, new) for seen in left]
     return (hazard, *(seen for seen in was if place(seen, old) not in [*remaining, place(hazard, old)]))

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import codemods
 from rewriter.reports import wording
 from rewriter.results import Finding, Place, Result, Status
-from rewriter.settings import RULES
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS: dict[Status, str] = {"fixed": "note", "unreproduced": "note", "suspect": "warning", "unreached": "warning"}
@@ -35,7 +35,7 @@ def github(result: Result) -> str:
 
 
 def sarif(result: Result) -> str:
-    rules = list(dict.fromkeys([*RULES, *(finding.rule for finding in result.findings)]))
+    rules = list(dict.fromkeys([*codemods.rules(), *(finding.rule for finding in result.findings)]))
     descriptors = [{"id": rule, "help": {"text": f"Run `rewriter explain {rule}`."}} for rule in rules]
     notifications = [
         {

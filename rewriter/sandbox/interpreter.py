@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from rewriter.errors import RewriterError
+from rewriter.protocol.codec import Decoded, ProtocolError, dumps, loads
+from rewriter.protocol.request import Greeting, Reply, Request
 
-BOOT = Path(__file__).parent.parent / "harness" / "boot.py"
+BOOT = Path(__file__).parent.parent / "harness" / "process" / "boot.py"
 
 
 def find_python(choice: str | None) -> str:
@@ -73,27 +73,24 @@ class Interpreter:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: dict[str, Any]) -> list[int | None]:
-        """Run one request, and give each child's exit code: None for one that had to be killed."""
+    def ask(self, request: Request) -> Reply:
         assert self._process.stdin is not None
         if not self._is_ready:
-            greeting = self._read()
-            if greeting is None or "error" in greeting:
+            greeting = self._read(Greeting)
+            if greeting is None or greeting.problem:
                 last_words = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
-                cause = greeting["error"] if greeting else f"did not start as Python ({last_words or 'no output'})"
+                cause = greeting.problem if greeting else f"did not start as Python ({last_words or 'no output'})"
                 raise RewriterError(f"{self._python}: {cause}. Name the project's interpreter with --python.")
             self._is_ready = True
-        self._process.stdin.write(json.dumps(request) + "\n")
+        self._process.stdin.write(dumps(request) + "\n")
         self._process.stdin.flush()
-        reply = self._read()
-        return [self._process.wait()] if reply is None else list(reply["exits"])
+        return self._read(Reply) or Reply([self._process.wait()])
 
-    def _read(self) -> dict[str, Any] | None:
+    def _read(self, kind: type[Decoded]) -> Decoded | None:
         assert self._process.stdout is not None
         for line in self._process.stdout:
-            with contextlib.suppress(ValueError):  # a wrapper or a sitecustomize may print first
-                if isinstance(reply := json.loads(line), dict):
-                    return reply
+            with contextlib.suppress(ProtocolError):  # a wrapper or a sitecustomize may print first
+                return loads(kind, line)
         return None
 
     def close(self) -> None:

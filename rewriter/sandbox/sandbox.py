@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import os
 import shutil
 import signal
 import tempfile
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Self
 
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.protocol.codec import ProtocolError, loads
+from rewriter.protocol.report import Failure, RunReport, joined
+from rewriter.protocol.request import Program, Request, TraceOptions
 from rewriter.sandbox.interpreter import Interpreter, find_python
+from rewriter.sandbox.log import log_run
 from rewriter.sandbox.overlay import Overlay
-from rewriter.sandbox.program import Probe, Program
-from rewriter.sandbox.run import Run, read_run
-from rewriter.settings import LEAST_STEPS, Settings
+from rewriter.settings import Settings
 
 OUTPUT_TAIL = 4000  # bytes
 
@@ -59,12 +60,11 @@ class Sandbox:
         self,
         program: Program,
         edits: Mapping[str, str] | None = None,
-        timeout: float | None = None,
+        options: TraceOptions = TraceOptions(),  # noqa: B008 (frozen)
         *,
-        mode: Literal["plain", "trace"] = "plain",
-        probe: Probe | None = None,
+        timeout: float | None = None,
         project: Project | None = None,
-    ) -> Run:
+    ) -> RunReport:
         """Run `program` on `project` (by default the sandbox's own) with `edits` in place of files' texts."""
         project = project or self.project
         results = self.scratch / "results"
@@ -72,30 +72,28 @@ class Sandbox:
             if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
                 raise RewriterError("the run was interrupted")
             overlay = self._prepare(project, edits or {}, results)
-        if probe is None:
-            probe = Probe(self.settings.steps or LEAST_STEPS, trace=True) if mode == "trace" else Probe()
         timeout = timeout or self.settings.timeout
-        exits = self._interpreter.ask(
-            {
-                "program": dataclasses.asdict(program),
-                "probe": dataclasses.asdict(probe),
-                "root": str(project.root),
-                "overlay": str(overlay.root),
-                "scratch": str(self.scratch),
-                "report": str(results / "report"),
-                "log": str(results / "log"),
-                "timeout": timeout,
-                # A script that we only guessed at must show early that it trains.
-                "patience": timeout / 4 if program.accommodate and program.kind != "call" else timeout,
-                "memory": self.settings.memory or _most_memory(),
-                "threads": max(1, (os.cpu_count() or 1) // 4),
-                "guard": self.settings.guard,
-                "preload": sorted(self._preload),
-            }
+        request = Request(
+            program,
+            options,
+            root=str(project.root),
+            overlay=str(overlay.root),
+            scratch=str(self.scratch),
+            report=str(results / "report"),
+            log=str(results / "log"),
+            timeout=timeout,
+            # A script that we only guessed at must show early that it trains.
+            patience=timeout / 4 if program.accommodate else timeout,
+            memory=self.settings.memory or _most_memory(),
+            threads=max(1, (os.cpu_count() or 1) // 4),
+            guard=self.settings.guard,
+            preload=frozenset(self._preload),
         )
-        reports = [_report(results / f"report.{rank}", code, timeout) for rank, code in enumerate(exits)]
-        self._preload.update(reports[0].get("preload", ()))
-        return read_run(reports, _tail(results / "log").replace(str(overlay.root), str(project.root)))
+        exits = self._interpreter.ask(request).exits
+        report = joined([_report(results / f"report.{rank}", code, timeout) for rank, code in enumerate(exits)])
+        self._preload |= report.preload
+        log_run(request, edits or {}, report)
+        return replace(report, output=_tail(results / "log").replace(str(overlay.root), str(project.root)))
 
     def _prepare(self, project: Project, edits: Mapping[str, str], results: Path) -> Overlay:
         if project.root not in self._overlays:
@@ -110,18 +108,19 @@ class Sandbox:
         return self._overlays[project.root]
 
 
-def _report(path: Path, code: int | None, timeout: float) -> dict[str, Any]:
+def _report(path: Path, code: int | None, timeout: float) -> RunReport:
+    if code is None:
+        failure = Failure("timeout", f"was still running after {timeout:g} s")
+    elif code < 0:
+        failure = Failure("crash", f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})")
+    else:
+        failure = Failure("exit", f"ended abruptly with status {code}")
     try:
-        report: dict[str, Any] = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        if code is None:
-            kind, message = "timeout", f"was still running after {timeout:g} s"
-        elif code < 0:
-            kind, message = "crash", f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-        else:
-            kind, message = "exit", f"ended abruptly with status {code}"
-        return {"failure": {"kind": kind, "message": message, "stack": []}}
-    return report
+        return loads(RunReport, path.read_bytes())
+    except OSError:
+        return RunReport(failure=failure)
+    except ProtocolError as error:  # a process that was killed may have written half of it
+        return RunReport(failure=Failure("bug", str(error)) if code == 0 else failure)
 
 
 def _tail(log: Path) -> str:

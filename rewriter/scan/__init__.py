@@ -23,6 +23,8 @@ MOST_DOUBTFUL = 8
 class Scan:
     suspects: tuple[Suspect, ...] = ()
     skipped: tuple[Skipped, ...] = ()
+    dropped: tuple[Suspect, ...] = ()
+    """The doubtful ones past `MOST_DOUBTFUL`."""
 
 
 def scan(project: Project, settings: Settings) -> Scan:
@@ -39,7 +41,9 @@ def scan(project: Project, settings: Settings) -> Scan:
         for name, report in sorted(reports.items())
         if report.problem is not None and name in project.targets
     ]
-    return Scan(_distinct(found), tuple(skipped))
+    confident, doubtful = _distinct(found)
+    kept = sorted(confident + doubtful[:MOST_DOUBTFUL], key=lambda it: (it.site.file, it.site.line))
+    return Scan(tuple(kept), tuple(skipped), tuple(doubtful[MOST_DOUBTFUL:]))
 
 
 def _reports(project: Project, names: list[str], settings: Settings) -> dict[str, Report]:
@@ -57,12 +61,11 @@ def _reports(project: Project, names: list[str], settings: Settings) -> dict[str
     return reports
 
 
-def _distinct(suspects: Iterable[Suspect]) -> tuple[Suspect, ...]:
+def _distinct(suspects: Iterable[Suspect]) -> tuple[list[Suspect], list[Suspect]]:
     """One suspect per line: a confident one if there is any, and then the one that tells the fullest story."""
     best: dict[Site, Suspect] = {}
     for suspect in sorted(suspects, key=lambda it: (not it.confident, it.backward is None, it.saved is None)):
         best.setdefault(suspect.site, suspect)
     confident = [suspect for suspect in best.values() if suspect.confident]
     explained = {suspect.backward for suspect in confident if suspect.fault != "overwritten"} - {None}
-    doubtful = [it for it in best.values() if not it.confident and it.backward not in explained]
-    return tuple(sorted(confident + doubtful[:MOST_DOUBTFUL], key=lambda it: (it.site.file, it.site.line)))
+    return confident, [it for it in best.values() if not it.confident and it.backward not in explained]

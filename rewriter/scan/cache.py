@@ -31,7 +31,8 @@ def _digest(data: bytes) -> str:
 def _analyser() -> str:
     """Changes whenever the code that makes reports does."""
     package = Path(__file__).parent
-    sources = sorted(path for name in ("scan", "index", "files") for path in package.with_name(name).glob("*.py"))
+    sources = sorted(path for name in ("scan", "tables", "files") for path in package.with_name(name).rglob("*.py"))
+    sources.append(package.with_name("index") / "imports.py")
     return _digest(b"".join(path.read_bytes() for path in sources) + sys.version.encode())
 
 

@@ -8,6 +8,7 @@ import re
 from contextlib import suppress
 
 from rewriter.files.project import Project
+from rewriter.index.imports import imported_words, module_name
 
 HOPS = 3
 
@@ -28,12 +29,12 @@ def callers(project: Project) -> list[str]:
     others.sort(key=lambda name: (posixpath.dirname(name) not in above, name.count("/")))
     del others[MOST_FILES_SEARCHED * len(latest) :]
     contents = {name: _content(project, name) for name in others}
-    candidates = {name: _imported_words(content) for name, content in contents.items()}
+    candidates = {name: imported_words(content.decode(errors="replace")) for name, content in contents.items()}
     defined = {word for name in latest for word in _DEFINED.findall(_content(project, name))}
     allowance = MOST_BYTES_WALKED * len(latest)
     found: list[str] = []
     for _ in range(HOPS):
-        stems = {os.fsencode(_stem(project, name)) for name in latest}
+        stems = {module_name(name) or project.root.name for name in latest}
         importers = [name for name, words in candidates.items() if not stems.isdisjoint(words)]
         users = [name for name in importers if any(word in contents[name] for word in defined)]
         latest = [name for name in importers if name in users or name.endswith("__init__.py")]
@@ -48,16 +49,7 @@ def callers(project: Project) -> list[str]:
     return found
 
 
-def _stem(project: Project, name: str) -> str:
-    path = name.removesuffix(".py").removesuffix("__init__").rstrip("/")
-    return posixpath.basename(path) or project.root.name
-
-
 def _content(project: Project, name: str) -> bytes:
     with suppress(OSError), open(os.path.join(project.root, name), "rb") as file:
         return b"\n" + file.read(MOST_BYTES_WALKED)
     return b""
-
-
-def _imported_words(content: bytes) -> set[bytes]:
-    return set(re.findall(rb"[\w\x80-\xff]+", b" ".join(line for line in content.split(b"\n") if b"import " in line)))

@@ -1,11 +1,9 @@
-"""The project's files as syntax trees, and which file an import names."""
+"""The project's files as syntax trees."""
 
 from __future__ import annotations
 
 import ast
-import posixpath
 import re
-import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,6 +12,8 @@ from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.files.source import read
 from rewriter.files.syntax import parse
+from rewriter.index.imports import Imports
+from rewriter.tables.naming import Rule
 
 # A tree takes some 30 times the memory of its text.
 MOST_CHARACTERS_KEPT = 4_000_000
@@ -21,17 +21,14 @@ MOST_CHARACTERS_KEPT = 4_000_000
 MOST_IMPORTS = 40
 """A file that imports more of the project than this is a catalogue, and is not searched through."""
 
-# Their meaning comes from the tables, even when their own source is what is checked.
-ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
 
-
-class Module:
+class SourceModule:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
         self.tree = parse(name, text)
         self.mentions_torch = "torch" in text or "import *" in text
-        self._matches: dict[tuple[ast.AST, re.Pattern[str]], bool] = {}
+        self._matches: dict[tuple[ast.AST, object], bool] = {}
 
     @cached_property
     def lines(self) -> list[str]:
@@ -41,10 +38,10 @@ class Module:
         """The lines that `node` spans: searching them is far cheaper than walking its tree."""
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
-    def matches(self, node: ast.stmt | ast.expr, pattern: re.Pattern[str]) -> bool:
+    def matches(self, node: ast.stmt | ast.expr, pattern: re.Pattern[str] | Rule) -> bool:
         key = node, pattern
         if key not in self._matches:
-            self._matches[key] = pattern.search(self.segment(node)) is not None
+            self._matches[key] = bool(pattern.search(self.segment(node)))
         return self._matches[key]
 
     @cached_property
@@ -92,28 +89,18 @@ class Library:
     def __init__(self, project: Project) -> None:
         self.read: set[str] = set()
         self._project = project
-        self._modules: OrderedDict[str, Module] = OrderedDict()
+        self._modules: OrderedDict[str, SourceModule] = OrderedDict()
         self._unusable: dict[str, str] = {}
         self._kept = 0
-        self._files = {
-            name.removesuffix(".py").removesuffix("__init__").rstrip("/"): name
-            for name in project.files
-            if name.endswith(".py")
-        }
-        self._paths = set(self._files)
-        for path in self._files:
-            while (path := posixpath.dirname(path)) and path not in self._paths:
-                self._paths.add(path)
-        self._by_last_part: dict[str, list[str]] = {}
-        for path in sorted(self._paths):
-            self._by_last_part.setdefault(posixpath.basename(path), []).append(path)
+        self.paths = Imports(project.files, project.root.name)
+        self._files = self.paths.files
 
     def text(self, name: str) -> str:
         self.read.add(name)
         # Not `project.source`, which would keep every file of a large tree in memory.
         return self._modules[name].text if name in self._modules else read(self._project.root / name).text
 
-    def module(self, name: str) -> Module:
+    def module(self, name: str) -> SourceModule:
         """Raises `RewriterError`, naming the cause, if the file cannot be used."""
         self.read.add(name)
         if name in self._modules:
@@ -122,7 +109,7 @@ class Library:
         if name in self._unusable:
             raise RewriterError(self._unusable[name])
         try:
-            module = self._modules[name] = Module(name, self.text(name))
+            module = self._modules[name] = SourceModule(name, self.text(name))
         except RewriterError as error:
             self._unusable[name] = str(error)
             raise
@@ -134,7 +121,7 @@ class Library:
     def file_at(self, path: str) -> str | None:
         return self._files.get(path)
 
-    def module_at(self, path: str) -> Module | None:
+    def module_at(self, path: str) -> SourceModule | None:
         try:
             return self.module(self._files[path]) if path in self._files else None
         except RewriterError:
@@ -148,48 +135,8 @@ class Library:
             return False
         return name in text or "import *" in text
 
-    def child(self, path: str, name: str) -> str | None:
-        child = posixpath.join(path, name)
-        return child if child in self._paths else None
-
-    def resolve(self, importer: str, dotted: str, level: int = 0) -> str | None:
-        """The path of the module or package that `importer` means, if the project has it."""
-        folder = posixpath.dirname(importer)
-        tail = dotted.replace(".", "/")
-        if level:
-            for _ in range(level - 1):
-                folder = posixpath.dirname(folder)
-            return self.child(folder, tail) if tail else folder
-        top, _, below = tail.partition("/")
-        if top in ALWAYS_FOREIGN:
-            return None
-        if top == self._project.root.name and "" in self._files and (below in self._paths):
-            return below
-        # Any folder above may be on `sys.path`. A package's own folder is not, unless it also holds scripts.
-        standard = top in sys.stdlib_module_names
-        while True:
-            found = self.child(folder, tail)
-            if found and self._files.get(found) != importer and not (standard and folder in self._files):
-                return found
-            if not folder:
-                break
-            folder = posixpath.dirname(folder)
-        elsewhere = [
-            path
-            for path in self._by_last_part.get(posixpath.basename(tail), ())
-            if path.endswith("/" + tail) and path[: -len(tail) - 1] not in self._files
-        ]
-        return elsewhere[0] if len(elsewhere) == 1 and not standard else None
-
-    def imports(self, module: Module) -> list[str]:
+    def imports(self, module: SourceModule) -> list[str]:
         """The project's files that `module` imports at its top level."""
-        paths: list[str | None] = []
-        for statement in module.statements:
-            if isinstance(statement, ast.Import):
-                paths += [self.resolve(module.name, alias.name) for alias in statement.names]
-            elif isinstance(statement, ast.ImportFrom):
-                path = self.resolve(module.name, statement.module or "", statement.level)
-                if path is not None:
-                    paths += [self.child(path, alias.name) or path for alias in statement.names]
+        paths = self.paths.named_by(module.name, module.statements)
         files = list(dict.fromkeys(self._files[path] for path in paths if path in self._files))
         return files if len(files) <= MOST_IMPORTS else []

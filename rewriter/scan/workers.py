@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 from rewriter.files.project import Project
 from rewriter.scan.modules import Library
+from rewriter.scan.rules.walk import Walker
 from rewriter.scan.suspect import Report
-from rewriter.scan.walk import Walker
 
 FILES_PER_TASK = 24
 

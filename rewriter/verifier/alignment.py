@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rewriter.files import lines
-from rewriter.sandbox.run import Line
+from rewriter.protocol.report import Line
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Alignment:
     def __init__(self, texts: Mapping[str, tuple[str, str]]) -> None:
         """`texts` holds the old and the new text of each file that differs."""
         self.files = frozenset(texts)
-        self._origins: dict[str, list[lines.Origin]] = {}
+        self._origins: dict[str, list[lines.LineOrigin]] = {}
         self.written: list[Hunk] = []
         """In the new text."""
         self.deleted: list[Hunk] = []
@@ -46,7 +46,7 @@ class Alignment:
         origin = self._origin(line)
         return line if origin is None else None if origin.kept is None else (line[0], origin.kept + 1)
 
-    def _origin(self, line: Line) -> lines.Origin | None:
+    def _origin(self, line: Line) -> lines.LineOrigin | None:
         origins = self._origins.get(line[0])
         return origins[min(line[1], len(origins)) - 1] if origins else None
 

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rewriter.protocol.codec import Sketch
+from rewriter.protocol.report import RunReport, Step, Stream
 from rewriter.results import Update
-from rewriter.sandbox.run import Run, Sketch, Step, Stream
 from rewriter.verifier.rejection import Rejected
 
 TOLERANCES = {"bfloat16": 1e-2, "float16": 2e-3, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-9}
@@ -36,14 +37,16 @@ class Received:
     steps: Sequence[Step]
 
 
-def tolerance_of(run: Run) -> float:
+def tolerance_of(run: RunReport) -> float:
     """That of the coarsest dtype that the run computed in."""
-    dtypes = run.loss_dtypes | {signature[-1] for signatures in run.dtypes.values() for signature in signatures}
+    dtypes = run.loss_dtypes | {
+        signature[-1] for each in run.processes for signatures in each.dtypes.values() for signature in signatures
+    }
     dtypes |= {layout.partition("[")[0] for stream in run.streams.values() for layout in stream.layout.values()}
     return max((TOLERANCES[dtype] for dtype in dtypes if dtype in TOLERANCES), default=TOLERANCES["float32"])
 
 
-def compared_streams(run: Run, *, pinned: bool = True) -> dict[str, Stream]:
+def compared_streams(run: RunReport, *, pinned: bool = True) -> dict[str, Stream]:
     """The updates, or where there are none what each backward left. A plain run cannot see hand-written updates."""
     kinds = ("optimizer", "by hand") if pinned else ("optimizer",)
     updates = {key: stream for key, stream in run.streams.items() if stream.kind in kinds}
@@ -51,7 +54,7 @@ def compared_streams(run: Run, *, pinned: bool = True) -> dict[str, Stream]:
 
 
 def compare(
-    before: Run, after: Run, *, pinned: bool = True, may_sum: bool = False, may_drift: bool = True
+    before: RunReport, after: RunReport, *, pinned: bool = True, may_sum: bool = False, may_drift: bool = True
 ) -> Comparison:
     """Raises `Rejected` at the first update that differs. With real steps and `may_drift`, rounding may build up."""
     old, new = compared_streams(before, pinned=pinned), compared_streams(after, pinned=pinned)
@@ -76,7 +79,7 @@ def compare(
 
 
 class _Pair:
-    def __init__(self, before: Run, after: Run, key: str, pinned: bool, may_drift: bool) -> None:
+    def __init__(self, before: RunReport, after: RunReport, key: str, pinned: bool, may_drift: bool) -> None:
         self._before, self._after = before, after
         self._key = key
         self._old, self._new = before.streams[key], after.streams[key]

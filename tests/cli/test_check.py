@@ -9,8 +9,8 @@ from pathlib import Path
 import pexpect
 import pytest
 
+import codemods
 import rewriter
-from rewriter.settings import RULES
 
 HOOKS = Path(rewriter.__file__).parent.parent / ".pre-commit-hooks.yaml"
 
@@ -136,7 +136,7 @@ def test_a_mistake_gets_a_message_and_exit_code_2(tree, sh, arguments, message):
 
 def test_version_explain_and_completion(sh):
     assert re.fullmatch(r"rewriter \d+\.\d+\S*\n", sh("rewriter", "--version").stdout)
-    assert set(RULES) <= set(sh("rewriter", "explain").stdout.split())
+    assert set(codemods.rules()) <= set(sh("rewriter", "explain").stdout.split())
     assert "+=" in sh("rewriter", "explain", "out-of-place").stdout
     typed = {"_REWRITER_COMPLETE": "complete_bash", "COMP_WORDS": "rewriter explain det", "COMP_CWORD": "2"}
     assert sh("rewriter", env={**os.environ, **typed}).stdout.split() == ["detach-state", "detach-rollout"]

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from rewriter.index.facts import Facts, facts_around
+from rewriter.index.facts import ProjectIndex, facts_around
 
 HEAD = """
 import random
@@ -22,7 +22,7 @@ kept = []
 
 def marked(code):
     text = HEAD + textwrap.dedent(code)
-    facts = Facts({"train.py": text})
+    facts = ProjectIndex({"train.py": text})
     [line] = [number for number, content in enumerate(text.split("\n"), 1) if content.endswith("# here")]
     statements = (node for node in ast.walk(facts.index.trees["train.py"]) if isinstance(node, ast.stmt))
     return facts, next(statement for statement in statements if statement.lineno == line)

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..stacks import Stacks
+from ..trace.stacks import Stacks
 
 START, TICK = 1_700_000_000.0, 0.01  # seconds; each look at the clock advances it
 

@@ -6,17 +6,17 @@ A pinned run holds the weights still, so its values cannot show either.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from ..stacks import Stack
-from ..tensors import address, sketch
-from ..updates import Updates, call_text, parameters
-from ..weights import Weights
+from ...protocol.hazard import Stack
+from ...protocol.report import Event
+from ..reference.weights import Weights
+from .tensors import address, sketch
+from .updates import Updates, call_text, parameters
 
 ORIGIN = "_rewriter_origin"  # on a storage, so that views and detached aliases share it
-STEP, WRITE, READ, FORWARD = "step", "write", "read", "forward"
 
 
 class Origin(NamedTuple):
@@ -34,12 +34,12 @@ class Order:
         """`wanted` has the operations whose results may change, or is None if no order is wanted."""
         self._may_change = wanted
         self._weights, self._updates = weights, updates
-        self._events: dict[int, tuple[torch.Tensor, list[tuple[str, str, str]]]] = {}
+        self._events: dict[int, tuple[torch.Tensor, list[Event]]] = {}
         self._ages: dict[int, int] = {}
         self._owners: dict[int, str] = {}
         self._summed = summed
         self._in_modules: set[int] = set()
-        self._losses: list[dict[str, int]] = []
+        self.loss_ages: list[dict[str, int]] = []
 
     def origin(self, tensors: Iterable[torch.Tensor]) -> Origin:
         if self._may_change is None:
@@ -66,9 +66,9 @@ class Order:
             if in_module:
                 self._in_modules.add(id(weight))
             if builds_graph and (in_module or id(weight) not in self._in_modules):
-                self._note(weight, FORWARD)
-            elif not in_module and self._losses:
-                self._note(weight, READ)
+                self._note(weight, Event("forward", "", sketch(None)))
+            elif not in_module and self.loss_ages:
+                self._note(weight, Event("read", "", sketch(None)))
                 origin = origin._replace(may_change=True) if self._summed else origin  # it may be read less often
         for result in results:
             # A view shares its mark with its base, which an operation on the view does not free to change.
@@ -77,7 +77,7 @@ class Order:
 
     def note_backward(self, losses: Sequence[torch.Tensor], leaves: Iterable[torch.Tensor]) -> None:
         if self._may_change is not None:
-            self._losses.append(self.origin(losses).ages)
+            self.loss_ages.append(self.origin(losses).ages)
             for leaf in leaves:
                 if leaf.grad is not None:
                     self._mark(leaf.grad, Origin({}, True))
@@ -87,28 +87,29 @@ class Order:
             for parameter in parameters(optimizer):
                 self._owners.setdefault(id(parameter), self._updates.key(optimizer))
                 if parameter.grad is not None:
-                    self._note(parameter, STEP)
+                    self._note(parameter, Event("step", "", sketch(None)))
                 for value in optimizer.state.get(parameter, {}).values():
                     if isinstance(value, torch.Tensor):
                         self._mark(value, Origin({}, True))
 
     def note_write(self, weight: torch.Tensor, operation: str, arguments: Iterable[object]) -> None:
         """While the weight still holds what was written. Until the first backward, it is only being set up."""
-        if self._losses:
-            self._note(weight, WRITE, call_text(operation, arguments), sketch(weight))
+        if self.loss_ages:
+            self._note(weight, Event("write", call_text(operation, arguments), sketch(weight)))
 
-    def _note(self, weight: torch.Tensor, kind: str, call: str = "", value: str = "") -> None:
+    def _note(self, weight: torch.Tensor, event: Event) -> None:
         _, events = self._events.setdefault(id(weight), (weight, []))
-        if kind in (STEP, WRITE):
+        is_change = event.kind in ("step", "write")
+        if is_change:
             self._ages[id(weight)] = self._ages.get(id(weight), 0) + 1
-        if kind in (STEP, WRITE) or events[-1:] != [(kind, call, value)]:
-            events.append((kind, call, value))
+        if is_change or events[-1:] != [event]:
+            events.append(event)
 
     @staticmethod
     def _mark(tensor: torch.Tensor, origin: Origin) -> None:
         if address(tensor):
             setattr(tensor.untyped_storage(), ORIGIN, origin)
 
-    def report(self) -> dict[str, Any]:
-        events = {self._updates.name_of(weight): events for weight, events in self._events.values()}
-        return {"events": events, "loss_ages": self._losses}
+    def events(self) -> dict[str, tuple[str, list[Event]]]:
+        named = ((self._updates.name_of(weight), events) for weight, events in self._events.values())
+        return {key: (name, events) for (key, name), events in named}

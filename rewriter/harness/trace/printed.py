@@ -8,7 +8,8 @@ import logging
 import sys
 from typing import Any
 
-from ..stacks import Stacks
+from .stacks import Stacks
+from .tensors import pass_on
 
 MOST_CHARACTERS = 1 << 18
 
@@ -30,16 +31,17 @@ class Printed:
         def handling(logger: logging.Logger, record: logging.LogRecord) -> None:
             with contextlib.suppress(TypeError, ValueError):  # logging reports a bad format itself
                 self._note(record.pathname, record.getMessage() + "\n")
-            handle(logger, record)
+            pass_on(handle, logger, record)
 
         logging.Logger.handle = handling  # type: ignore[method-assign, assignment]
 
     def write(self, text: str) -> int:
+        written: int = pass_on(self._stream.write, text)
         self._note(sys._getframe(1).f_code.co_filename, text)
-        return self._stream.write(text)
+        return written
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        return pass_on(getattr, self._stream, name)
 
     def _note(self, filename: str, text: str) -> None:
         if self._room > 0 and self._stacks.file(filename):

@@ -6,46 +6,49 @@ import random
 import sys
 import weakref
 import zlib
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .. import names
-from ..modules import Modules
-from ..stacks import Stack, Stacks
-from ..tensors import address, sketch, sketch_number
-from ..updates import Updates, parameters
+from ...protocol.codec import Sketch
+from ...protocol.hazard import Stack
+from ..reference.modules import Modules
+from . import names
 from .readings import LARGEST
+from .stacks import Stacks
+from .tensors import address, sketch
+from .updates import Updates, parameters
 
 EARLY = 4  # moments at which other objects are searched for tensors too, which is slow
 MOST_ARRAYS = 200
 
 
-class State:
+class KeptState:
     def __init__(self, stacks: Stacks, modules: Modules, updates: Updates, *, is_pinned: bool) -> None:
         self._stacks, self._modules, self._updates = stacks, modules, updates
         self._is_pinned = is_pinned
         self._clock: str | None = None
         self._arrays: list[tuple[str, weakref.ref[Any]]] = []
-        self._moments: list[dict[str, str]] = []
+        self.moments: list[dict[str, Sketch]] = []
 
     def note_step(self, optimizer: str) -> None:
         """The optimizer that steps first sets the moments, whatever an edit does to the order of the others."""
         self._clock = self._clock or optimizer
         if optimizer == self._clock:
             found = [*self._of_modules(), *(() if self._is_pinned else (*self._of_optimizers(), *_random_states()))]
-            self._moments.append(_sketched([*found, *(self._in_sight() if len(self._moments) < EARLY else ())]))
+            self.moments.append(_sketched([*found, *(self._in_sight() if len(self.moments) < EARLY else ())]))
 
     def note_array(self, stack: Stack, array: object) -> None:
         """It shares the tensor's memory, and whatever reads it later is out of torch's sight."""
         if len(self._arrays) < MOST_ARRAYS and hasattr(array, "__array_interface__"):
             self._arrays.append((f"NumPy array {len(self._arrays) + 1} from {stack[-1].function}", weakref.ref(array)))
 
-    def report(self) -> dict[str, Any]:
+    def final(self) -> dict[str, Sketch]:
         arrays = [(name, torch.tensor(array())) for name, array in self._arrays if array() is not None]
         final = [*self._of_modules(), *self._of_optimizers(with_state=not self._is_pinned), *_random_states(), *arrays]
-        return {"states": self._moments, "final_state": _sketched(final)}
+        return _sketched(final)
 
     def _of_modules(self) -> Iterator[tuple[str, object]]:
         for module in self._modules.built:
@@ -81,9 +84,9 @@ def _random_states() -> Iterator[tuple[str, object]]:
         yield "NumPy's random state", zlib.crc32(keys.tobytes() + bytes(position))
 
 
-def _sketched(found: list[tuple[str, object]]) -> dict[str, str]:
+def _sketched(found: list[tuple[str, object]]) -> dict[str, Sketch]:
     return {
-        name: sketch(value) if isinstance(value, torch.Tensor) else sketch_number(value)
+        name: sketch(value) if isinstance(value, torch.Tensor) else array("d", [value])
         for name, value in found
         if isinstance(value, (int, float)) or (isinstance(value, torch.Tensor) and _has_values(value))
     }

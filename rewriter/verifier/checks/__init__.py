@@ -1,1 +1,6 @@
-"""What an edit must leave alone besides gradients. Each check passes, or raises `Rejected`."""
+"""One check per file. An edit is verified when it has passed them all."""
+
+from rewriter.verifier.checks import alive, clean, computed, effects, observed, unrun
+
+CHECKS = tuple(each.CHECK for each in (alive, computed, observed, clean, effects, unrun))
+"""In the order in which they run: those that need no further run come first."""

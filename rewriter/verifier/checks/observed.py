@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from rewriter.sandbox.run import Line, Read, Run, Sketch
+from rewriter.protocol.codec import Sketch
+from rewriter.protocol.report import Line, Observations, Read, RunReport
+from rewriter.protocol.request import TraceOptions
 from rewriter.verifier.alignment import Alignment
-from rewriter.verifier.gradients import distance, norm
+from rewriter.verifier.checks.check import Case, Check, by_process
+from rewriter.verifier.gradients import distance, norm, tolerance_of
 from rewriter.verifier.rejection import Rejected
 
-Show = Callable[[Line], str]
 _NUMBER = re.compile(r"(-?\d+\.\d*(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
 _ABOUT_THE_GRAPH = re.compile(r",\s*(grad_fn=<.*?>|requires_grad=True)| at 0x\w+")
 
@@ -22,7 +24,9 @@ def differs(was: Sketch, now: Sketch, tolerance: float, scale: float = 0.0) -> b
     return math.isfinite(norm(was)) and not distance(was, now) <= 10 * tolerance * (max(norm(was), scale) + 0.01)
 
 
-def paired_reads(before: Run, after: Run, alignment: Alignment) -> Iterator[tuple[Line, Read, Read, float]]:
+def paired_reads(
+    before: Observations, after: Observations, alignment: Alignment
+) -> Iterator[tuple[Line, Read, Read, float]]:
     """Each with its line in the original, and the size of the largest value that the line read."""
     for line, reads in after.reads.items():
         original = alignment.unchanged(line)
@@ -31,31 +35,42 @@ def paired_reads(before: Run, after: Run, alignment: Alignment) -> Iterator[tupl
         yield from ((original or line, was, now, scale) for was, now in zip(earlier, reads, strict=False))
 
 
+def same_observations(case: Case, options: TraceOptions, edited: RunReport, tolerance: float) -> None:
+    for rank, (was, now) in (
+        enumerate(by_process(case.before.traced(options), edited)) if not case.resets_a_loss else ()
+    ):
+        Observed(case, options, rank, was, tolerance).check(now)
+
+
 @dataclass(frozen=True)
 class Observed:
-    before: Run
-    after: Run
-    alignment: Alignment
-    show: Show
+    """One process of the original, as it ran with `options`."""
+
+    case: Case
+    options: TraceOptions
+    rank: int
+    before: Observations
     tolerance: float
-    again: Callable[[], Run]
-    """A second run of the original. What differs in that too, such as a date, says nothing about the edit."""
 
-    def check(self) -> None:
-        for line, was, now, scale in paired_reads(self.before, self.after, self.alignment):
+    def check(self, after: Observations) -> None:
+        for line, was, now, scale in paired_reads(self.before, after, self.case.after.alignment):
             if differs(was.value, now.value, self.tolerance, scale):
-                raise Rejected("related", f"{self.show(line)} no longer reads the same values")
-        changed = dict(self._state(self.after))
-        for name in sorted(changed.keys() - dict(self._state(self.again())).keys() if changed else ()):
+                raise Rejected("related", f"{self.case.before.show(line)} no longer reads the same values")
+        changed = dict(self._state(after))
+        for name in sorted(changed.keys() - dict(self._state(self._again())).keys() if changed else ()):
             raise Rejected("related", f"{name} is no longer the same {changed[name]}")
-        self.check_printed()
+        self.check_printed(after)
 
-    def check_printed(self) -> None:
-        printed = dict(self._printed(self.after))
-        for number in sorted(printed.keys() - dict(self._printed(self.again())).keys() if printed else ()):
+    def check_printed(self, after: Observations) -> None:
+        printed = dict(self._printed(after))
+        for number in sorted(printed.keys() - dict(self._printed(self._again())).keys() if printed else ()):
             raise Rejected("related", f"it prints {printed[number]}")
 
-    def _state(self, other: Run) -> Iterator[tuple[str, str]]:
+    def _again(self) -> Observations:
+        """A second run of the original. What differs in that too, such as a date, says nothing about the edit."""
+        return self.case.before.traced_again(self.options).processes[self.rank]
+
+    def _state(self, other: Observations) -> Iterator[tuple[str, str]]:
         states = self.before.states
         # A statement may have moved past the step at which the state is taken, so a neighbour counts as a match.
         for number, state in list(enumerate(other.states[: len(states) - 1]))[:0:-1]:
@@ -69,7 +84,7 @@ class Observed:
     def _changed(self, was: Mapping[str, Sketch], now: Mapping[str, Sketch]) -> list[str]:
         return [name for name in was if name in now and differs(was[name], now[name], self.tolerance)]
 
-    def _printed(self, other: Run) -> Iterator[tuple[int, str]]:
+    def _printed(self, other: Observations) -> Iterator[tuple[int, str]]:
         old, new = (_ABOUT_THE_GRAPH.sub("", run.printed).split("\n") for run in (self.before, other))
         if self.before.stopped or other.stopped:
             old, new = (lines[: min(len(old), len(new)) - 1] for lines in (old, new))
@@ -87,3 +102,12 @@ class Observed:
             if abs(float(a) - float(b)) > 1.01 * last_place and differs([float(a)], [float(b)], self.tolerance):
                 return False
         return True
+
+
+def _observed(case: Case) -> None:
+    # A weight is pinned from its first recorded use on, and `no_grad` may remove that. Real steps will tell.
+    if not case.options.sum_loops and "leaf" not in case.relations:
+        same_observations(case, case.options, case.edited, tolerance_of(case.reference))
+
+
+CHECK = Check("each", _observed)

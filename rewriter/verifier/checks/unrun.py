@@ -9,16 +9,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from codemods.facts import Onlooker
-from codemods.hazard import Hazard
+from codemods.interface.codemod import UNSAFE
+from codemods.interface.facts import Onlooker
 from rewriter.index.definitions import last_name
-from rewriter.index.facts import Facts
+from rewriter.index.facts import ProjectIndex
 from rewriter.index.scopes import blocks, header, own_nodes, parameters
-from rewriter.sandbox.program import Probe
-from rewriter.sandbox.run import Line
-from rewriter.verifier.checks.observed import Show
+from rewriter.protocol.hazard import Hazard
+from rewriter.protocol.report import Line
+from rewriter.protocol.request import TraceOptions
+from rewriter.verifier.checks.check import Case, Check
 from rewriter.verifier.rejection import Rejected
-from rewriter.verifier.version import Version
+from rewriter.verifier.revision import ProgramRevision
 
 _CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
 _CASTS = re.compile(r"\.(to|type_as|type|float)\(")
@@ -27,9 +28,8 @@ _LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 @dataclass(frozen=True)
 class Unrun:
-    before: Version
-    after: Version
-    show: Show
+    before: ProgramRevision
+    after: ProgramRevision
     is_whole: bool
     """The user's own program ran to its end with real steps, and agreed. Only lines that it skipped are in doubt."""
 
@@ -54,11 +54,11 @@ class Unrun:
         # A statement is first seen at any line of its header.
         lines = {s: {(file, getattr(n, "lineno", line)) for n in (s, *header(s))} for s, (file, line) in places.items()}
         wanted = tuple(sorted(set[Line]().union(*lines.values())))
-        ran = self.before.traced(Probe(pin=True, lines=wanted)).reached if wanted else frozenset()
+        ran = self.before.traced(TraceOptions(pin=True, lines=wanted)).reached if wanted else frozenset()
         return [statement for statement in places if ran.isdisjoint(lines[statement])]
 
     def _place(self, statement: ast.stmt) -> str:
-        return self.show(self.before.facts.scopes.place(statement))
+        return self.before.show(self.before.facts.scopes.place(statement))
 
     def _dropped_write(self, hazard: Hazard, statement: ast.stmt) -> None:
         facts = self.before.facts
@@ -69,7 +69,9 @@ class Unrun:
         scopes = {facts.scopes.of(s) for s in (*involved, *filter(None, map(facts.statement, hazard.changed)))}
         around = (s for scope in scopes for s in own_nodes(scope) if isinstance(s, ast.stmt) and header(s))
         if not self.is_whole or self._unrun(s for s in around if not isinstance(s, ast.Raise)):
-            reason = f"the write at {self._place(statement)} is dropped, and at {self.show(doubt.place)} the tensor"
+            reason = (
+                f"the write at {self._place(statement)} is dropped, and at {self.before.show(doubt.place)} the tensor"
+            )
             raise Rejected("unchecked", f"{reason} {doubt.how}: code that did not run may notice")
 
     def _onlookers(self, hazard: Hazard, statement: ast.stmt) -> Iterator[Onlooker | None]:
@@ -126,8 +128,8 @@ class Unrun:
             reason = f"`{overtaken[statement]}` no longer comes before {self._place(statement)}, which did not run"
             raise Rejected("unchecked", reason)
 
-    def _cuts(self, version: Version) -> int:
-        return sum(len(_CUTS.findall(version.text(file))) for file in self.after.alignment.files)
+    def _cuts(self, revision: ProgramRevision) -> int:
+        return sum(len(_CUTS.findall(revision.text(file))) for file in self.after.alignment.files)
 
     def _cut_gradient(self) -> None:
         facts = self.before.facts
@@ -140,7 +142,7 @@ class Unrun:
                 raise Rejected("unchecked", reason)
 
 
-def _statements(facts: Facts, file: str) -> list[ast.stmt]:
+def _statements(facts: ProjectIndex, file: str) -> list[ast.stmt]:
     nodes = ast.walk(facts.index.trees[file]) if file in facts.index.trees else ()
     return sorted((node for node in nodes if isinstance(node, ast.stmt)), key=lambda s: (s.lineno, s.col_offset))
 
@@ -161,7 +163,7 @@ def _written(statement: ast.stmt) -> Iterator[ast.expr]:
                 yield from arguments[:is_flagged]
 
 
-def _steps_ahead(facts: Facts, file: str) -> Iterator[tuple[tuple[str, str, int], tuple[ast.stmt, set[str]]]]:
+def _steps_ahead(facts: ProjectIndex, file: str) -> Iterator[tuple[tuple[str, str, int], tuple[ast.stmt, set[str]]]]:
     """For each simple statement inside a branch, the steps that come before it on every path in its function."""
     seen: Counter[tuple[str, str]] = Counter()
     for statement in _statements(facts, file):
@@ -177,3 +179,11 @@ def _steps_ahead(facts: Facts, file: str) -> Iterator[tuple[tuple[str, str, int]
                 steps.update(ast.unparse(s) for s in calls if last_name(s.value) == "step")
         seen[key := (getattr(scope, "name", ""), ast.unparse(statement))] += 1
         yield (*key, seen[key]), (statement, steps)
+
+
+def _unrun(case: Case) -> None:
+    is_whole = case.is_exact and case.before.program.kind != "call" and not case.before.traced().stopped
+    Unrun(case.before, case.after, is_whole).check(may_cut=bool(case.relations & UNSAFE))
+
+
+CHECK = Check("whole", _unrun)

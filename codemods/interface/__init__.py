@@ -1,0 +1,1 @@
+"""What a codemod is, what it may ask, and its manual page."""

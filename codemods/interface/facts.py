@@ -1,0 +1,54 @@
+"""What codemods may ask of the project's source. Each answer holds on every path, whether or not a run took it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from rewriter.protocol.hazard import Frame
+
+
+@dataclass(frozen=True)
+class Onlooker:
+    """Something besides the writer that may see a write."""
+
+    how: str
+    """Completes "the tensor ..."."""
+    place: tuple[str, int]
+    is_named: bool = False
+    """The source shows it. Otherwise it could only not be ruled out."""
+
+
+class Facts(Protocol):
+    """Each `Frame` is the exact place of an expression or a statement."""
+
+    def onlooker(self, tensor: Frame, rebound: str = "") -> Onlooker | None:
+        """Who would miss a write to the tensor, if only the variable `rebound` got the new value."""
+
+    def onlooker_at(self, statement: Frame, variable: str) -> Onlooker | None:
+        """The same, if the variable were bound to a copy just before the statement."""
+
+    def onlooker_of_layer(self, built: Frame) -> Onlooker | None:
+        """The same, for every use of an in-place layer."""
+
+    def only_reads(self, call: Frame, argument: Frame) -> bool:
+        """Nothing shows that the call writes, keeps or returns the argument, so a copy will do as well."""
+
+    def may_promote(self, operand: Frame, target: str, *, was_number: bool) -> bool: ...
+
+    def may_be_number(self, variable: Frame) -> bool: ...
+
+    def only_computes(self, call: Frame, *, whole: bool = True) -> bool:
+        """Nothing shows that it draws random numbers or has an effect. Unless `whole`, its arguments do not count."""
+
+    def is_known(self, call: Frame) -> bool: ...
+
+    def runs_layers(self, call: Frame) -> bool: ...
+
+    def disturbs(self, statement: Frame, computation: Frame) -> bool:
+        """The computation may give another result after the statement, for a reason other than new weights."""
+
+    def is_used_outside(self, inside: Frame, attribute: str) -> bool:
+        """Code outside the class around `inside` may use this attribute of an instance."""
+
+    def touches_weights(self, statement: Frame) -> bool: ...

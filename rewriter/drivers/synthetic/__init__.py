@@ -1,0 +1,66 @@
+"""Drivers on made-up inputs, for code that no program reaches. Each kind of tensor makes up for the other's gaps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rewriter.drivers.synthetic.planning import Planning
+from rewriter.drivers.synthetic.real import RealTensors
+from rewriter.drivers.synthetic.shapeless import ShapelessTensors, plan_of
+from rewriter.files.project import Project
+from rewriter.protocol.driver import Answer, Blocked, Driver, Guess
+from rewriter.sandbox.sandbox import Sandbox
+from rewriter.scan.suspect import Suspect
+
+
+class Synthetic:
+    def __init__(self, project: Project, sandbox: Sandbox) -> None:
+        planning = Planning(project, sandbox)
+        self._weakest = sandbox.settings.min_evidence
+        self.real, self.shapeless = RealTensors(planning), ShapelessTensors(planning)
+
+    def drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
+        """Those that the settings allow, with the ones that rest on a guess last."""
+        if self._weakest == "program":
+            return []
+        unit = self.real.answer(suspect) or Answer(None, None, 0)
+        # Stand-ins would train code that is only run for inference, and invent a fault.
+        if (unit.blocked and unit.blocked.code == "inference") or (self._weakest == "unit" and not unit.driver):
+            return [unit.blocked] if unit.blocked else []
+        rehearsed = self.shapeless.answer(suspect)
+        first = _as_used(unit.driver, rehearsed) if unit.driver else unit.blocked
+        last = rehearsed.driver or rehearsed.blocked
+        if isinstance(last, Driver) and unit.driver and unit.driver.function != last.function and _is_fed(last):
+            last = None  # a caller that really ran overrules what stand-ins assumed of the inputs
+        elif isinstance(last, Driver) and isinstance(first, Driver) and not last.latent and not plan_of(last).trains:
+            # It builds the class on its own, as the unit does, but knows less of the project's arguments.
+            last = replace(last, latent=first.latent)
+        found = filter(None, (first, last if self._weakest == "stand-ins" else None))
+        return sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
+
+
+def _is_fed(driver: Driver) -> bool:
+    return any(guess.about == "inputs" for guess in driver.latent)
+
+
+def _as_used(driver: Driver, rehearsed: Answer) -> Driver | Blocked:
+    """A unit knows what torch does with the code. The project's scripts, on stand-ins, know what is asked of it."""
+    latent = driver.latent
+    match rehearsed.use:
+        case "failing":
+            latent = ()
+        case "trained":
+            latent = tuple(guess for guess in latent if guess.about != "training")
+        case "seems idle":
+            latent = latent or (Guess("training", "a gradient flows through these lines"),)
+        case "idle":
+            return Blocked("the project's scripts run these lines only where no gradient flows")
+    return replace(driver, latent=latent or _shared(rehearsed.driver))
+
+
+def _shared(script: Driver | None) -> tuple[Guess, ...]:
+    """A script's guesses that hold for a unit too: what had to be switched on, and packages that may cut the graph."""
+    if script is None or script.function:
+        return ()
+    is_steered = not plan_of(script).defaults or any(guess.about == "branch" for guess in script.latent)
+    return tuple(guess for guess in script.latent if is_steered or guess.about == "graph")

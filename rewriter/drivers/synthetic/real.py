@@ -1,0 +1,91 @@
+"""The `unit` driver: the code around a suspect on real tensors, with arguments that a search finds."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from rewriter.drivers.synthetic.hints import Hints
+from rewriter.drivers.synthetic.planning import Planning, used_in_training
+from rewriter.drivers.synthetic.subjects import Subjects
+from rewriter.index.calls import trains
+from rewriter.index.definitions import Definition
+from rewriter.index.facts import ProjectIndex
+from rewriter.protocol.driver import Answer, Blocked
+from rewriter.protocol.real import RealBrief
+from rewriter.protocol.report import Line
+from rewriter.scan.suspect import Suspect
+
+_INFERENCE = Blocked("the project runs this code only for inference, or with the layers before it frozen", "inference")
+_IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
+WORK = {True: 10.0, False: 8.0}
+"""For one search, by whether the scan is confident."""
+HURRIED_AFTER = 45.0
+"""Once a project's searches have done this much work, each further one gets a third."""
+
+
+class RealTensors:
+    def __init__(self, planning: Planning) -> None:
+        self._planning = planning
+        self._subjects = functools.cache(Subjects)
+        self._hints = functools.cache(lambda model: Hints(model.index, planning.project.root))
+        self._answers: dict[object, list[Answer]] = {}
+        self._spent = 0.0
+
+    def answer(self, suspect: Suspect) -> Answer | None:
+        """Nothing for a fault that lies in a training loop: the loop here is the driver's own."""
+        # Whether a real loop resets a module's state is the scan's knowledge, so a doubtful case is not driven.
+        if suspect.fault not in _IN_ONE_FORWARD and not (suspect.fault == "derived-once" and suspect.confident):
+            return None
+        model = self._planning.model(suspect.site.file)
+        site = suspect.site if suspect.fault == "derived-once" else suspect.changed or suspect.site
+        innermost = model.index.around(site.file, site.line)
+        if innermost is None or trains(innermost.node):
+            return None
+        statement, lines = self._subjects(model).statement(site), frozenset(self._subjects(model).lines(site))
+        if model.calls.only_for_inference(innermost) or (statement and model.calls.in_inference_branch(statement)):
+            return Answer(None, _INFERENCE, 0)
+        known = self._answers.setdefault(
+            (innermost, suspect.fault == "leaf-write", suspect.fault == "derived-once"), []
+        )
+        for answer in known:
+            is_clean = not suspect.confident and not answer.faulty and lines & answer.reached
+            if lines & answer.faulty or is_clean or (answer.blocked and answer.blocked.code == "unbuilt"):
+                return answer
+        brief = self._brief(suspect, model, innermost, lines)
+        if not brief.levels:
+            return None
+        known.append(_in_context(self._planning.ask(brief, f"building {innermost.qualified}"), suspect, model))
+        self._spent += known[-1].work
+        return known[-1]
+
+    def _brief(self, suspect: Suspect, model: ProjectIndex, innermost: Definition, lines: frozenset[Line]) -> RealBrief:
+        subjects, hints = self._subjects(model), self._hints(model)
+        levels = subjects.levels(innermost, suspect)
+        return RealBrief(
+            fault=suspect.fault,
+            work=WORK[suspect.confident] / (3 if self._spent > HURRIED_AFTER else 1),
+            levels=[[subjects.describe(each, levels[:depth]) for each in level] for depth, level in enumerate(levels)],
+            lines=lines,
+            blamed=lines.union(subjects.lines(suspect.site)),
+            saved=(suspect.saved.file, suspect.saved.line) if suspect.saved else None,
+            conditions=subjects.conditions(suspect, levels),
+            hints=hints.table(),
+            offered=hints.offered(),
+            frozen=frozenset(model.training.frozen),
+        )
+
+
+def _in_context(answer: Answer, suspect: Suspect, model: ProjectIndex) -> Answer:
+    """With what the source shows of how the function is used."""
+    driver, training = answer.driver, model.training
+    if driver is None:
+        return answer
+    function = training.named(driver.file, driver.function)
+    if answer.frozen and function and function.owner and training.stays_frozen(function.owner, list(answer.frozen)):
+        return Answer(None, _INFERENCE, answer.work)
+    around = model.index.around(suspect.site.file, suspect.site.line)
+    is_set_up = suspect.fault == "leaf-write" and around is not None and around.name == "__init__"
+    if is_set_up or (function is not None and training.needs_autograd(function, suspect.fault)):
+        return answer
+    return replace(answer, driver=replace(driver, latent=(*driver.latent, used_in_training(driver.function))))

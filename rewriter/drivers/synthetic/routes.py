@@ -1,0 +1,177 @@
+"""The ways that lead to a suspect: where a run could start, and which branches it must take.
+
+Calls are matched by name alone. That finds too many ways, never too few, and a rehearsal weeds them out.
+"""
+
+from __future__ import annotations
+
+import ast
+import posixpath
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rewriter.drivers.synthetic.hints import settings_in
+from rewriter.files.project import Project
+from rewriter.index.definitions import Function, last_name
+from rewriter.index.facts import ProjectIndex
+from rewriter.index.imports import imported_words
+from rewriter.index.scopes import Scope, own_nodes, statement_at
+from rewriter.protocol.shapeless import Branch, ShapelessBrief, ShapelessPlan
+from rewriter.scan.suspect import Site, Suspect
+from rewriter.tables import naming
+
+_DEPTH = 5
+_MOST_SCRIPTS = 4
+_MOST_FUNCTIONS = 4
+_MOST_DETOURS = 8
+_EXITS = (ast.Break, ast.Continue, ast.Return)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A function, a method, or the top level of a file, on the way to a site."""
+
+    file: str
+    name: str
+    node: Scope
+    is_nested: bool
+
+    def called_as(self) -> set[str]:
+        *owner, name = self.name.split(".")
+        return {*owner[-1:]} if name in ("forward", "__call__", "__init__") else {name}
+
+
+Reach = dict[Stage, tuple[int, set[int]]]
+"""The stages from which calls lead to a site, with their distance and the lines of those calls."""
+
+
+def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> ShapelessBrief:
+    """Entries lead to the backward, if the suspect has one; guards lead to each of its sites."""
+    start = suspect.backward or suspect.site
+    sites = list(dict.fromkeys(site for site in (start, suspect.site, suspect.changed, suspect.saved) if site))
+    reaches = [_callers(model, site) for site in sites]
+    guards = [
+        Branch(stage.file, line, wanted, distance)
+        for reach in reaches
+        for stage, (distance, lines) in reach.items()
+        for goal in sorted(lines)
+        for line, wanted in _guards(stage.node.body, goal)
+    ]
+    detours = {
+        (stage.file, line): [Branch(stage.file, at, wanted, -1) for at, wanted in _guards(stage.node.body, line)]
+        for stage, (distance, lines) in reaches[0].items()
+        if distance == 1 and 1 < len(lines) <= _MOST_DETOURS
+        for line in sorted(lines)
+    }
+    # A class that is selected at run time should be one around the sites, or else one that a guard tests for.
+    around = [stage for reach in reaches for stage, (distance, _) in reach.items() if distance == 0]
+    classes = [name for stage in around for name in stage.name.split(".")[:-1]]
+    for file, line, wanted, _ in guards:
+        classes += re.findall(r"[\"'](\w+)[\"']", project.source(file).text.split("\n")[line - 1]) if wanted else []
+    entries = [
+        ShapelessPlan(
+            stage.file, stage.name, _trains(stage) or bool(suspect.backward), wanted=[*dict.fromkeys(classes)]
+        )
+        for stage in _entries(project, sites, reaches)
+    ]
+    settings: dict[str, list[str]] = {}
+    for name, text in settings_in(project.root):
+        settings.setdefault(name, []).append(text)
+    targets = sorted({(site.file, site.line) for site in sites})
+    insist_on = [f"{site.file}:{site.scope}" for site in sites if suspect.confident]
+    return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on, settings)
+
+
+def _trains(stage: Stage) -> bool:
+    return not stage.name or any(isinstance(n, ast.Call) and last_name(n) == "backward" for n in own_nodes(stage.node))
+
+
+def _entries(project: Project, sites: Sequence[Site], reaches: Sequence[Reach]) -> list[Stage]:
+    start, callers = sites[0], reaches[0]
+
+    def missed(stage: Stage) -> int:
+        """The backward may sit in a helper that many call, of which only some lead to the other sites too."""
+        return sum(stage not in reach for reach in reaches)
+
+    def promise(script: Stage) -> tuple[bool, bool, bool, int, int, str]:
+        shared = posixpath.commonpath([posixpath.dirname(script.file), posixpath.dirname(start.file)])
+        trains = naming.TRAINING_SCRIPT.search(posixpath.basename(script.file))
+        is_apart = script.file not in importers
+        return script.file != start.file, is_apart, not trains, -len(shared), callers[script][0], script.file
+
+    importers = _importers(project, start.file, {stage.file for stage in callers})
+    scripts = sorted((stage for stage in callers if not stage.name), key=promise)
+    functions = [stage for stage in callers if stage.name and not stage.is_nested]
+    beside = {site.file for site in sites}
+    nearest = sorted(functions, key=lambda stage: (missed(stage), stage.file not in beside, callers[stage][0]))
+    outermost_first = sorted(nearest[:_MOST_FUNCTIONS], key=lambda stage: (missed(stage), -callers[stage][0]))
+    return [*scripts[:_MOST_SCRIPTS], *outermost_first]
+
+
+def _importers(project: Project, target: str, files: set[str]) -> set[str]:
+    """Those of the files whose imports name the target or its package, directly or through one another."""
+    found, grown = {target}, True
+    while grown:
+        names = {name for file in found for name in posixpath.splitext(file)[0].split("/")[-2:]}
+        grown = bool(new := {file for file in files - found if imported_words(project.source(file).text) & names})
+        found |= new
+    return found
+
+
+def _callers(model: ProjectIndex, site: Site) -> Reach:
+    tree = model.index.trees.get(site.file)
+    statement = tree and statement_at(tree, (site.line, sys.maxsize))
+    if not statement:
+        return {}
+    frontier, seen = [_stage(model, site.file, statement)], set[str]()
+    found = {frontier[0]: (0, {site.line})}
+    for distance in range(1, _DEPTH + 1):
+        names = {name for stage in frontier if stage.name for name in stage.called_as()} - seen
+        seen |= names
+        frontier = []
+        uses = (use for name in names for use in model.index.mentions.get(name, ()))
+        for use in sorted(uses, key=lambda use: (use.file, -use.node.lineno, use.node.col_offset)):
+            if call := _call_that_runs(model, use.node):
+                stage = _stage(model, use.file, call)
+                frontier += [stage] * (stage not in found)
+                found.setdefault(stage, (distance, set()))[1].add(call.lineno)
+    return found
+
+
+def _call_that_runs(model: ProjectIndex, name: ast.expr) -> ast.Call | None:
+    """The call of it, or the call that is given it to run."""
+    parent = model.index.parent(name)
+    call = model.index.parent(parent) if isinstance(parent, ast.keyword) else parent
+    is_handed_on = getattr(parent, "arg", "") in ("target", "fn") or naming.PASSED_TO_BE_RUN.search(last_name(name))
+    return call if isinstance(call, ast.Call) and (call.func is name or is_handed_on) else None
+
+
+def _stage(model: ProjectIndex, file: str, node: ast.AST) -> Stage:
+    scope = model.scopes.of(node)
+    around = [part for part in (scope, *model.index.ancestors(scope)) if isinstance(part, Function | ast.ClassDef)]
+    is_nested = any(isinstance(part, Function) for part in around[1:])
+    return Stage(file, ".".join(part.name for part in reversed(around)), scope, is_nested)
+
+
+def _holds(node: ast.AST, line: int) -> bool:
+    return not isinstance(node, ast.stmt) or node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def _guards(body: Sequence[ast.stmt], goal: int) -> Iterator[tuple[int, bool]]:
+    """The outcome that each `if` must have for the line to run: those around it, and early exits before it."""
+    for statement in body:
+        if _holds(statement, goal):
+            for field in ("body", "orelse", "finalbody"):
+                block = getattr(statement, field, ())
+                if any(_holds(inner, goal) for inner in block):
+                    if isinstance(statement, ast.If):
+                        yield statement.lineno, field == "body"
+                    yield from _guards(block, goal)
+            return
+        if isinstance(statement, ast.If):
+            if isinstance(statement.body[-1], _EXITS):
+                yield statement.lineno, False
+            elif statement.orelse and isinstance(statement.orelse[-1], _EXITS):
+                yield statement.lineno, True

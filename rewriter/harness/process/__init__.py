@@ -1,0 +1,1 @@
+"""Starts a run and fences it in: the fork server, the child, and the guard."""

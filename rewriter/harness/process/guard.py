@@ -1,0 +1,137 @@
+"""Keeps a run's writes in its scratch folder and off the network. It stops accidents, not attacks."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import glob
+import os
+import shutil
+import socket
+import sys
+from typing import Any
+
+import torch
+
+from . import landlock
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+DEVICES = ("/dev/null", "/dev/zero", "/dev/nvidia*", "/dev/nvidia-caps/*", "/dev/dri/*", "/dev/kfd", "/dev/dxg")
+SHARED_MEMORY = "/dev/shm"  # where DataLoader workers put their batches
+
+# Audit event: the positions of (path, directory descriptor) among its arguments.
+CHANGES_ENTRY: dict[str, tuple[tuple[int, int | None], ...]] = {
+    "os.remove": ((0, 1),),
+    "os.rmdir": ((0, 1),),
+    "os.mkdir": ((0, 2),),
+    "os.rename": ((0, 2), (1, 3)),
+    "os.link": ((1, 3),),
+    "os.symlink": ((1, 2),),
+    "shutil.rmtree": ((0, None),),
+}
+CHANGES_CONTENT = {"os.truncate", "os.chmod", "os.chown", "os.utime", "os.setxattr", "os.removexattr"}
+SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
+LOOKS_UP = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"}
+STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn"}
+WATCHED = frozenset({"open", *CHANGES_ENTRY, *CHANGES_CONTENT, *SENDS, *LOOKS_UP, *STARTS_PROCESS})
+
+
+class Forbidden(PermissionError):
+    def __init__(self, action: str) -> None:
+        super().__init__(errno.EACCES, f"the guard stopped it from {action}")
+
+
+class Guard:
+    def __init__(self, scratch: str, shared: str | None, *, enforce: bool, distributed: bool) -> None:
+        self._scratch = os.path.realpath(scratch)
+        self._folders = [self._scratch, SHARED_MEMORY, *([shared] if shared else [])]
+        self._enforce = enforce
+        self._distributed = distributed
+        self._devices = [path for pattern in DEVICES for path in glob.glob(pattern)]
+        self._kernel = False
+
+    def install(self) -> None:
+        if self._enforce:
+            self._kernel = landlock.restrict(self._folders, self._devices, tcp=self._distributed)
+        self._divert_torch_save()
+        check = self._check
+
+        def audit(event: str, args: tuple[Any, ...]) -> None:
+            if event in WATCHED:
+                check(event, args)
+
+        sys.addaudithook(audit)
+
+    def _divert_torch_save(self) -> None:
+        """`torch.save` writes from C++, unseen by audit hooks. A checkpoint meant for outside lands in scratch."""
+        save = torch.save
+
+        @functools.wraps(save)
+        def diverted(obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+            if isinstance(f, (str, os.PathLike)):
+                self._unlink_from_original(os.fspath(f), keep_content=False)
+                if self._enforce and not self._is_inside(os.path.realpath(f)):
+                    f = os.path.join(self._scratch, "tmp", os.path.basename(f))
+            save(obj, f, *args, **kwargs)
+
+        torch.save = torch.serialization.save = diverted
+
+    def _check(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open":
+            if args[2] & WRITING:
+                self._check_content(args[0], keep_content=not args[2] & os.O_TRUNC)
+        elif event in CHANGES_CONTENT:
+            self._check_content(args[0], keep_content=True)
+        elif not self._enforce:
+            return
+        elif event in CHANGES_ENTRY:
+            for path, descriptor in CHANGES_ENTRY[event]:
+                # A path relative to a descriptor comes from `rmtree`, whose top folder was checked.
+                if descriptor is None or args[descriptor] in (None, -1):
+                    self._check_entry(event, os.fsdecode(args[path]))
+        elif event in SENDS:
+            if args[1] is not None and not self._is_own_socket(args[0], args[1]):
+                raise Forbidden(f"connecting to {args[1]}")
+        elif event in LOOKS_UP:
+            if args[0] not in (None, "localhost", "127.0.0.1", "::1", socket.gethostname()):
+                raise Forbidden(f"looking up {args[0]}")
+        elif not self._kernel:
+            raise Forbidden("starting a process, which only Landlock could confine")
+
+    def _check_content(self, path: Any, *, keep_content: bool) -> None:
+        if isinstance(path, int):
+            return
+        name = os.fsdecode(path)
+        self._unlink_from_original(name, keep_content=keep_content)
+        real = os.path.realpath(name)
+        if self._enforce and not self._is_inside(real) and real not in self._devices:
+            raise Forbidden(f"writing {real}")
+
+    def _check_entry(self, event: str, path: str) -> None:
+        entry = _entry(path)
+        if not self._is_inside(entry) and not (event == "os.mkdir" and os.path.lexists(entry)):
+            raise Forbidden(f"changing {entry}")
+
+    def _is_own_socket(self, sock: socket.socket, address: Any) -> bool:
+        if sock.family != getattr(socket, "AF_UNIX", None):
+            return False
+        name = os.fsdecode(address)
+        return name.startswith("\0") or self._is_inside(os.path.realpath(name))
+
+    def _unlink_from_original(self, path: str, *, keep_content: bool) -> None:
+        """Data is linked into the overlay. Before a write, the link becomes a file of its own."""
+        entry = _entry(path)
+        if self._is_inside(entry) and os.path.islink(entry) and os.path.isfile(entry):
+            original = os.path.realpath(entry)
+            if not self._is_inside(original):
+                os.remove(entry)
+                shutil.copyfile(original if keep_content else os.devnull, entry)
+
+    def _is_inside(self, real: str) -> bool:
+        return (real + os.sep).startswith(tuple(folder + os.sep for folder in self._folders))
+
+
+def _entry(path: str) -> str:
+    """The directory entry that `path` names, without following it if it is a link."""
+    folder, name = os.path.split(path.rstrip(os.sep) or path)
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))

@@ -1,0 +1,120 @@
+"""Follows module calls. In a pinned run, no call depends on the order of calls, or on how many came before."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...protocol.hazard import Stack
+from ..trace.graph import marks_of, node_of
+from ..trace.names import unwrapped
+from ..trace.stacks import Stacks
+from ..trace.tensors import address, fingerprint, pass_on, tensors_in, unseen
+from .snapshot import Change, Snapshots
+
+STANDS_FOR_STATISTICS = "__stands_for_statistics__"  # true of a stand-in whose real layer may keep running statistics
+POWER_ITERATION = ("_u", "_v")  # how the buffers of spectral norm end
+
+
+class Modules:
+    def __init__(self, stacks: Stacks, snapshots: Snapshots, *, isolate: bool, repeats: set[tuple[str, int]]) -> None:
+        self._stacks = stacks
+        self._snapshots = snapshots
+        self._isolate = isolate
+        self._repeats = repeats
+        self._of_class: Counter[str] = Counter()
+        self._identities: dict[int, tuple[nn.Module, str]] = {}
+        self._built_at: dict[int, Stack] = {}
+        self._calls: Counter[str] = Counter()
+        self._repeated: dict[Stack, list[dict[Any, Any]]] = {}
+        self.built: list[nn.Module] = []
+        self.running: list[nn.Module] = []
+
+    def install(self) -> None:
+        call: Callable[..., Any] = nn.Module._call_impl
+
+        def noting(construct: Callable[..., None]) -> Callable[..., None]:
+            @functools.wraps(construct)
+            def constructing(module: nn.Module, *args: Any, **kwargs: Any) -> None:
+                construct(module, *args, **kwargs)
+                self.identity(module)
+                self.built.append(module)
+                self._built_at[id(module)] = self._stacks.capture()
+
+            return constructing
+
+        @functools.wraps(call)
+        def calling(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            self.running.append(module)
+            try:
+                if self._isolate:
+                    return self._isolated(module, functools.partial(call, module, *args, **kwargs), args, kwargs)
+                return call(module, *args, **kwargs)
+            finally:
+                self.running.pop()
+
+        for name in ("__init__", "__setstate__"):  # a copy is made by the second
+            setattr(nn.Module, name, noting(getattr(nn.Module, name)))
+        nn.Module._call_impl = calling  # type: ignore[method-assign, assignment]
+
+    def in_place_layer(self) -> Stack:
+        """Where the running module was built, if that is where it was told to work in place."""
+        if self.running and vars(self.running[-1]).get("inplace"):
+            return self._built_at.get(id(self.running[-1]), ())
+        return ()
+
+    def is_repeat(self, stack: Stack) -> bool:
+        return bool(self._repeats) and any((frame.file, frame.line) in self._repeats for frame in stack)
+
+    def identity(self, module: nn.Module) -> str:
+        if id(module) not in self._identities:
+            name = type(module).__name__
+            self._of_class[name] += 1
+            self._identities[id(module)] = (module, f"{name} number {self._of_class[name]}")
+        return self._identities[id(module)][1]
+
+    def _isolated(self, module: nn.Module, call: Callable[[], Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Draw from a stream that depends on the module and its input, so not on the order of calls."""
+        with unseen():
+            inputs = [fingerprint(t) for t in tensors_in(map(unwrapped, [*args, *kwargs.values()])) if address(t)]
+        key = f"{self.identity(module)}{inputs}"
+        is_repeat = self._calls[key] > 0 and bool(self._repeats) and self.is_repeat(self._stacks.capture())
+        self._calls[key] += not is_repeat
+        generators = [torch.default_generator, *torch.cuda.default_generators]
+        states = [generator.get_state() for generator in generators]
+        for generator in generators:
+            generator.manual_seed(zlib.crc32(f"{key}{self._calls[key]}".encode()))
+        statistics = self._lend_statistics(module)
+        try:
+            result = pass_on(call)
+        finally:
+            for generator, state in zip(generators, states):
+                generator.set_state(state)
+            module._buffers.update(statistics)
+        advances = statistics or (module.training and getattr(type(module), STANDS_FOR_STATISTICS, False))
+        if advances and self._repeats and self.is_repeat(stack := self._stacks.capture()):
+            made = [marks_of(tensor) for tensor in tensors_in([unwrapped(result)]) if node_of(tensor) is not None]
+            self._repeated.setdefault(stack, []).extend(made)
+        return result
+
+    def _lend_statistics(self, module: nn.Module) -> dict[str, torch.Tensor | None]:
+        """Let the call advance copies of the statistics that torch's own layers keep. Gives the originals."""
+        is_norm = isinstance(module, nn.modules.batchnorm._NormBase)
+        own = module._buffers.items() if module.training else ()
+        found = {name: b for name, b in own if b is not None and (is_norm or name.endswith(POWER_ITERATION))}
+        with unseen():
+            for name, buffer in found.items():
+                if not nn.parameter.is_lazy(buffer):
+                    module._buffers[name] = buffer.clone()
+                    self._snapshots.note(buffer, Change(self._stacks.capture(), is_put_back=True))
+        return dict(found)
+
+    def needless_repeats(self) -> tuple[Stack, ...]:
+        """New forwards that advance such statistics, and that no backward ever used."""
+        return tuple(s for s, marks in self._repeated.items() if not any("traversed" in mark for mark in marks))

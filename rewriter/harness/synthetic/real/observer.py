@@ -1,0 +1,139 @@
+"""Watches one trial: how far it gets, what it costs, and whether autograd would object."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ....protocol.report import Line
+from ....tables.errors import refusal
+from ..budget import ELEMENT, LINE, OPERATION, PRODUCT, Budget, spend
+from ..frames import project_file, stack
+from ..saves import SavedAt, SaveWatch
+from .values import TooLarge, tensors_in
+
+_WEIGHTED = frozenset({"conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "linear"})
+_ALLOCATING = frozenset({"empty", "ones", "rand", "randn", "zeros"})
+LARGEST_TENSOR = 40_000_000
+# Seconds that one traced update takes, roughly, for each operation, multiplication and element of the forward.
+_PER_OPERATION, _PER_PRODUCT, _PER_ELEMENT = 3e-4, 1.5e-10, 1e-8
+COSTLIEST = 1.0
+
+
+class Observer(TorchFunctionMode):
+    def __init__(self, budget: Budget) -> None:
+        super().__init__()
+        self.lines: set[Line] = set()
+        self.lines_with_grad: set[Line] = set()
+        self.built: int | None = None
+        """How many lines had run when the subject and its arguments were ready."""
+        self.operations = 0
+        self.cost = 0.0
+        self.cramped = False
+        """A batch norm saw so few values that the gradients before it are mostly rounding."""
+        self.faults: set[Line] = set()
+        """The lines that saved or wrote a tensor in a hazard, with their callers."""
+        self.first_use: dict[str, int] = {}
+        self.operands: list[torch.Tensor] = []
+        """Of the operation that failed last."""
+        self._origins: dict[int, tuple[torch.Tensor, frozenset[str]]] = {}
+        self._saves = SaveWatch(self._on_use)
+        self._budget = budget
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        previous = sys.gettrace()
+        sys.settrace(self._enter_frame)
+        try:
+            with self, self._saves:
+                yield
+        finally:
+            sys.settrace(previous)
+
+    def _enter_frame(self, frame: FrameType, event: str, argument: object) -> Any:
+        # What runs while a module is being imported is no part of the trial.
+        return self._run_line if frame.f_code.co_name != "<module>" and project_file(frame.f_code.co_filename) else None
+
+    def _run_line(self, frame: FrameType, event: str, argument: object) -> Any:
+        if event == "line":
+            line = project_file(frame.f_code.co_filename), frame.f_lineno
+            self.lines.add(line)
+            if torch.is_grad_enabled():
+                self.lines_with_grad.add(line)
+            spend(LINE)
+            if not self._budget.left:
+                raise TooLarge
+        return self._run_line
+
+    def mark(self, path: str, tensor: torch.Tensor) -> None:
+        self._origins[id(tensor)] = tensor, frozenset({path})
+
+    def origins(self, tensors: list[torch.Tensor]) -> frozenset[str]:
+        """The paths of the synthesized tensors that these were computed from."""
+        return frozenset().union(*(self._origins[id(t)][1] for t in tensors if id(t) in self._origins))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            return func(*args, **kwargs)
+        operands = list(tensors_in((args, kwargs), 3))
+        origins = self.origins(operands)
+        for path in origins:
+            self.first_use.setdefault(path, self.operations)
+        if name in _ALLOCATING and args and _elements(args) > LARGEST_TENSOR:
+            raise TooLarge
+        versions = [0 if operand.is_inference() else operand._version for operand in operands]
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            self.operands = operands
+            if name == "backward" or refusal(error) is None:
+                raise
+            # Go on without the write, to find arguments that suit the rest of the code too.
+            self.faults.update(stack(sys._getframe()))
+            result = _without_the_write(func, args, kwargs)
+        for operand, version in zip(operands, versions):
+            if not operand.is_inference() and operand._version != version:
+                self._saves.note_write(operand, version)
+        self._count(name, operands, result, origins)
+        return result
+
+    def _count(self, name: str, operands: list[torch.Tensor], result: object, origins: frozenset[str]) -> None:
+        products = math.prod(operands[1].shape[1:]) if name in _WEIGHTED and len(operands) > 1 else 0
+        outputs = list(tensors_in(result, 2))
+        spend(OPERATION + sum(output.numel() for output in outputs) * (ELEMENT + products * PRODUCT))
+        for output in outputs if self.built is not None else ():
+            self.operations += bool(origins)
+            self._origins[id(output)] = output, origins
+            self.cramped |= name == "batch_norm" and output.numel() < 6 * output.shape[1]
+            self.cost += _PER_OPERATION + output.numel() * (_PER_ELEMENT + products * _PER_PRODUCT)
+        if self.cost > COSTLIEST:
+            raise TooLarge
+
+    def _on_use(self, saved: SavedAt, writes: list[list[Line]] | None) -> None:
+        if writes is not None:
+            self.faults.update(*writes, [saved.line] if saved.line else ())
+
+
+def _elements(arguments: tuple[Any, ...]) -> int:
+    sizes = arguments[0] if isinstance(arguments[0], (list, tuple)) else arguments
+    return math.prod(size for size in sizes if isinstance(size, int))
+
+
+def _without_the_write(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def copied(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(copied, value))
+        if not isinstance(value, torch.Tensor):
+            return value
+        return value.detach().requires_grad_(value.requires_grad).clone()
+
+    return func(*copied(args), **{name: copied(value) for name, value in kwargs.items() if name != "out"})

@@ -1,0 +1,122 @@
+"""What the names of torch mean to stand-ins, where they are more than an unknown function."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import torch
+
+from ....tables import naming
+from . import modules, operations, standard
+from .distributions import Distribution
+from .training import Optimizer
+from .value import Known, StandIn, is_constant, is_parameter, setting
+
+
+class _TensorType(type):
+    def __instancecheck__(cls, thing: object) -> bool:
+        return is_parameter(thing) if cls.__name__ == "Parameter" else _is_tensor(thing)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls.__name__ == "Parameter":
+            return modules.make_parameter(*args, **kwargs)
+        if cls.__name__ == "Variable":
+            return operations.apply("Variable", args, kwargs)
+        return operations.as_tensor(args, kwargs)
+
+
+class Function:
+    """The base of the project's own autograd functions. Their backward needs real shapes, so they are unknowns."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.apply(*args)
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        return setting(cls.__name__, imported=True)(*args)  # type: ignore[operator]
+
+
+def _is_tensor(thing: object) -> bool:
+    return isinstance(thing, StandIn) and not is_constant(thing)
+
+
+_NAMES: dict[str, Any] = {
+    "torch.no_grad": torch.no_grad,
+    "torch.inference_mode": lambda mode=True: torch.no_grad()(mode) if callable(mode) else torch.no_grad(),
+    "torch.enable_grad": torch.enable_grad,
+    "torch.set_grad_enabled": lambda mode: torch.set_grad_enabled(bool(mode)),
+    "torch.is_grad_enabled": torch.is_grad_enabled,
+    "torch.is_tensor": _is_tensor,
+    "torch.autograd.Function": Function,
+    "torch.cuda.is_available": lambda: False,
+    "torch.cuda.device_count": lambda: 1,
+    "torch.distributed.is_initialized": lambda: False,
+    "torch.distributed.get_rank": lambda *group: 0,
+    "torch.distributed.get_world_size": lambda *group: 1,
+    "torch.multiprocessing.spawn": lambda fn, args=(), *others, **options: fn(0, *args),
+    "tqdm.trange": lambda *bounds, **options: StandIn(Known("setting", "trange", items=standard.short_range(*bounds))),
+    **standard.WORKERS,
+    "numpy.inf": float("inf"),
+    "numpy.pi": torch.pi,
+}
+
+
+@functools.cache
+def lookup(path: str) -> Any:
+    """What stands for an imported name, or None if it is just unknown."""
+    root, name = path.partition(".")[0], path.rpartition(".")[2]
+    found = _NAMES.get(path) or _NAMES.get(f"{root}.{name}" if name.endswith(("_grad", "_enabled", "trange")) else "")
+    if found is not None or root != "torch":
+        return found
+    if name.endswith("Tensor") or name in ("Parameter", "Variable"):
+        return _TensorType(name, (), {})
+    if not re.match(r"_?[A-Z]", name):
+        return None
+    if path.startswith(("torch.nn.", "torch.jit.ScriptModule")) and ".utils." not in path:
+        return modules.layer_class(name)
+    if path.startswith("torch.optim.") and "lr_scheduler" not in path and "swa_utils" not in path:
+        return Optimizer if name == "Optimizer" else type(name, (Optimizer,), {})
+    if path.startswith("torch.distributions.") and "ransform" not in name:
+        return Distribution if name == "Distribution" else type(name, (Distribution,), {})
+    return None
+
+
+class _UnknownBase:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        try:
+            return super().__getattr__(name)  # type: ignore[misc]
+        except AttributeError:
+            inherited = vars(self)[name] = setting(f"{type(self).__name__}.{name}")
+            inherited.facts.member = name
+            return inherited
+
+
+class _UnknownModule(_UnknownBase, modules.Module):
+    def optimizers(self, *args: Any, **kwargs: Any) -> Any:
+        """Lightning hands out what `configure_optimizers` returned."""
+        if "__optimizers__" not in vars(self):
+            vars(self)["__optimizers__"] = _optimizers_in(self.configure_optimizers())
+        found = vars(self)["__optimizers__"]
+        return found[0] if len(found) == 1 else found
+
+
+def _optimizers_in(thing: object) -> list[Optimizer]:
+    if isinstance(thing, (dict, list, tuple)):
+        items = thing.values() if isinstance(thing, dict) else thing
+        return [optimizer for item in items for optimizer in _optimizers_in(item)]
+    return [thing] if isinstance(thing, Optimizer) else []
+
+
+def unknown_base(path: str) -> type:
+    name = path.rpartition(".")[2]
+    return _UnknownModule if naming.MODULE_CLASS.search(name) else _UnknownBase

@@ -1,0 +1,185 @@
+"""A run that the planner watches, to learn what the plan must say."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from types import FrameType
+from typing import Literal
+
+import torch
+
+from ....protocol.report import Line
+from ....protocol.shapeless import ShapelessPlan, text_of
+from ....tables.errors import is_autograd_fault
+from ..budget import REHEARSAL, SHAPELESS_STEP, spend
+from ..frames import callers, project_file
+from ..saves import SavedAt, SaveWatch
+from . import overruling, replay
+from .loader import Sources
+from .value import StandIn, is_constant
+from .world import Finished, World
+
+UPDATES = 20
+FEWEST_VISITS = 4
+_MOST_ITERATIONS = 20_000
+_MOST_OPERATIONS = 3_000
+"""In one run. A larger network gets fewer updates."""
+
+Purpose = Literal[
+    "arrive",  # ends soon after the suspect's lines have run
+    "reproduce",  # ends at the fault, or after enough updates
+    "complete",  # goes on past faults, as the repaired program will
+]
+
+
+class Rehearsal(World):
+    def __init__(self, plan: ShapelessPlan, targets: Sequence[Line], purpose: Purpose, *, brief: bool = False) -> None:
+        super().__init__(plan)
+        self.targets = targets
+        self.purpose = purpose
+        self.brief = brief
+        self.lenient = purpose != "reproduce"
+        self.fault: str | None = None
+        """Where the autograd error was raised."""
+        self.crash: str | None = None
+        self.failures: dict[str, str] = {}
+        self.outcomes: dict[str, Counter[bool]] = {}
+        """By test, the one evaluated last at the end."""
+        self.questions: dict[str, list[str]] = {}
+        self.backwards = 0
+        self.steps = 0
+        self.fed: set[int] = set()
+        """The optimizers that have received a gradient."""
+        self.nest: list[str] = []
+        """The loops around the first backward after the suspect's lines, outermost first."""
+        self.innermost: set[str] = set()
+        self.stop: tuple[str, int] | None = None
+        self.iterations = 0
+        self.faults: set[Line | None] = set()
+        """In a lenient run, the lines whose writes plain torch would fail on; None for steps and freed graphs."""
+        self.is_own_fault = False
+        """One of them is the suspect's."""
+        self.is_trained = False
+        """A backward went through what the suspect's lines computed."""
+        self.graded: set[int] = set()
+        """The positions in `parameters` of those that have received a gradient."""
+        self.overruled: set[str] = set()
+        """The forced tests that no run with these settings would pass, however long."""
+        self._operands: dict[str, dict[str, set[object]]] = {}
+        self._saves = SaveWatch(self._on_use)
+
+    def visits_of(self, target: Line) -> int:
+        return self.counts["reached {}:{}".format(*target)]
+
+    @property
+    def visits(self) -> int:
+        return min(map(self.visits_of, self.targets))
+
+    @property
+    def missed(self) -> list[Line]:
+        return [target for target in self.targets if not self.visits_of(target)]
+
+    def perform(self, sources: Sources) -> Rehearsal:
+        self._sources = sources
+        try:
+            with self._saves if self.lenient else contextlib.nullcontext():
+                replay.execute(self, sources)
+        except Exception as error:
+            if is_autograd_fault(error):
+                self.fault = " ".join(f"{file}:{line}" for file, line in _raised_at(error)) or "the final backward"
+            else:
+                self.crash = f"{type(error).__name__}: {error}"
+        spend(REHEARSAL + SHAPELESS_STEP * (self.counts["operations"] + self.iterations + len(self.parameters)))
+        return self
+
+    def _on_use(self, saved: SavedAt, writes: list[list[Line]] | None) -> None:
+        is_own = saved.line in self.targets
+        self.is_trained |= is_own
+        if writes is not None:
+            self._note_fault(writes[0] if writes else [], is_own=is_own)
+        if saved.freed_in not in (None, self.backwards):
+            self._note_fault([], is_own=is_own)
+        elif self.frees:
+            saved.freed_in = self.backwards
+
+    def _note_fault(self, stack: list[Line], *, is_own: bool = False) -> None:
+        self.faults.add(stack[0] if stack else None)
+        self.is_own_fault |= any(line in self.targets for line in stack) if stack else is_own
+
+    def on_write(self, real: torch.Tensor) -> None:
+        stack = self._saves.note_write(real, real._version)
+        if torch.is_grad_enabled() and real.grad_fn is not None and any(line in self.targets for line in stack):
+            real.register_hook(lambda gradient: setattr(self, "is_trained", True))  # type: ignore[no-untyped-call]
+
+    def on_forced(self, test: str, frame: FrameType) -> None:
+        seen = self._operands.setdefault(test, {})
+        if self.counts[test] > 2 * FEWEST_VISITS or (self.counts[test] > 1 and test not in self.overruled):
+            return
+        scope = {**frame.f_globals, **frame.f_locals}
+        try:
+            node = ast.parse(f"({text_of(test)})", mode="eval").body
+        except SyntaxError:  # A comment within the test has swallowed the rest.
+            self.overruled.add(test)
+            return
+        for name in overruling.names_in(node):
+            found = scope.get(name)
+            is_data = isinstance(found, StandIn) and not is_constant(found)
+            seen.setdefault(name, set()).update((0, 1) if is_data else [found] if type(found) is int else ())
+        moving = self._sources.changing | {name for name, values in seen.items() if len(values) > 1}
+        is_never = overruling.is_never(node, self.plan.forced[test], scope, moving, self.ranges)
+        (self.overruled.add if is_never else self.overruled.discard)(test)
+
+    def on_iteration(self, loop: str) -> None:
+        turn = self.count(loop)
+        self.iterations += 1
+        work = self.counts["operations"] / _MOST_OPERATIONS
+        spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 1
+        hopeless = (
+            self.backwards > (10 if self.visits else 2) * UPDATES or work > 6 or self.iterations > _MOST_ITERATIONS
+        )
+        if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:
+            hopeless = True  # One target is met again and again, and another never.
+        outer = self.plan.outer or "".join(self.nest[:1])
+        # Stopping within the loop around a backward could separate it from a step that a repair has moved.
+        at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)
+        is_enough = self.brief or (spent and self.counts[outer] >= 2)
+        if hopeless or (is_enough and self.visits >= FEWEST_VISITS and at_boundary):
+            self.stop = (loop, turn)
+            raise Finished
+
+    def on_failure(self, statement: str, error: Exception) -> bool:
+        if not is_autograd_fault(error):
+            self.failures.setdefault(statement, f"{type(error).__name__}: {error}")
+            return True
+        self._note_fault(_raised_at(error))
+        return self.lenient
+
+    def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
+        self.outcomes[test] = self.outcomes.pop(test, Counter())
+        self.outcomes[test][outcome] += 1
+        self.questions[test] = [question for kind, question in guesses if kind == "choice"]
+
+    def on_backward(self) -> None:
+        super().on_backward()
+        self.backwards += 1
+        self.graded.update(at for at, real in enumerate(self.parameters) if real.grad is not None)
+        if self.visits:
+            self.nest = self.nest or list(self.loops)
+            self.innermost.update(self.loops[-1:])
+
+    def on_step(self, optimizer: torch.optim.Optimizer) -> None:
+        super().on_step(optimizer)
+        self.steps += self.visits > 0
+        if any(real.grad is not None for group in optimizer.param_groups for real in group["params"]):
+            self.fed.add(id(optimizer))
+        if self.purpose == "arrive" and self.nest and self.visits >= 2:
+            raise Finished
+
+
+def _raised_at(error: Exception) -> list[Line]:
+    """Innermost first."""
+    places = ((project_file(frame.f_code.co_filename), line) for frame, line in callers(error))
+    return [place for place in places if place[0]][::-1]

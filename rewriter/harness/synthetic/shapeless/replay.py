@@ -1,0 +1,128 @@
+"""Runs a plan. This is the program that the tracer and the verifier see."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import inspect
+import warnings
+from typing import Any
+
+import torch
+
+from ....protocol.codec import decode
+from ....protocol.shapeless import ShapelessPlan
+from ....tables import naming
+from . import attributes, modules, operations, operators, runtime, training, world
+from .loader import ShapelessLoader, Sources
+from .standard import DEFAULTS
+from .transform import RUNTIME
+from .value import StandIn, draw, is_tensor, setting, tensor_of, values_in, wrap
+from .world import MANY, World
+
+CALLS = "calls of the entry"
+
+operators.attach()
+
+
+def main(payload: object) -> None:
+    plan = decode(ShapelessPlan, payload)
+    execute(World(plan), Sources(plan.functions))
+
+
+def execute(run: World, sources: Sources) -> None:
+    world.enter(run)
+    loader = ShapelessLoader(sources, run.plan.file)
+    # The user's code may have switched gradients off for good.
+    with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if run.plan.scope:
+            _call_repeatedly(run, _resolve(loader.run("entry"), run.plan.scope))
+        else:
+            loader.run("__main__")
+
+
+def _resolve(module: Any, scope: str) -> Any:
+    """The function, or the method of an instance built from unknowns."""
+    found: Any = module
+    for name in scope.split("."):
+        if inspect.isclass(found):
+            found = _call_with_unknowns(found, **_options(found))
+            attributes.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
+            if name == "forward":
+                return found
+        found = getattr(found, name)
+    return found
+
+
+def _call_with_unknowns(callee: Any, **options: StandIn) -> Any:
+    return callee(**{name: setting(name) for name in runtime.required_parameters(callee)[0]}, **options)
+
+
+def _options(owner: type) -> dict[str, StandIn]:
+    """The constructor's flags and modes, unless they are to keep their defaults."""
+    run = world.current()
+    parameters = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
+    names = [parameter.name for parameter in parameters if isinstance(parameter.default, (bool, str))]
+    if names and run.plan.defaults:
+        run.assume(DEFAULTS)
+    return {} if run.plan.defaults else {name: setting(name) for name in names}
+
+
+def _methods(instance: Any) -> dict[str, Any]:
+    """Those that the project defines."""
+    members = inspect.getmembers(type(instance), inspect.isfunction)
+    return {name: method for name, method in members if RUNTIME in method.__globals__.get("__builtins__", ())}
+
+
+def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
+    """A caller would have run the method that sets a missing attribute, such as `set_input` or `setup`."""
+    for name, method in _methods(instance).items():
+        if name not in called and _sets(method, attribute):
+            called.add(name)
+            world.current().assume(f"`{name}` has been called")
+            _call_with_unknowns(getattr(instance, name))
+            return
+
+
+def _sets(method: Any, attribute: str) -> bool:
+    return any(step.opname == "STORE_ATTR" and step.argval == attribute for step in dis.get_instructions(method))
+
+
+def _call_repeatedly(run: World, entry: Any) -> None:
+    names = runtime.required_parameters(entry)[0]
+    unknowns = {name: setting(name) for name in names}
+    encoder = modules.Network("caller") if not run.plan.trains else None
+    optimizer = None
+    # State that the class can reset may well be reset between calls, and would otherwise seem to be carried.
+    instance = getattr(entry, "__self__", entry)
+    resets = [getattr(instance, name) for name in _methods(instance) if naming.RESETTING_METHOD.fullmatch(name)]
+    for turn in runtime.loop(CALLS, range(MANY), None):
+        for reset in resets if turn and entry not in resets else ():
+            _call_with_unknowns(reset)
+        if encoder is None:
+            entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()})
+            continue
+        # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
+        is_layer = isinstance(entry, modules.Module) and not run.plan.takes_data
+        source = encoder if is_layer else functools.partial(operations.from_data, detach=True)
+        inputs = {name: unknowns[name] if naming.NOT_AN_INPUT.fullmatch(name) else source(draw(name)) for name in names}
+        outputs = entry(**inputs)
+        optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
+        # The inputs count too, since a caller may read what was written to them.
+        results = [*values_in(outputs), *inputs.values()]
+        if outputs is None and isinstance(instance, modules.Module):  # It only initialises, which shows in these.
+            results += map(wrap, instance.parameters())
+        _update(optimizer, results)
+
+
+def _argument(name: str, unknown: StandIn, turn: int) -> Any:
+    return turn if naming.COUNTER.fullmatch(name) else draw(name) if naming.BATCH.fullmatch(name) else unknown
+
+
+def _update(optimizer: training.Optimizer, outputs: list[StandIn]) -> None:
+    tracked = tuple(value for value in outputs if is_tensor(value) and tensor_of(value).requires_grad)
+    optimizer.zero_grad()
+    training.backward(operations.apply("loss", tracked, {}))
+    optimizer.step()

@@ -1,0 +1,153 @@
+"""Steers one entry to the suspect's lines. It sees the unedited text only, so it may use line numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ....protocol.report import Line
+from ....protocol.shapeless import Branch, ShapelessPlan, text_of
+from ..budget import Budget
+from .loader import Sources
+from .rehearsal import UPDATES, Purpose, Rehearsal
+from .training import parameters_of
+
+_ATTEMPTS = 20
+_WORK = 8
+"""For the search among scripts, and as much again among functions."""
+
+_MISSING = re.compile(r"AttributeError: '(\w+)' object has no attribute '(\w+)'|NameError: name '(\w+)'")
+_MODULUS = re.compile(r"%\s*([\w.]+)")
+
+
+class Unplannable(Exception):
+    """The message says what stands in the way."""
+
+
+class Unreached(Unplannable):
+    """This entry does not lead to the suspect."""
+
+
+class Untrained(Unplannable):
+    """This entry runs the suspect, and no backward."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A finished plan, its complete rehearsal, and where it fails on plain torch."""
+
+    plan: ShapelessPlan
+    run: Rehearsal
+    fault: str | None
+
+
+@dataclass(frozen=True)
+class Steering:
+    sources: Sources
+    targets: Sequence[Line]
+    guards: Sequence[Branch]
+    budgets: dict[bool, Budget] = field(default_factory=dict)
+    brief: bool = False
+    """A few updates will do, since another plan has the long run."""
+
+    def rehearse(self, plan: ShapelessPlan, purpose: Purpose) -> Rehearsal:
+        budget = self.budgets.setdefault(bool(plan.scope), Budget(_WORK))
+        if purpose == "arrive" and not budget.left:
+            raise Unreached("stand-ins used up their budget before they found a way to the suspect")
+        return Rehearsal(plan, self.targets, purpose, brief=self.brief).perform(self.sources)
+
+    def arrive(self, plan: ShapelessPlan, detour: Line | None = None) -> Rehearsal:
+        """Opens one guard after another. The result may still have missed a target."""
+        run = self.rehearse(plan, "arrive")
+        for _ in range(_ATTEMPTS):
+            opened = self._open_a_guard(run, rarely=0) if run.missed else None
+            changed = replace(opened or run.plan, missing=_missing_names(run))
+            leads_elsewhere = detour is not None and run.missed and detour not in run.missed
+            if changed == run.plan or leads_elsewhere:
+                break
+            run = self.rehearse(changed, "arrive")
+        return run
+
+    def settle(self, arrived: Rehearsal) -> Settled:
+        """Completes the plan with all that a run past the fault turns out to need."""
+        run = self._lengthen(arrived)
+        _require_training(run)
+        plain = self.rehearse(replace(run.plan, stop=run.stop), "reproduce")
+        if not plain.fault and run.plan.forced:
+            periodic = self.rehearse(replace(run.plan, periodic=True), "reproduce")
+            if periodic.fault:
+                run, plain = self.rehearse(periodic.plan, "complete"), periodic
+        if plain.fault:
+            _require_one_rhythm(run)
+        entered = {key.removeprefix("entered ") for key in [*run.counts, *plain.counts] if key.startswith("entered ")}
+        tolerated = sorted({*run.failures, *plain.failures})
+        plan = replace(run.plan, stop=run.stop, tolerated=tolerated, functions=sorted(entered))
+        return Settled(plan, run, plain.fault)
+
+    def test_of(self, guard: Branch) -> str:
+        return self.sources.tests.get((guard.file, guard.line), "")
+
+    def _open_a_guard(self, run: Rehearsal, *, rarely: float) -> ShapelessPlan | None:
+        """Opens the nearest guard that has let the run pass never or, if `rarely` is a share, that seldom."""
+        recency = {test: position for position, test in enumerate(run.outcomes)}
+        shut = []
+        for guard in self.guards:
+            test = self.test_of(guard)
+            if test in recency and test not in run.plan.forced:
+                passed, stopped = run.outcomes[test][guard.wanted], run.outcomes[test][not guard.wanted]
+                if 0 < passed <= rarely * stopped or passed == rarely == 0:
+                    shut.append((guard.distance, -recency[test], test, guard.wanted))
+        if not shut:
+            return None
+        _, _, test, wanted = min(shut)
+        questions = [question for question in run.questions[test] if question not in run.plan.choices]
+        if questions:
+            return replace(run.plan, choices={**run.plan.choices, questions[-1]: not run.choices[questions[-1]]})
+        return replace(run.plan, forced={**run.plan.forced, test: wanted})
+
+    def _lengthen(self, arrived: Rehearsal) -> Rehearsal:
+        """A complete run that comes to the suspect again and again."""
+        run = self.rehearse(replace(arrived.plan, outer=next(iter(arrived.nest), None)), "complete")
+        if run.missed:  # It had arrived in the last round, which a longer loop no longer gets to.
+            run = self.rehearse(self._open_a_guard(run, rarely=0) or run.plan, "complete")
+        for inner in arrived.nest[1:]:
+            if run.counts[run.plan.outer or ""] == 1 and run.stop is None:  # As with `range(1)`.
+                run = self.rehearse(replace(arrived.plan, outer=inner), "complete")
+        is_short = not self.brief and run.visits < UPDATES // 2 and run.steps < UPDATES
+        opened = self._open_a_guard(run, rarely=0.2) if is_short else None
+        more_often = run if opened is None else self.rehearse(opened, "complete")
+        return more_often if more_often.visits > run.visits else run
+
+
+def _missing_names(run: Rehearsal) -> dict[str, list[str]]:
+    missing = {owner: set(names) for owner, names in run.plan.missing.items()}
+    for found in map(_MISSING.match, run.failures.values()):
+        if found and not (found[2] or "").startswith("__"):
+            missing.setdefault(found[1] or "", set()).add(found[2] or found[3])
+    return {owner: sorted(names) for owner, names in missing.items()}
+
+
+def _require_training(run: Rehearsal) -> None:
+    for statement, error in run.failures.items():
+        text = text_of(statement).rpartition("#")[0]
+        if ".backward(" in text:
+            raise Unplannable(f"stand-ins cannot execute `{text}` ({error})")
+    if run.missed:
+        raise Unreached("stand-ins did not reach {}:{}".format(*run.missed[0]))
+    if not run.backwards:
+        cause = f" ({run.crash})" if run.crash else ""
+        raise (Unplannable if run.crash else Untrained)(f"the suspect ran on stand-ins, but no backward did{cause}")
+    for network in run.networks.values():
+        owned = {id(real) for real in network.parameters()}
+        shares = {frozenset(owned & set(map(id, parameters_of(optimizer)))) for optimizer in run.optimizers}
+        if len(shares - {frozenset()}) > 1 and run.counts[f"called {network.label}"]:
+            raise Unplannable(f"the source does not show how the separately trained parts of `{network.label}` connect")
+
+
+def _require_one_rhythm(run: Rehearsal) -> None:
+    """Hurrying the update of `t % k == k - 1`, and not the `detach` of `t % k == 0`, would make up a fault."""
+    hurried = {modulus for test in run.plan.forced for modulus in _MODULUS.findall(text_of(test))}
+    for test in run.outcomes:
+        if test not in run.plan.forced and hurried & set(_MODULUS.findall(text_of(test))):
+            raise Unplannable(f"stand-ins cannot keep `{text_of(test)}` in time with the updates")

@@ -1,0 +1,116 @@
+"""The state of one run: its plan, its counters, and what it has had to assume."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ....protocol.shapeless import ShapelessPlan
+from ....tables.errors import is_autograd_fault
+
+FEW = 3
+"""The length of an unknown sequence, the value of an unknown integer, and the period of an unknown flag."""
+
+MANY = 64
+"""The most iterations of the outermost training loop."""
+
+
+class Finished(BaseException):
+    """The run has done enough. Not an `Exception`, so that the user's handlers let it pass."""
+
+
+class World:
+    """A plain run. The planner's `Rehearsal` overrides the `on_` methods to watch one."""
+
+    lenient = False
+    """Go on past autograd faults, as the repaired program will."""
+
+    def __init__(self, plan: ShapelessPlan) -> None:
+        self.plan = plan
+        self.counts: Counter[str] = Counter()
+        self.choices = dict(plan.choices)
+        self.guesses: list[tuple[str, str]] = []
+        """The kind and key of each truth that was made up, latest last."""
+        self.loops: list[str] = []
+        self.stretched = False
+        """The outermost training loop is fetching its next item."""
+        self.attributes_of: Any = None
+        """The object whose `__dict__` was last asked for."""
+        self.raised: Exception | None = None
+        self.called_attributes: set[str] = set()
+        self.parameters: list[torch.nn.Parameter] = []
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self.networks: dict[str, Any] = {}
+        self.wrappers: dict[int, Any] = {}
+        self.unowned: list[str] = []
+        """Optimizers whose parameters the source does not show."""
+        self.callees: list[str] = []
+        """Unknown callees that could be networks."""
+        self.passing: dict[str, str] = {}
+        """Unknown callees that could cut a graph, each with what it is taken to do instead."""
+        self.listed: set[str] = set()
+        """Unknown networks whose parameters the source asks for."""
+        self.ranges: dict[str, range] = {}
+        """For the variable of a loop over a known range, all of it."""
+        self.frees = False
+        """The running backward would free its graph, were the run not lenient."""
+        self.assumptions: list[str] = []
+
+    def count(self, name: str) -> int:
+        self.counts[name] += 1
+        return self.counts[name]
+
+    def assume(self, assumption: str) -> None:
+        if assumption not in self.assumptions:
+            self.assumptions.append(assumption)
+
+    def choose(self, question: str, default: bool) -> bool:
+        self.guesses.append(("choice", question))
+        return self.choices.setdefault(question, default)
+
+    def grad_mode(self, name: str) -> AbstractContextManager[object]:
+        """What an unknown decorator or context manager amounts to."""
+        if not name.startswith(("torch.", "open")):
+            self.passing.setdefault(name, "leaves autograd on")
+        return torch.no_grad() if name in self.plan.detaching else nullcontext()
+
+    def on_iteration(self, loop: str) -> None:
+        turn = self.count(loop)
+        if (loop, turn) == self.plan.stop:
+            raise Finished
+
+    def on_failure(self, statement: str, error: Exception) -> bool:
+        """Whether to go on after a statement has raised."""
+        return not is_autograd_fault(error) and statement in (self.plan.tolerated or ())
+
+    def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
+        pass
+
+    def on_forced(self, test: str, frame: FrameType) -> None:
+        pass
+
+    def on_write(self, real: torch.Tensor) -> None:
+        """Called before the write."""
+
+    def on_backward(self) -> None:
+        self.count("updates")
+
+    def on_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.count("updates")
+
+
+_current = World(ShapelessPlan(""))
+
+
+def current() -> World:
+    return _current
+
+
+def enter(world: World) -> None:
+    global _current
+    _current = world
+    torch.manual_seed(0)

@@ -1,0 +1,54 @@
+"""Marks nodes with what their operation meant, which their names do not say in any stable way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..reference.cuts import SUM
+from .calls import SAMPLE
+from .graph import marks_of
+
+COMPARISON, EXPONENTIAL = "comparison", "exponential"
+NUMBER = "number"  # the node saved a Python number, which passes the saved-tensor hooks unseen
+
+SUBTRACTS = {"sub", "sub_", "subtract", "rsub", "__sub__", "__isub__", "__rsub__"}
+DIVIDES = {"div", "div_", "divide", "true_divide", "__truediv__", "__itruediv__", "__rtruediv__"}
+DISTANCES = {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
+ADDS = {"add", "add_", "__add__", "__iadd__", "__radd__"}
+PRODUCTS = {"mul", "mul_", "__mul__", "__imul__", "__rmul__"} | DIVIDES
+SCALES = {"neg", "__neg__", "mean", "sum"} | PRODUCTS
+SPLITS = {"unbind", "split", "chunk", "select", "__iter__"}
+
+
+def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.Tensor, comparison: str | None) -> None:
+    marks = marks_of(result)
+    trained = [operand for operand in operands if operand.requires_grad]
+    if operation in SPLITS or (operation == "__getitem__" and _picks_one(args[1])):
+        marks[SAMPLE] = True
+    elif operation in ("exp", "exp_"):
+        marks[EXPONENTIAL] = True
+    elif operation in PRODUCTS and len(operands) == 1:
+        marks[NUMBER] = True
+    if comparison:
+        marks[COMPARISON] = comparison
+    if all(operand.numel() == 1 for operand in trained):
+        marks[SUM] = operation in ADDS or operation in SUBTRACTS or (operation in SCALES and len(trained) == 1)
+
+
+def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:
+    """How two results in a graph are set against each other. Asked before the operation, which may be in place."""
+    if len(operands) != 2 or not (operation in SUBTRACTS or operation in DIVIDES or operation in DISTANCES):
+        return None
+    left, right = operands
+    if not (left.requires_grad and right.requires_grad) or left.numel() != right.numel():
+        return None
+    left, right = left.detach().reshape(-1).double(), right.detach().reshape(-1).double()
+    if left.any() and torch.allclose(left, right, rtol=1e-3, atol=1e-6):
+        return "equal"
+    return "ratio" if operation in DIVIDES else "difference"
+
+
+def _picks_one(index: object) -> bool:
+    return any(isinstance(item, int) for item in (index if isinstance(index, tuple) else (index,)))

@@ -1,0 +1,253 @@
+"""Sees each call into torch from above autograd, so also the writes that autograd refuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ...protocol.hazard import Hazard, Stack, Write
+from ...tables.errors import refusal
+from ..reference import refusals
+from ..reference.snapshot import Change
+from . import marks, names
+from .graph import node_of
+from .readings import LEAVES_TORCH
+from .stacks import by_line
+from .tensors import address, tensors_in
+
+if TYPE_CHECKING:
+    from .tracer import Tracer
+
+IGNORED = {
+    *("size", "dim", "numel", "nelement", "ndimension", "stride", "storage_offset", "element_size", "data_ptr"),
+    *("is_floating_point", "is_complex", "is_contiguous", "untyped_storage", "__len__", "__hash__", "__deepcopy__"),
+    *("backward", "grad", "register_hook", "retain_grad", "requires_grad_", "share_memory_", "detach_"),
+    "_has_compatible_shallow_copy_type",
+}
+COMPUTED_PROPERTIES = {"T", "mT", "H", "mH"}
+WRITING_OPERATORS = {
+    "__setitem__",
+    *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")),
+}
+REBIND, GRADIENT = "data =", ".grad"
+SMALL = 4096  # elements
+ELEMENTS_PER_WORK = 10_000
+
+
+@dataclass
+class TorchCall:
+    func: Callable[..., Any]
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    frames: list[FrameType]
+    stack: Stack
+
+    def __post_init__(self) -> None:
+        self.operands = list(tensors_in([*self.args, *self.kwargs.values()]))
+        self.targets = self._targets()
+
+    def _targets(self) -> list[torch.Tensor]:
+        if self.kwargs.get("out") is not None:
+            return list(tensors_in([self.kwargs["out"]]))
+        is_underscored = self.name.endswith("_") and not self.name.endswith("__")
+        if is_underscored or self.name in WRITING_OPERATORS or self.name == REBIND or self.kwargs.get("inplace"):
+            return list(tensors_in(self.args[:1])) or self.operands[:1]
+        return []
+
+    @property
+    def frame(self) -> FrameType | None:
+        return self.frames[-1] if self.frames else None
+
+
+class Operations(TorchFunctionMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+        self._last_writes: dict[int, Change] = {}
+        self.is_paused = False
+        self.weight_reads = 0
+        self.work = 0
+        """Operations so far, a large one counting as several: a measure of time that load does not change."""
+        self.gradients_read: set[int] = set()
+        """The `id` of each tensor whose `.grad` the program has asked for since the last backward."""
+        self.augmented: dict[object, Hazard] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = None if self.is_paused else _name_of(func)
+        if name == GRADIENT:
+            self.gradients_read.add(id(args[0]))
+        if name is None or name == GRADIENT or not any(True for _ in tensors_in([*args, *kwargs.values()])):
+            return func(*args, **kwargs)
+        stacks = self._tracer.stacks
+        frames = stacks.frames()
+        call = TorchCall(
+            func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stacks.of(frames)
+        )
+        self._use_weights(call)
+        comparison = marks.comparison_in(name, call.operands) if torch.is_grad_enabled() else None
+        snapshots = self._tracer.snapshots
+        snapshots.operation, snapshots.fresh = call.stack, []
+        try:
+            result = self._write(call) if call.targets else self._apply(call)
+        finally:
+            snapshots.operation = None
+        self._tracer.timeline.claim(call.stack)
+        self._note(call, result, comparison)
+        return result
+
+    def _use_weights(self, call: TorchCall) -> None:
+        if torch.is_grad_enabled() or self._tracer.modules.running:
+            weights = self._tracer.weights
+            for operand in call.operands:
+                if weights.is_weight(operand) and not (call.targets and operand is call.targets[0]):
+                    weights.use(operand)
+                    self.weight_reads += 1
+                elif (
+                    not self._tracer.has_trained
+                    and operand.requires_grad
+                    and not call.targets
+                    and node_of(operand) is None
+                ):
+                    weights.used_unowned[id(operand)] = operand
+
+    def _apply(self, call: TorchCall) -> Any:
+        try:
+            return call.func(*call.args, **call.kwargs)
+        except RuntimeError as error:
+            kind = refusal(error)
+            if kind is None:
+                raise
+        if kind == "leaf-write":
+            return self._write_leaf(call)
+        # A view may be refused only when it is read, after a write to its base.
+        earlier = (self._last_writes.get(address(operand)) for operand in call.operands if not call.targets)
+        self._tracer.hazards.refused(kind, next(filter(None, earlier), None) or self._change(call))
+        if kind == "out-argument":
+            return refusals.through_result(call.func, call.args, call.kwargs)
+        return call.func(*refusals.as_slices(call.args), **call.kwargs)
+
+    def _write_leaf(self, call: TorchCall) -> Any:
+        tracer = self._tracer
+        write = tracer.leaf_writes.meet(call.name, call.stack, call.frame, call.operands, self._in_forward(call))
+        change = self._change(call)
+        change.write = replace(change.write, is_update=not write.is_copied, is_weight=write.is_parameter)
+        tracer.hazards.refused("leaf-write", change)
+        tracer.weights.was_initialised_late |= not tracer.has_trained
+        if not write.is_copied:
+            with torch.no_grad():
+                return call.func(*call.args, **call.kwargs)
+        target = call.targets[0]
+        if tracer.weights.is_weight(target):
+            tracer.weights.use(target)
+        call.targets = [tracer.leaf_writes.copy_of(target, write, call.frame)]
+        result = call.func(call.targets[0], *call.args[1:], **call.kwargs)
+        # `self.weight *= x` assigns its result, which must still be the Parameter.
+        return (
+            target if call.frame and refusals.assignment_kind(call.frame) == "part" and result is not None else result
+        )
+
+    def _write(self, call: TorchCall) -> Any:
+        tracer = self._tracer
+        change = self._change(call)
+        weights = [weight for weight in map(tracer.weights.behind, call.targets) if weight is not None]
+        values = [weight.detach().clone() for weight in weights] if tracer.weights.is_pinning else []
+        aliases = [target.detach() for target in call.targets]
+        result = self._apply(call)
+        if weights and tracer.weights.behind(call.targets[0]) is None and call.name != REBIND:
+            weights = values = []  # it went to a copy
+        if call.name != REBIND:
+            aliases = call.targets
+        for saved in tracer.snapshots.fresh:
+            if saved.live is not None and saved.live._version == saved.version:
+                saved.tick += len(aliases)  # saved after this write, as `relu_` saves its result
+        for weight, value in zip(weights, values):
+            tracer.order.note_write(weight, call.name, [*call.args, *call.kwargs.values()])
+            if weight.shape == value.shape:
+                weight.data.copy_(value) if call.name != REBIND else setattr(weight, "data", value.to(weight))
+        change.is_update = bool(weights) and not self._in_forward(call)
+        change.is_put_back = bool(values) and call.name != REBIND
+        for alias in aliases:
+            tracer.snapshots.note(alias, change)
+            tracer.updates.note_write(call.name, alias, call.args)
+        tracer.snapshots.tick += len(aliases)
+        for weight in weights:
+            tracer.weight_written(weight, change)
+        if call.targets[0].requires_grad and not weights:
+            self._note_recorded_write(call, change)
+        return result
+
+    def _note_recorded_write(self, call: TorchCall, change: Change) -> None:
+        if len(self._last_writes) > 1000:
+            self._last_writes.clear()
+        self._last_writes[address(call.targets[0])] = change
+        if call.frame and torch.is_grad_enabled() and refusals.assignment_kind(call.frame):
+            line = by_line(call.stack[-1:])
+            known = self.augmented.setdefault(line, Hazard("overwritten", call.stack, write=change.write))
+            if change.write.promotes:
+                self.augmented[line] = replace(known, write=replace(known.write, promotes=True))
+
+    def _change(self, call: TorchCall) -> Change:
+        target, others = (call.targets or call.operands)[0], call.operands[1:]
+        promotes = any(
+            other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others
+        )
+        takes_numbers = all(other.dtype == torch.bool for other in others)
+        module = self._tracer.modules.in_place_layer()
+        return Change(call.stack, write=Write(call.name, promotes, takes_numbers, module=module))
+
+    def _in_forward(self, call: TorchCall) -> bool:
+        return bool(self._tracer.modules.running) or any(frame.function == "forward" for frame in call.stack)
+
+    def _note(self, call: TorchCall, returned: object, comparison: str | None) -> None:
+        tracer = self._tracer
+        results = list(tensors_in([returned]))
+        result = results[0] if results else None
+        self.work += 1 + sum(operand.numel() for operand in call.operands[:2]) // ELEMENTS_PER_WORK
+        is_overwritten = call.targets and tracer.weights.behind(call.targets[0]) is not None
+        sources = call.operands[len(call.targets) :] if is_overwritten else call.operands
+        results = [] if is_overwritten else results or call.targets
+        tracer.order.note_operation(call.stack, sources, results, in_module=bool(tracer.modules.running))
+        is_named = bool(tracer.snapshots.fresh) and call.stack in tracer.hazards.overwritten
+        is_named = is_named and tracer.may_name(call.stack)
+        in_sight = [item for f in call.frames[-3:] for item in names.reachable(dict(f.f_locals))] if is_named else []
+        for saved in tracer.snapshots.fresh:
+            assert saved.live is not None
+            place = address(saved.live)
+            saved.is_result = not any(address(operand) == place for operand in call.operands) or bool(call.targets)
+            saved.aliases = tuple(
+                path.whole
+                for path, value in in_sight
+                if issubclass(type(value), torch.Tensor) and address(value) == place
+            )
+            is_numpy = not saved.live.untyped_storage().resizable()
+            saved.is_result &= not is_numpy
+            # Watching every batch from NumPy line by line would be slow, so later on only where one has changed.
+            is_early = is_numpy and not tracer.has_trained and saved.live.numel() <= SMALL
+            if is_early or saved.stack in tracer.hazards.unexplained:
+                tracer.lines.watch(saved, tracer.snapshots)
+        is_passed_through = any(result is operand for operand in call.operands[len(call.targets) :])
+        if result is not None and not is_passed_through and node_of(result) is not None:
+            marks.mark(call.name, call.args, call.operands, result, comparison)
+        if call.stack and not tracer.modules.is_repeat(call.stack):
+            if call.name in LEAVES_TORCH:
+                tracer.readings.note_read(call.stack, call.operands[0], tracer.order.origin(call.operands[:1]))
+                tracer.state.note_array(call.stack, returned)
+            elif result is not None:
+                tracer.readings.note_result(call.stack, call.name, call.operands, result)
+
+
+def _name_of(func: Any) -> str | None:
+    name: str = getattr(func, "__name__", "")
+    if name in ("__get__", "__set__"):
+        attribute: str = getattr(func.__self__, "__name__", "")
+        if name == "__set__":
+            return REBIND if attribute == "data" else None
+        return GRADIENT if attribute == "grad" else attribute if attribute in COMPUTED_PROPERTIES else None
+    return None if name in IGNORED else name

@@ -1,0 +1,90 @@
+"""Call stacks, cut down to the user's own files and cheap enough to take at every operation."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Iterable
+from types import CodeType, FrameType, TracebackType
+
+from ...protocol.hazard import Frame, Stack
+
+COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+
+
+class Stacks:
+    def __init__(self, overlay: str) -> None:
+        self.overlay = overlay
+        self._prefix = overlay + os.sep
+        self._files: dict[str, str | None] = {}
+        self._positions: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
+
+    def file(self, filename: str) -> str | None:
+        """The project's name for a file, or None if it is not the project's."""
+        if filename not in self._files:
+            path = os.path.abspath(filename)
+            ours = path.startswith(self._prefix) and "site-packages" not in path and os.path.isfile(path)
+            self._files[filename] = path[len(self._prefix) :].replace(os.sep, "/") if ours else None
+        return self._files[filename]
+
+    def seen(self, filenames: Iterable[str]) -> frozenset[str]:
+        """The project's files among these, and among those of every frame so far."""
+        ours = [self.file(filename) for filename in filenames if filename.startswith(self._prefix)]
+        return frozenset(name for name in (*ours, *self._files.values()) if name)
+
+    def frames(self, frame: FrameType | None = None) -> list[FrameType]:
+        found = []
+        frame = frame or sys._getframe(1)
+        while frame is not None:
+            if self.file(frame.f_code.co_filename):
+                found.append(frame)
+            frame = frame.f_back
+        return found[::-1]
+
+    def capture(self) -> Stack:
+        return self.of(self.frames())
+
+    def scopes(self) -> list[tuple[Stack, FrameType]]:
+        """Each running project frame, innermost first, with the stack that ends in it."""
+        frames = self.frames()
+        return [(self.of(frames[:depth]), frames[depth - 1]) for depth in range(len(frames), 0, -1)]
+
+    def of(self, frames: list[FrameType]) -> Stack:
+        stack: list[Frame] = []
+        for frame in frames:
+            position = self._position(frame.f_code, frame.f_lasti, frame)
+            if position.function in COMPREHENSIONS and stack and _encloses(stack[-1], position):
+                # One statement is one level, as it is from Python 3.12 on.
+                position = position._replace(function=stack.pop().function)
+            stack.append(position)
+        return tuple(stack)
+
+    def of_traceback(self, traceback: TracebackType | None) -> Stack:
+        stack = []
+        while traceback is not None:
+            frame = traceback.tb_frame
+            if self.file(frame.f_code.co_filename):
+                stack.append(self._position(frame.f_code, traceback.tb_lasti, frame))
+            traceback = traceback.tb_next
+        return tuple(stack)
+
+    def _position(self, code: CodeType, offset: int, frame: FrameType) -> Frame:
+        key = (id(code), offset)  # hashing a code object is slow; the entry keeps it alive
+        if key not in self._positions:
+            line, end_line, column, end_column = None, None, None, None
+            if hasattr(code, "co_positions") and offset >= 0:
+                line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
+            line = line or frame.f_lineno or code.co_firstlineno
+            file = self.file(code.co_filename) or ""
+            self._positions[key] = Frame(file, line, end_line or line, column, end_column, code.co_name), code
+        return self._positions[key][0]
+
+
+def by_line(stack: Stack) -> tuple[object, ...]:
+    """Equal for operations of one statement: `x[i] += y` writes twice."""
+    return (stack[:-1], stack[-1].file, stack[-1].line) if stack else ()
+
+
+def _encloses(outer: Frame, inner: Frame) -> bool:
+    return outer.file == inner.file and outer.line <= inner.line <= outer.end_line

@@ -1,0 +1,133 @@
+"""Describes the stale part of a backward's graph, for the codemods that must rebuild, cut or avoid it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ...protocol.hazard import Backward, Crossing, Holder, Stack, StaleGraph
+from ..reference.cuts import from_earlier_iteration
+from ..reference.snapshot import Change
+from .calls import BackwardCall, Steppers
+from .graph import Graph, Node, Timeline, born
+from .marks import COMPARISON, EXPONENTIAL
+from .updates import parameters
+
+MOST_OPERATIONS = 300
+HOLDERS = "holders"
+
+
+@dataclass
+class StaleGraphRecord:
+    """Accumulates over all the times that one backward call meets one change."""
+
+    call: BackwardCall
+    earlier: BackwardCall | None
+    built: dict[Stack, None] = field(default_factory=dict)
+    crossings: dict[tuple[Stack, Stack], tuple[set[Holder], bool]] = field(default_factory=dict)
+    destinations: list[tuple[set[int], Steppers]] = field(default_factory=list)
+    """Each time: the leaves under the invalid nodes, and the optimizers that went on to step."""
+    rollout: set[Stack] = field(default_factory=set)
+    own: set[Stack] = field(default_factory=set)
+    """The operations above the invalid nodes that serve this backward alone, and not another of the same round."""
+    times: int = 0
+    times_renewed: int = 0
+    times_stored: int = 0
+    is_freed: bool = False
+    is_outdated: bool = False
+
+    def add(self, graph: Graph, invalid: set[Node], change: Change, timeline: Timeline, *, is_stored: bool) -> None:
+        self.times += 1
+        self.times_stored += is_stored
+        on_path = graph.above(invalid)
+        old = {node for node in on_path if born(node) < change.when}
+        for node in sorted(old, key=born):
+            if len(self.built) < MOST_OPERATIONS:
+                self.built[timeline.stack_of(node)] = None
+        self.own.update(timeline.stack_of(node) for node in on_path if self._is_own(node))
+        self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(invalid))}, self.call.steppers))
+        entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
+        for node in on_path - old:
+            entries += [
+                (child, result, timeline.stack_of(node)) for child, result in graph.inputs[node] if child in old
+            ]
+        for node, result, consumer in sorted(entries, key=lambda entry: (born(entry[0]), entry[1], repr(entry[2]))):
+            is_scalar = all(size == 1 for size in node._input_metadata[result].shape)
+            for producer in self._producers(graph, node, timeline):
+                holders, _ = self.crossings.setdefault((producer, consumer), (set(), is_scalar))
+                holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
+        self._note_renewal(graph, on_path)
+        if _holds_old_value(graph, on_path):
+            self.rollout |= {
+                timeline.stack_of(node)
+                for node, weights in graph.weights.items()
+                if weights and born(node) < change.when
+            }
+
+    def _is_own(self, node: Node) -> bool:
+        first = node.metadata.get("traversed")
+        return first is None or first.call is self.call or from_earlier_iteration(node, self.call)
+
+    def _producers(self, graph: Graph, node: Node, timeline: Timeline) -> list[Stack]:
+        """Where the user's code made the tensor, looking through what a framework did to it, such as batching."""
+        framework = graph.below([node], lambda inner: timeline.stack_of(inner) == self.call.stack)
+        made = [child for inner in framework for child, _ in graph.inputs[inner] if child not in framework]
+        return list(dict.fromkeys(map(timeline.stack_of, sorted(made, key=born) or [node])))
+
+    def _note_renewal(self, graph: Graph, on_path: set[Node]) -> None:
+        """Carried state is new at each update; a tensor that was derived once is not."""
+        carried = [node for node in on_path if from_earlier_iteration(node, self.call)]
+        self.times_renewed += any(id(self) not in node.metadata for node in carried)
+        for node in carried:
+            node.metadata[id(self)] = True
+
+    def _is_needless(self) -> bool:
+        stepped = [
+            ({id(p) for o in steppers.values() for p in parameters(o)}, leaves)
+            for leaves, steppers in self.destinations
+        ]
+        return any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
+
+    def report(self) -> StaleGraph:
+        is_stored = 2 * self.times_stored > self.times
+        return StaleGraph(
+            built=tuple(self.built),
+            crossings=tuple(
+                Crossing(producer, consumer, tuple(sorted(holders, key=repr)), is_scalar)
+                for (producer, consumer), (holders, is_scalar) in self.crossings.items()
+            ),
+            needed_by=Backward(self.call.stack, self.call.inputs()),
+            earlier=Backward(self.earlier.stack, self.earlier.inputs()) if self.earlier else None,
+            is_freed=self.is_freed,
+            is_outdated=self.is_outdated,
+            is_needless=self._is_needless(),
+            is_stored=is_stored,
+            is_carried=2 * self.times_renewed > self.times and not is_stored,
+            holds_old_value=bool(self.rollout),
+        )
+
+
+def _holds_old_value(graph: Graph, stale: set[Node]) -> bool:
+    powers = [node for node in stale if EXPONENTIAL in node.metadata]
+    # The exponent may be scaled or clamped first.
+    chains = graph.below(powers, lambda node: len(set(graph.inputs[node])) == 1 and not graph.weights[node])
+    exponents = {child for node in chains for child, _ in graph.inputs[node]}
+    for node in stale:
+        how = node.metadata.get(COMPARISON)
+        if how is None:
+            continue
+        sides = _sides(graph, node)
+        if len(sides) != 2 or (sides[0] in stale) == (sides[1] in stale):
+            continue
+        if how == "equal":
+            return True
+        # Dropout or batch statistics make the two differ even at equal weights, but it is still their ratio.
+        weights = [{id(leaf) for leaf in graph.leaves(graph.below([side]))} for side in sides]
+        if (how == "ratio" or node in exponents) and weights[0] == weights[1]:
+            return True
+    return False
+
+
+def _sides(graph: Graph, node: Node) -> list[Node]:
+    while len(graph.inputs[node]) == 1:  # a loss function may reduce after it subtracts
+        node = graph.inputs[node][0][0]
+    return [child for child, _ in graph.inputs[node]]

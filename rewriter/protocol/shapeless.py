@@ -1,0 +1,85 @@
+"""For a driver on shapeless tensors: what its planner is told, and the plan that it makes."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Optional
+
+from .report import Line
+
+
+@dataclass(frozen=True)
+class ShapelessPlan:
+    """Every decision that one run needs, by name and never by line, so that it holds for an edited program too."""
+
+    file: str
+    scope: str = ""
+    """The function or `Class.method` to call repeatedly; "" runs the file as a script."""
+    trains: bool = True
+    """False: the entry has no backward of its own, so one is run on what it returns."""
+    takes_data: bool = False
+    """No layer comes before the entry."""
+    defaults: bool = True
+    """Options, of the command line or of the entry's constructor, take their defaults; otherwise they are unknown."""
+    choices: dict[str, bool] = field(default_factory=dict)
+    """Answers to questions about unknown settings."""
+    wanted: list[str] = field(default_factory=list)
+    """The classes to pick where an unknown setting selects one by name."""
+    forced: dict[str, bool] = field(default_factory=dict)
+    """Tests that never came out as the suspect needs, and the outcome that they are given."""
+    periodic: bool = False
+    """A forced threshold is met every few times, as by a buffer that is emptied, instead of from some time on."""
+    joined: bool = False
+    """The results of an unknown call share one graph."""
+    detaching: list[str] = field(default_factory=list)
+    """Unknown callees that take what they are given out of the graph."""
+    weightless: list[str] = field(default_factory=list)
+    """Unknown layers that have nothing to train."""
+    copying: bool = False
+    """An unknown index is a list, and a cast changes the dtype, so both copy."""
+    owners: Optional[dict[str, list[str]]] = None
+    """For optimizers built out of sight: the unknown callees that each one owns."""
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    """By class, attributes that are read but were never set; under "", such global names. They are unknowns."""
+    outer: Optional[str] = None
+    """The outermost training loop, which runs for as long as is needed."""
+    stop: Optional[tuple[str, int]] = None
+    """The run ends when this loop begins an iteration for this time: a clock that no repair shifts."""
+    tolerated: Optional[list[str]] = None
+    """Statements that stand-ins cannot execute. Any other failure is the program's; None tolerates all."""
+    functions: Optional[list[str]] = None
+    """The functions that run, and so are worth transforming; None means all."""
+
+
+class Branch(NamedTuple):
+    """An `if` on the way to the suspect, the outcome that leads there, and how many calls away it is."""
+
+    file: str
+    line: int
+    wanted: bool
+    distance: int
+
+
+@dataclass(frozen=True)
+class ShapelessBrief:
+    targets: list[Line]
+    entries: list[ShapelessPlan]
+    """Where a run could start, those that show most of the program first."""
+    guards: list[Branch]
+    detours: dict[Line, list[Branch]]
+    """Calls of the suspect's function from branches beside one another, each with its own guards."""
+    insist_on: list[str]
+    """The suspect's functions, if a first clean run should not be the end of the matter."""
+    settings: dict[str, list[str]]
+    """The values in the project's settings files."""
+
+
+def key_of(file: str, scope: str, text: str) -> str:
+    """How a plan names a statement, a test or a loop; with no text, a function."""
+    return f"{file}:{scope}:{text}"
+
+
+def scope_of(key: str) -> str:
+    return ":".join(key.split(":", 2)[:2])
+
+
+def text_of(key: str) -> str:
+    return key.split(":", 2)[2]

@@ -1,0 +1,1 @@
+"""What tensors, layers and optimizers do to a model of the autograd graph."""

@@ -1,0 +1,1 @@
+"""Walks code as Python would run it, on values that are only partly known."""

@@ -1,0 +1,268 @@
+"""Follows calls into the project's functions and classes."""
+
+from __future__ import annotations
+
+import ast
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+
+from rewriter.scan.autograd import networks
+from rewriter.scan.evaluate import foreign
+from rewriter.scan.evaluate.names import inherits
+from rewriter.scan.evaluate.objects import Objects, decorators
+from rewriter.scan.evaluate.paths import Junction
+from rewriter.scan.evaluate.values import (
+    MAYBE,
+    NONE,
+    YES,
+    AbstractFunction,
+    AbstractLayer,
+    AbstractOptimizer,
+    AbstractValue,
+    Arguments,
+    Choice,
+    Class,
+    Const,
+    Foreign,
+    Instance,
+    Items,
+    Namespace,
+    Partial,
+    Symbol,
+    Table,
+    unknown,
+)
+from rewriter.scan.modules import Library, SourceModule
+from rewriter.tables.operations import NOTHING
+
+MOST_DEPTH = 16
+# Steps for building or calling a network, and each of its direct parts. Once the whole has used up its own, a
+# part still gets a little, so that a small head is understood after a large backbone.
+FUEL_FOR_A_NETWORK = 5_000
+FUEL_FOR_A_PART = 2_500
+FUEL_FOR_A_LATE_PART = 200
+FUEL_FOR_A_DETOUR = 250
+FUEL_FOR_ALL_DETOURS = 3_000
+
+_ABOUT_TRAINING = re.compile(r"nn\.[A-Z]|optim\w*\.|\.parameters\(|\.detach|\.clear\(|[Nn]et\w*\(|[Mm]odel\(")
+WITHOUT_GRAPH = re.compile(r"no_?grad|inference_mode")
+_YIELD = re.compile(r"yield(?<=[ (]yield)\b")
+
+
+class Calls(Objects):
+    def __init__(self, library: Library, module: SourceModule, fuel: int) -> None:
+        super().__init__(library, module, fuel)
+        self.entered: set[ast.AST] = set()
+        self.returns: list[Junction] = []
+        self._active: list[ast.AST] = []
+        self._reserve: int | None = None
+        self._network_reserve: int | None = None
+        self._detour: int | None = None
+        """The fuel that was left when the current detour began."""
+        self._detours_left = FUEL_FOR_ALL_DETOURS
+        self.trainers: Mapping[str, int] = {}
+        """The names of the functions that lead to a backward, each with the number of calls on the way."""
+
+    @abstractmethod
+    def block(self, statements: Sequence[ast.stmt]) -> AbstractValue | None: ...
+
+    def call(self, callee: AbstractValue, arguments: Arguments) -> AbstractValue:
+        if isinstance(callee, Foreign):
+            if callee.name.endswith(".__init__") and arguments.positional:
+                return NONE
+            return foreign.call(self, callee.name, arguments)
+        if isinstance(callee, Partial):
+            fixed = callee.arguments
+            shift = len(fixed.positional)
+            guards = {at + shift: guard for at, guard in arguments.guards.items()} if arguments.guards else None
+            joined = Arguments(fixed.positional + arguments.positional, fixed.named | arguments.named, guards=guards)
+            joined.exact = fixed.exact and arguments.exact
+            return self.call(callee.callee, joined)
+        if isinstance(callee, AbstractFunction):
+            return self._call_function(callee, arguments)
+        if isinstance(callee, AbstractLayer):
+            return networks.call_layer(self, callee, arguments)
+        if isinstance(callee, Instance):
+            return self.call_method(callee, "__call__", arguments)
+        if isinstance(callee, Class):
+            return self._construct(callee, arguments)
+        if isinstance(callee, Choice):
+            usable = self.paths.choose(option for option in callee.options if not isinstance(option[1], Const))
+            return self.each(usable, lambda option: self.call(option, arguments))
+        if isinstance(callee, Items) and callee.values and arguments.positional:
+            return networks.call_sequence(self, callee, arguments.positional[0])
+        if isinstance(callee, Symbol):
+            return networks.call_unknown(self, callee, arguments)
+        return self.tape.apply("a call", NOTHING, arguments.all(), tensor=False)
+
+    def _construct(self, cls: Class, arguments: Arguments) -> AbstractValue:
+        if any(".optim." in base for base in cls.foreign):
+            return networks.parameters_in(self, arguments.get(0, "params") or NONE)
+        if inherits(cls, "Function"):
+            return unknown()
+        instance = Instance(cls, {})
+        constructor = self.class_member(cls, "__init__")
+        if isinstance(constructor, AbstractFunction):
+            if not self._follows(constructor, arguments.after(instance)):
+                return unknown()
+            self.building += cls.network
+            self._enter(constructor, arguments.after(instance))
+            self.building -= cls.network
+        elif cls.network:
+            self.initialise_base(instance, arguments)
+        else:
+            fields = [
+                name
+                for owner in reversed(cls.lineage)
+                for name, member in owner.members.items()
+                if isinstance(member, ast.AnnAssign)
+            ]
+            for position, name in enumerate(fields):
+                instance.attributes[name] = arguments.get(position, name) or unknown(name)
+        return instance
+
+    def _follows(self, function: AbstractFunction, arguments: Arguments) -> bool:
+        if len(self._active) >= MOST_DEPTH or self._active.count(function.node) > 2:
+            return False
+        if self._reserve is not None and self.fuel < self._reserve:
+            return False
+        if self._network_reserve is not None and self.fuel < self._network_reserve - FUEL_FOR_A_NETWORK:
+            return False
+        if self._detour is None:
+            affordable = self._detours_left > 0 or _length(function) < 12
+        else:
+            affordable = self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
+        return affordable or self._matters(function, arguments)
+
+    def _matters(self, function: AbstractFunction, arguments: Arguments) -> bool:
+        """Whether a call plainly has to do with training. Any other is a detour, and is followed only briefly."""
+        if function.scope.rpartition(".")[2] in self.trainers:
+            return True
+        for value in arguments.all():
+            if isinstance(value, AbstractLayer | AbstractOptimizer) or (
+                isinstance(value, Instance) and value.cls.network
+            ):
+                return True
+            if self.tape.needs_grad(value) == YES:
+                return True
+        return function.outer.module.matches(function.node, _ABOUT_TRAINING)
+
+    def _call_function(self, function: AbstractFunction, arguments: Arguments) -> AbstractValue:
+        receiver = arguments.positional[0] if function.owner and arguments.positional else None
+        network = receiver if isinstance(receiver, Instance) and receiver.cls.network else None
+        name = function.scope.rpartition(".")[2]
+        if network is not None and name == "forward" and not self.tape.recording:
+            return unknown()
+        if self._follows(function, arguments):
+            return self._enter(function, arguments)
+        if function.node in self._active or "detach" in function.outer.module.segment(function.node):
+            return unknown()
+        if network is not None and name == "forward":
+            return networks.call_opaque(self, network, arguments.all()[1:], network.cls.node.name)
+        result = self.tape.apply("a call", NOTHING, arguments.all(), tensor=False)
+        if result.node is not None:
+            result.node.sure = False
+        return result
+
+    def _enter(self, function: AbstractFunction, arguments: Arguments) -> AbstractValue:
+        tape, node = self.tape, function.node
+        module = function.outer.module
+        frame = Namespace(
+            module, function.scope, self._bind(function, arguments), function.outer, tape.place(), function
+        )
+        frame.depth = tape.frame.depth + 1
+        if function.owner is not None and arguments.positional:
+            frame.receiver = arguments.positional[0]
+        saved = tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve
+        whole = self._network_reserve
+        if self._reserve is None and _is_part_of_network(frame):
+            if whole is None:
+                self._network_reserve = self.fuel - FUEL_FOR_A_NETWORK
+            else:
+                self._reserve = self.fuel - (FUEL_FOR_A_PART if self.fuel > whole else FUEL_FOR_A_LATE_PART)
+        if any(WITHOUT_GRAPH.search(mark) for mark in decorators(function)):
+            tape.recording = False
+        if module.matches(node, _YIELD):
+            frame.yields = []
+        tape.frame = frame
+        before = self.paths.guard
+        detour, fuel, began = self._detour, self.fuel, tape.time
+        self._detour = None if self._matters(function, arguments) else detour or fuel
+        self._active.append(node)
+        self.returns.append(self.paths.junction(frame.names))
+        try:
+            ended = self.evaluate(node.body) if isinstance(node, ast.Lambda) else self.block(node.body)
+            result = self.paths.join(self.returns[-1], ended)
+        finally:
+            self.returns.pop()
+            self._active.pop()
+            self._network_reserve = whole
+            tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve = saved
+        if detour is None and self._detour is not None and self.fuel_at_last_layer > fuel:
+            self._detours_left -= fuel - self.fuel
+        self.paths.guard, self._detour = before, detour
+        # A training function whose backward was not reached from here deserves a walk of its own.
+        if tape.last_backward > began or function.scope.rpartition(".")[2] not in self.trainers:
+            self.entered.add(node)
+        if frame.yields:
+            return Items(frame.yields, exact=False)
+        return result or unknown()
+
+    def _bind(self, function: AbstractFunction, arguments: Arguments) -> dict[str, AbstractValue]:
+        signature = function.node.args
+        ordered = [parameter.arg for parameter in signature.posonlyargs + signature.args]
+        names = dict(zip(ordered, arguments.positional, strict=False))
+        defaults = defaults_of(signature)
+        extra = dict(arguments.named)
+        for name in (*ordered, *(parameter.arg for parameter in signature.kwonlyargs)):
+            if name in extra:
+                names[name] = extra.pop(name)
+            elif name not in names:
+                names[name] = self._omitted(function, name, defaults.get(name), exact=arguments.exact)
+            value = names[name]
+            if isinstance(value, Symbol) and not value.name and value.node is None and not value.storage.tensor:
+                value.name = name
+        if signature.vararg:
+            skip = len(ordered)
+            guards = {at - skip: guard for at, guard in (arguments.guards or {}).items()}
+            names[signature.vararg.arg] = Items(arguments.positional[skip:], arguments.exact, guards)
+        if signature.kwarg:
+            names[signature.kwarg.arg] = Table(dict(extra.items()), arguments.exact)
+        return names
+
+    def _omitted(
+        self, function: AbstractFunction, name: str, default: ast.expr | None, *, exact: bool
+    ) -> AbstractValue:
+        if default is None:
+            return unknown(name, MAYBE)
+        with self.inside(function.outer):
+            value = self.evaluate(default)
+        if exact or not isinstance(value, Const):
+            return value
+        omitted = unknown(name)
+        omitted.default = value
+        return omitted
+
+
+def defaults_of(signature: ast.arguments) -> dict[str, ast.expr]:
+    ordered = signature.posonlyargs + signature.args
+    pairs = [
+        *zip(reversed(ordered), reversed(signature.defaults), strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: default for parameter, default in pairs if default is not None}
+
+
+def _length(function: AbstractFunction) -> int:
+    return (function.node.end_lineno or 0) - function.node.lineno
+
+
+def _is_part_of_network(frame: Namespace) -> bool:
+    receiver = frame.receiver
+    return (
+        isinstance(receiver, Instance)
+        and receiver.cls.network
+        and frame.scope.endswith((".forward", ".__init__"))
+        and not inherits(receiver.cls, "LightningModule")
+    )

@@ -1,0 +1,186 @@
+"""Chooses where in a file a walk should start. Searching text keeps this much cheaper than walking trees."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from rewriter.errors import RewriterError
+from rewriter.scan.evaluate.values import Def
+from rewriter.scan.modules import Library, SourceModule, flattened
+
+IMPORT_HOPS = 3
+MOST_CALLS_ON_THE_WAY = 5
+
+# Counters, tuples, strings and dictionaries with literal keys are left out.
+WRITE = re.compile(
+    r"""[-+*/]=(?! ?(?:1$|\[|f?["']|\([\w.\[\]]+,\)))|[a-z0-9]_\((?<!requires_grad_\()"""
+    r"""|\n[ \t]*+[\w.]++\[(?!["'][^]]*\] *=).*\] *=[^=]"""
+    r"|inplace|\bout=|(?:LU|Dropout\w*)\(.*True",
+    re.MULTILINE,
+)
+_DERIVES = re.compile(r"self\.\w+ = .*self\.(?!_?(?:make|build|get|init|config))\w+(?:\(|\.\w+\(|\.weight)|cached")
+_DERIVES_FROM_PARAMETER = re.compile(r"self\.(\w+) = [\w.]*Parameter\((?:.*\n)+?\s*self\.\w+ = .*self\.\1\b")
+_SAVES_OR_LEAF = re.compile(
+    r"(?:relu|sigmoid|tanh|exp|softmax|sqrt|norm|normalize|pow|matmul|bmm|chunk|unbind|parameters|Parameter|"
+    r"[ .](?:model|net)|_loss|criterion|torch\.(?:sum|split|mean))\("
+    r"|\.(?:weight|bias)(?:\.view|\[|\.\w+_\()|requires_grad|nn\.[A-Z]\w+\("
+)
+_BACKWARD = re.compile(r"backward\((?:(?<=\.backward\()|(?<=manual_backward\())")
+_PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")
+_CALLED = re.compile(r"\b(\w++)\(")
+_NAMED = re.compile(r"\b(?:\w++(?=\()|[A-Z]\w++)")
+_OPTIMIZES = re.compile(r"\.parameters\(|loss")
+_TRAINING_WORDS = re.compile(r"optim|[Tt]rain|[Aa]gent|[Ss]olver|learn")
+
+Heights = dict[str, int]
+"""The names of definitions that lead to something, each with the number of calls on the way."""
+
+
+@dataclass(frozen=True)
+class Root:
+    kind: Literal["training", "forward", "function"]
+    function: Def | None
+    """None for the top level of a script or, with an `owner`, for the training method that it inherits."""
+    owner: ast.ClassDef | None = None
+
+
+class Roots:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._known: dict[tuple[object, str, int], tuple[Heights, set[str]]] = {}
+
+    def trainers(self, module: SourceModule) -> Heights:
+        """The functions, here or imported, that lead to a backward."""
+        return self._heights(self._find_trainers, module.name, IMPORT_HOPS)
+
+    def of(self, module: SourceModule) -> list[Root]:
+        """Callers come before the functions that they call, since they know more about the arguments."""
+        trainers = self.trainers(module)
+        if not trainers and not module.mentions_torch:
+            return []
+        training: list[tuple[int, Root]] = []
+        forwards, others = [], []
+        writes = cache(lambda: WRITE.search(module.text) is not None)
+        for function, owner in _functions(module):
+            text = module.segment(function)
+            if trainers and (height := _height(_called(text), trainers)):
+                training.append((height, Root("training", function, owner)))
+            elif owner is not None and function.name in ("forward", "training_step"):
+                if function.name == "training_step" or self._may_go_wrong(module, owner):
+                    forwards.append(Root("forward", function, owner))
+            elif WRITE.search(text):
+                if _SAVES_OR_LEAF.search(text) or (_is_network(owner) and function.name != "__init__"):
+                    others.append(Root("function", function, owner))
+            elif "zeros(" in text and _is_network(owner) and function.name != "__init__" and writes():
+                # It may allocate the state that another function writes.
+                others.append(Root("function", function, owner))
+        ordered = [root for _, root in sorted(training, key=lambda pair: -pair[0])]
+        ordered += [
+            Root("training", None, statement)
+            for statement in (module.statements if trainers else ())
+            if isinstance(statement, ast.ClassDef) and statement.bases and module.matches(statement, _OPTIMIZES)
+        ]
+        script = "\n".join(module.segment(s) for s in module.statements if not isinstance(s, Def | ast.ClassDef))
+        if trainers and _height(_called(script), trainers):
+            ordered.insert(0, Root("training", None))
+        elif (WRITE.search("\n" + script) or ".apply(" in script) and _SAVES_OR_LEAF.search(script):
+            others.insert(0, Root("function", None))
+        return ordered + forwards[::-1] + others
+
+    def _may_go_wrong(self, module: SourceModule, network: ast.ClassDef) -> bool:
+        """Whether a network, or a part of it, writes in place or keeps a tensor that it has computed."""
+        if any(module.matches(network, pattern) for pattern in (WRITE, _DERIVES, _DERIVES_FROM_PARAMETER)):
+            return True
+        return network.name in self._heights(self._find_writers, module.name, 2)
+
+    def _heights(self, find: Callable[[str, int], Heights], name: str, hops: int) -> Heights:
+        """Remembers the answer of `find`, along with the files that it read."""
+        library, key = self._library, (find, name, hops)
+        if key not in self._known:
+            outer, library.read = library.read, set()
+            try:
+                self._known[key] = find(name, hops), library.read
+            except RewriterError:
+                self._known[key] = {}, library.read
+            finally:
+                library.read = outer
+        found, read = self._known[key]
+        library.read |= read
+        return found
+
+    def _imported(self, find: Callable[[str, int], Heights], module: SourceModule, hops: int) -> Heights:
+        files = self._library.imports(module) if hops else []
+        return {name: height for file in files for name, height in self._heights(find, file, hops - 1).items()}
+
+    def _find_trainers(self, name: str, hops: int) -> Heights:
+        text = self._library.text(name)
+        own = {"backward": 0, "manual_backward": 0} if _calls_backward(text) else {}
+        passes_on = hops > 0 and (name.endswith("__init__.py") or bool(_TRAINING_WORDS.search(text)))
+        if not own and not passes_on:
+            return {}
+        module = self._library.module(name)
+        found = self._imported(self._find_trainers, module, hops if passes_on else 0) | own
+        functions = [function for function, _ in _functions(module) if found and not function.name.startswith("__")]
+        return _spread(found, [(function.name, _called(module.segment(function))) for function in functions])
+
+    def _find_writers(self, name: str, hops: int) -> Heights:
+        text = self._library.text(name)
+        if not name.endswith("__init__.py") and "nn" not in text and "torch" not in text:
+            return {}
+        module = self._library.module(name)
+        found = self._imported(self._find_writers, module, hops)
+        definitions = [
+            statement
+            for statement in module.statements
+            if isinstance(statement, Def) or (isinstance(statement, ast.ClassDef) and _is_network(statement))
+        ]
+        found |= {definition.name: 0 for definition in definitions if module.matches(definition, WRITE)}
+        return _spread(found, [(it.name, set(_NAMED.findall(module.segment(it)))) for it in definitions if found])
+
+
+def _functions(module: SourceModule) -> list[tuple[Def, ast.ClassDef | None]]:
+    found: list[tuple[Def, ast.ClassDef | None]] = []
+    for statement in module.statements:
+        if isinstance(statement, Def):
+            found.append((statement, None))
+        elif isinstance(statement, ast.ClassDef):
+            found += [(member, statement) for member in flattened(statement.body) if isinstance(member, Def)]
+    return found
+
+
+def _spread(found: Heights, definitions: list[tuple[str, set[str]]]) -> Heights:
+    """Add the definitions that use what has been found, and those that use them."""
+    for _ in range(MOST_CALLS_ON_THE_WAY):
+        for name, used in definitions:
+            if name not in found and (height := _height(used, found)):
+                found[name] = height
+    return found
+
+
+def _calls_backward(text: str) -> bool:
+    """Comments, strings and examples in docstrings do not count."""
+    starts = (found.start() for found in _BACKWARD.finditer(text))
+    return any(not _PROSE.search(text[text.rfind("\n", 0, start) + 1 : start]) for start in starts)
+
+
+def _called(text: str) -> set[str]:
+    # The first call in a function's text is its own `def`.
+    names = set(_CALLED.findall(text)[text.lstrip().startswith("def ") :])
+    return names if "backward" not in names or _calls_backward(text) else names - {"backward"}
+
+
+def _height(used: set[str], known: Heights) -> int:
+    heights = (known[name] + 1 for name in used if name in known)
+    return max((height for height in heights if height <= MOST_CALLS_ON_THE_WAY), default=0)
+
+
+def _is_network(owner: ast.ClassDef | None) -> bool:
+    if owner is None:
+        return False
+    sequential = any(isinstance(base, ast.Attribute) and base.attr == "Sequential" for base in owner.bases)
+    return sequential or any(isinstance(member, Def) and member.name == "forward" for member in owner.body)
