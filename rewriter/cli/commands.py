@@ -48,7 +48,7 @@ def fix(
     """Run the code, repair its faults, and prove each repair."""
     from rewriter.cli.review import Review
 
-    request = output.Request("fix", output_format, paths or (), run or (), diff, interactive)
+    request = output.Invocation("fix", output_format, paths or (), run or (), diff, interactive)
     output.require_report_path(report)
     options = _scanning(select, ignore, exclude, jobs, no_cache) | _running(python, steps, timeout, memory, no_guard)
     options |= {"run": run or None, "unsafe_fixes": unsafe_fixes, "all_inplace": all_inplace or None}
@@ -73,7 +73,7 @@ def check(
     report: flags.Report = None,
 ) -> None:
     """List suspects, without torch and without running anything."""
-    request = output.Request("check", output_format, paths or ())
+    request = output.Invocation("check", output_format, paths or ())
     output.require_report_path(report)
     options = _scanning(select, ignore, exclude, jobs, no_cache)
     options["baseline"] = baseline
@@ -104,7 +104,7 @@ def diagnose(
     output.require_report_path(report)
     with StatusLine(quiet=quiet, verbose=verbose) as status:
         result = rewriter.diagnose(line, progress=status, **_running(python, steps, timeout, memory, no_guard))
-    _finish(result, output.Request("diagnose", output_format), report)
+    _finish(result, output.Invocation("diagnose", output_format), report)
 
 
 def verify(
@@ -267,7 +267,7 @@ def _running(
     }
 
 
-def _finish(result: rewriter.Result, request: output.Request, report: str | None) -> None:
+def _finish(result: rewriter.Result, request: output.Invocation, report: str | None) -> None:
     output.show(result, request)
     output.write_report(report, result, f"rewriter {request.command}: {Path.cwd().name}")
     sys.exit(output.exit_code(result, request))

@@ -21,7 +21,7 @@ _SETTLED = ("fixed", "unreproduced")
 
 
 @dataclass(frozen=True)
-class Request:
+class Invocation:
     """What was asked for, as far as it shapes the answer."""
 
     command: Literal["check", "fix", "diagnose"]
@@ -32,7 +32,7 @@ class Request:
     reviewed: bool = False
 
 
-def show(result: Result, request: Request) -> None:
+def show(result: Result, request: Invocation) -> None:
     if request.format is Format.JSON:
         from rewriter.reports import json_format
 
@@ -50,7 +50,7 @@ def show(result: Result, request: Request) -> None:
     sys.stdout.flush()
 
 
-def exit_code(result: Result, request: Request) -> int:
+def exit_code(result: Result, request: Invocation) -> int:
     if _unusable(result, request):
         return 2
     return int(
@@ -77,7 +77,7 @@ def write_report(path: str | None, outcome: Result | Verdict, title: str) -> Non
         say(f"Wrote {path}")
 
 
-def _unusable(result: Result, request: Request) -> list[str]:
+def _unusable(result: Result, request: Invocation) -> list[str]:
     """A file met on a walk may be passed over. A command may not, nor a named file on which there is no verdict."""
     if request.command == "diagnose":
         return []
@@ -93,7 +93,7 @@ def _unusable(result: Result, request: Request) -> list[str]:
     ]
 
 
-def _show_text(result: Result, request: Request, stream: TextIO) -> None:
+def _show_text(result: Result, request: Invocation, stream: TextIO) -> None:
     page = page_for(stream)
     if request.format is Format.CONCISE:
         stream.write(text.concise(result, page))
@@ -106,7 +106,7 @@ def _show_text(result: Result, request: Request, stream: TextIO) -> None:
     stream.flush()
 
 
-def _summary(result: Result, request: Request) -> str:
+def _summary(result: Result, request: Invocation) -> str:
     if request.command == "diagnose":
         summary = f"Found {wording.count(len(result.findings), 'hazard')}" if result.findings else "No hazard was seen"
     else:
@@ -116,7 +116,7 @@ def _summary(result: Result, request: Request) -> str:
     return f"{summary}; {len(result.skipped)} skipped." if result.skipped else f"{summary}."
 
 
-def _advice(result: Result, request: Request) -> list[str]:
+def _advice(result: Result, request: Invocation) -> list[str]:
     statuses = {finding.status for finding in result.findings}
     fix = shlex.join(["rewriter", "fix", *(request.paths if len(request.paths) <= 3 else ["PATH..."])])
     advice = []

@@ -161,7 +161,8 @@ class ArgumentFacts:
 
     def _is_read(self, argument: ast.expr) -> bool:
         """Where a reader merely cannot be ruled out, the codemods' own preconditions keep the write."""
-        onlooker = self._escapes.onlooker(self.index.statement(argument), argument)
+        statement = self.index.statement(argument)
+        onlooker = self._escapes.later_reader(statement, argument) or self._escapes.onlooker(statement, argument)
         return onlooker is not None and onlooker.is_named
 
     @staticmethod

@@ -36,6 +36,21 @@ class Escapes:
         memory, state = flow.evaluate(node, statement)
         if overlap(memory, state.escaped):
             return Onlooker("has been stored, or comes from elsewhere", place)
+        if reader := self.later_reader(statement, node, rebound):
+            return reader
+        arguments = sorted({m.origin for m in memory if isinstance(m.origin, str)})
+        callers = (self._caller(scope, name, depth) for name in arguments if isinstance(scope, Function))
+        found = next(filter(None, callers), None)
+        # After a loop over layers, of which only some work in place, it merely may still be the argument.
+        return found and replace(found, is_named=all(isinstance(m.origin, str) for m in memory))
+
+    def later_reader(self, statement: ast.stmt, node: ast.expr, rebound: str = "") -> Onlooker | None:
+        """A variable of the statement's own scope through which the tensor is read afterwards."""
+        scope, place = self._scopes.of(statement), self._scopes.place(statement)
+        flow = self._aliases.flow(scope)
+        if statement not in flow.before:
+            return None
+        memory, state = flow.evaluate(node, statement)
         inside = set(ast.walk(node))
         for name, value in state.variables.items():
             if overlap(memory, value):
@@ -44,11 +59,7 @@ class Escapes:
                 is_read = any(use not in inside for use in reads(statement, name))
                 if name != rebound and (is_read or is_read_after(scope, statement, name)):
                     return Onlooker(f"is read later as `{name}`", place, is_named=True)
-        arguments = sorted({m.origin for m in memory if isinstance(m.origin, str)})
-        callers = (self._caller(scope, name, depth) for name in arguments if isinstance(scope, Function))
-        found = next(filter(None, callers), None)
-        # After a loop over layers, of which only some work in place, it merely may still be the argument.
-        return found and replace(found, is_named=all(isinstance(m.origin, str) for m in memory))
+        return None
 
     def only_reads(self, call: ast.Call, argument: ast.expr) -> bool:
         callee = self._callees.of(call)

@@ -16,7 +16,7 @@ from ..trace.graph import marks_of, node_of
 from ..trace.names import unwrapped
 from ..trace.stacks import Stacks
 from ..trace.tensors import address, fingerprint, pass_on, tensors_in, unseen
-from .snapshot import Change, Snapshots
+from .snapshot import Snapshots, StorageWrite
 
 STANDS_FOR_STATISTICS = "__stands_for_statistics__"  # true of a stand-in whose real layer may keep running statistics
 POWER_ITERATION = ("_u", "_v")  # how the buffers of spectral norm end
@@ -112,7 +112,7 @@ class Modules:
             for name, buffer in found.items():
                 if not nn.parameter.is_lazy(buffer):
                     module._buffers[name] = buffer.clone()
-                    self._snapshots.note(buffer, Change(self._stacks.capture(), is_put_back=True))
+                    self._snapshots.note(buffer, StorageWrite(self._stacks.capture(), is_put_back=True))
         return dict(found)
 
     def needless_repeats(self) -> tuple[Stack, ...]:

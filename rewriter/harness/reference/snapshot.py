@@ -18,7 +18,7 @@ KEPT_BYTES = 64 << 20  # of graphs that plain torch would have freed, beyond eac
 
 
 @dataclass
-class Change:
+class StorageWrite:
     """The latest write to a storage from one call stack."""
 
     stack: Stack
@@ -34,7 +34,7 @@ class Storage:
     """Lives as long as a saved tensor uses the storage."""
 
     def __init__(self) -> None:
-        self.changes: dict[Stack, Change] = {}
+        self.changes: dict[Stack, StorageWrite] = {}
         self.copies: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
 
 
@@ -48,7 +48,7 @@ class Saved:
         self.tick = tick
         self.is_result = False
         self.aliases: tuple[str, ...] = ()
-        self.freed_by: Change | None = None
+        self.freed_by: StorageWrite | None = None
         self.last_use = 0
         view = (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
         copy = storage.copies.get(view)
@@ -56,7 +56,7 @@ class Saved:
             copy = storage.copies[view] = self.live.clone()
         self.copy: torch.Tensor | None = copy
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[StorageWrite]:
         return [change for change in self.storage.changes.values() if change.tick > self.tick]
 
     def differs(self) -> bool:
@@ -75,7 +75,7 @@ class InvalidSavedTensor:
     node: Node
     is_changed: bool
     is_silent: bool
-    freed_by: Change | None
+    freed_by: StorageWrite | None
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Snapshots:
     def install(self) -> None:
         torch._C._autograd._push_saved_tensors_default_hooks(self._pack, self._unpack)
 
-    def note(self, tensor: torch.Tensor, change: Change) -> None:
+    def note(self, tensor: torch.Tensor, change: StorageWrite) -> None:
         storage = self._storages.get(address(tensor))
         if storage is not None:
             self.tick += 1
@@ -118,7 +118,7 @@ class Snapshots:
         used, self._used = self._used, []
         invalid, self._invalid = self._invalid, []
         self._backwards += 1
-        change = Change(stack, when=now())
+        change = StorageWrite(stack, when=now())
         for saved in used:
             saved.last_use = self._backwards
             if frees and saved.freed_by is None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...protocol.hazard import Hazard, Holder, Kind, Save, Stack, StaleGraph
-from ..reference.snapshot import Change, InvalidSavedTensor, Saved
+from ..reference.snapshot import InvalidSavedTensor, Saved, StorageWrite
 from . import names
 from .calls import BackwardCall
 from .graph import Graph, Node, Timeline, born, node_of
@@ -23,7 +23,7 @@ NAMINGS = 3  # how often to look for holders once a change is known to matter
 @dataclass
 class HazardRecord:
     kind: Kind
-    change: Change
+    change: StorageWrite
     backward: Stack = ()
     is_silent: bool = False
     saves: dict[Stack, tuple[bool, tuple[str, ...]]] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Hazards:
         self.unexplained: set[Stack] = set()
         """Where tensors are saved that change with no write that torch sees."""
 
-    def refused(self, kind: Kind, change: Change) -> None:
+    def refused(self, kind: Kind, change: StorageWrite) -> None:
         self._found.setdefault((kind, by_line(change.stack)), HazardRecord(kind, change))
 
     def note_change(self, stack: Stack, last_backward: BackwardCall | None) -> None:
@@ -73,7 +73,7 @@ class Hazards:
         self, graph: Graph, call: BackwardCall, invalid: list[InvalidSavedTensor], *, is_stored: bool
     ) -> set[object]:
         """Gives the `id` of each optimizer whose step spoilt something."""
-        stale: dict[object, tuple[Change, list[InvalidSavedTensor]]] = {}
+        stale: dict[object, tuple[StorageWrite, list[InvalidSavedTensor]]] = {}
         for item in invalid:
             changes = item.saved.changes() if item.is_changed else []
             for change in changes:
@@ -83,7 +83,7 @@ class Hazards:
                     self._overwritten(change, item, call)
             if item.is_changed and not changes:
                 self.unexplained.add(item.saved.stack)
-                self._overwritten(Change(()), item, call)
+                self._overwritten(StorageWrite(()), item, call)
         freed = [item for item in invalid if item.freed_by is not None]
         loud = [items for _, items in stale.values() if not all(item.is_silent for item in items)]
         for item in freed:
@@ -98,16 +98,16 @@ class Hazards:
 
     def _group(
         self,
-        stale: dict[object, tuple[Change, list[InvalidSavedTensor]]],
+        stale: dict[object, tuple[StorageWrite, list[InvalidSavedTensor]]],
         kind: Kind,
-        change: Change,
+        change: StorageWrite,
         item: InvalidSavedTensor,
     ) -> None:
         latest, items = stale.get((kind, by_line(change.stack)), (change, []))
         items.append(item)
         stale[kind, by_line(change.stack)] = (max(latest, change, key=lambda c: c.when), items)
 
-    def _overwritten(self, change: Change, item: InvalidSavedTensor, call: BackwardCall) -> None:
+    def _overwritten(self, change: StorageWrite, item: InvalidSavedTensor, call: BackwardCall) -> None:
         key = ("overwritten", by_line(change.stack) or item.saved.stack)
         hazard = self._found.setdefault(key, HazardRecord("overwritten", change, call.stack))
         hazard.add(item.saved, is_silent=item.is_silent)
@@ -116,7 +116,7 @@ class Hazards:
     def _stale(
         self,
         key: Any,
-        change: Change,
+        change: StorageWrite,
         items: list[InvalidSavedTensor],
         graph: Graph,
         call: BackwardCall,
@@ -137,7 +137,7 @@ class Hazards:
         nodes |= {node for node in graph.inputs if born(node) < change.when and self._outdated_by(change, graph, node)}
         hazard.graph.add(graph, nodes, change, self._timeline, is_stored=is_stored)
 
-    def _outdated_by(self, change: Change, graph: Graph, node: Node) -> bool:
+    def _outdated_by(self, change: StorageWrite, graph: Graph, node: Node) -> bool:
         weights = self.outdated(graph, node)
         if isinstance(change.optimizer, torch.optim.Optimizer) and weights:
             return not {id(p) for p in parameters(change.optimizer)}.isdisjoint(map(id, weights))

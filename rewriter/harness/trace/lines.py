@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from ...protocol.hazard import Frame, Stack, Write
-from ..reference.snapshot import Change, Saved, Snapshots
+from ..reference.snapshot import Saved, Snapshots, StorageWrite
 from .stacks import Stacks
 from .tensors import unseen
 
@@ -63,5 +63,5 @@ class Lines:
                     unchanged.append((reference, snapshots))
                 elif not saved.changes():
                     is_numpy = not saved.live.untyped_storage().resizable()
-                    snapshots.note(saved.live, Change(self._last, write=Write(is_numpy=is_numpy)))
+                    snapshots.note(saved.live, StorageWrite(self._last, write=Write(is_numpy=is_numpy)))
         self._watched = unchanged

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ...protocol.hazard import Hazard, Stack, Write
 from ...tables.errors import refusal
 from ..reference import refusals
-from ..reference.snapshot import Change
+from ..reference.snapshot import StorageWrite
 from . import marks, names
 from .graph import node_of
 from .readings import LEAVES_TORCH
@@ -69,7 +69,7 @@ class Operations(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self._tracer = tracer
-        self._last_writes: dict[int, Change] = {}
+        self._last_writes: dict[int, StorageWrite] = {}
         self.is_paused = False
         self.weight_reads = 0
         self.work = 0
@@ -183,7 +183,7 @@ class Operations(TorchFunctionMode):
             self._note_recorded_write(call, change)
         return result
 
-    def _note_recorded_write(self, call: TorchCall, change: Change) -> None:
+    def _note_recorded_write(self, call: TorchCall, change: StorageWrite) -> None:
         if len(self._last_writes) > 1000:
             self._last_writes.clear()
         self._last_writes[address(call.targets[0])] = change
@@ -193,14 +193,14 @@ class Operations(TorchFunctionMode):
             if change.write.promotes:
                 self.augmented[line] = replace(known, write=replace(known.write, promotes=True))
 
-    def _change(self, call: TorchCall) -> Change:
+    def _change(self, call: TorchCall) -> StorageWrite:
         target, others = (call.targets or call.operands)[0], call.operands[1:]
         promotes = any(
             other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others
         )
         takes_numbers = all(other.dtype == torch.bool for other in others)
         module = self._tracer.modules.in_place_layer()
-        return Change(call.stack, write=Write(call.name, promotes, takes_numbers, module=module))
+        return StorageWrite(call.stack, write=Write(call.name, promotes, takes_numbers, module=module))
 
     def _in_forward(self, call: TorchCall) -> bool:
         return bool(self._tracer.modules.running) or any(frame.function == "forward" for frame in call.stack)

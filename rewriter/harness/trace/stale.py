@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ...protocol.hazard import Backward, Crossing, Holder, Stack, StaleGraph
 from ..reference.cuts import from_earlier_iteration
-from ..reference.snapshot import Change
+from ..reference.snapshot import StorageWrite
 from .calls import BackwardCall, Steppers
 from .graph import Graph, Node, Timeline, born
 from .marks import COMPARISON, EXPONENTIAL
@@ -35,7 +35,9 @@ class StaleGraphRecord:
     is_freed: bool = False
     is_outdated: bool = False
 
-    def add(self, graph: Graph, invalid: set[Node], change: Change, timeline: Timeline, *, is_stored: bool) -> None:
+    def add(
+        self, graph: Graph, invalid: set[Node], change: StorageWrite, timeline: Timeline, *, is_stored: bool
+    ) -> None:
         self.times += 1
         self.times_stored += is_stored
         on_path = graph.above(invalid)

@@ -17,7 +17,7 @@ from ...protocol.request import TraceOptions
 from ..reference.cuts import Cuts, Traversal
 from ..reference.modules import Modules
 from ..reference.refusals import LeafWrites
-from ..reference.snapshot import Change, InvalidSavedTensor, Saved, Snapshots, Storage
+from ..reference.snapshot import InvalidSavedTensor, Saved, Snapshots, Storage, StorageWrite
 from ..reference.weights import Weights
 from .calls import BackwardCall
 from .graph import Graph, Node, Timeline, born, now
@@ -116,7 +116,7 @@ class Tracer:
         invalid = self.snapshots.end_backward(stack, frees=frees)
         wanted = None if inputs is None else {id(tensor) for tensor in inputs}
         nodes = _traversed(graph, wanted)
-        freed_numbers = self._freed_numbers(nodes, Change(stack, when=now()) if frees else None)
+        freed_numbers = self._freed_numbers(nodes, StorageWrite(stack, when=now()) if frees else None)
         self.updates.stale_for |= self.hazards.collect(graph, call, invalid or freed_numbers, is_stored=is_stored)
         self.leaf_writes.end_backward(graph, stack)
         self.order.note_backward(losses, graph.leaves())
@@ -124,11 +124,11 @@ class Tracer:
         self.hazards.note_change(stack, call)
         call.last, call.steps_then = now(), self._steps
 
-    def _freed_numbers(self, nodes: list[Node], freeing: Change | None) -> list[InvalidSavedTensor]:
+    def _freed_numbers(self, nodes: list[Node], freeing: StorageWrite | None) -> list[InvalidSavedTensor]:
         """`weight * 2` cannot be traversed twice either, although no hook sees what it saved."""
         found = []
         for node in (node for node in nodes if NUMBER in node.metadata):
-            if isinstance(freed_by := node.metadata[NUMBER], Change):
+            if isinstance(freed_by := node.metadata[NUMBER], StorageWrite):
                 saved = Saved(torch.zeros(()), Storage(), self.timeline.stack_of(node), self.snapshots.tick)
                 found.append(InvalidSavedTensor(saved, node, is_changed=False, is_silent=False, freed_by=freed_by))
             else:
@@ -151,7 +151,7 @@ class Tracer:
 
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         stack = self.stacks.capture()
-        change = Change(stack, is_update=True, optimizer=optimizer, is_put_back=self.weights.is_pinning)
+        change = StorageWrite(stack, is_update=True, optimizer=optimizer, is_put_back=self.weights.is_pinning)
         for parameter in parameters(optimizer):
             if parameter.grad is not None:
                 self.snapshots.note(parameter, change)
@@ -161,7 +161,7 @@ class Tracer:
         self.order.note_step(optimizer)
         self._count_step(self.updates.key(optimizer), stack)
 
-    def weight_written(self, weight: torch.Tensor, change: Change) -> None:
+    def weight_written(self, weight: torch.Tensor, change: StorageWrite) -> None:
         """Outside an optimizer: a clamp, a target network's update, or a hand-written step."""
         self.weights.trained([weight])
         if not self.has_trained:

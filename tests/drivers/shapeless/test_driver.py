@@ -361,7 +361,7 @@ def test_an_input_that_needs_a_gradient_is_a_guess_whatever_the_class_is_called(
     """
     driven = drive(source, has_backward=False)
     assert driven.run().failure is not None
-    assert f"an input of `{name}.forward` needs a gradient" in driven.driver.latent
+    assert f"an input of `{name}.forward` needs a gradient" in [g.condition for g in driven.driver.latent]
 
 
 AGENT = """

@@ -25,7 +25,7 @@ DOUBTING = 4.0
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Reproduction:
     subject: Subject
     trial: Trial
 
@@ -47,8 +47,8 @@ class CallerSearch:
         self.goal = Goal(brief)
         self.budget = Budget(brief.work)
 
-    def outward(self) -> list[Attempt]:
-        attempts: list[Attempt] = []
+    def outward(self) -> list[Reproduction]:
+        attempts: list[Reproduction] = []
         for depth, level in enumerate(self.brief.levels):
             found = [attempt.trial for attempt in attempts if self._reproduces(attempt.trial)]
             # A write that stays inside the subject cannot matter to its callers, which are then worth little time.
@@ -64,7 +64,7 @@ class CallerSearch:
                     if not attempts:
                         raise
                     continue  # A caller that cannot even be imported must not cost what was found inside it.
-                attempts.append(Attempt(subject, trial))
+                attempts.append(Reproduction(subject, trial))
                 reached = self._reproduces(trial)
                 if reached:
                     break
@@ -105,7 +105,7 @@ class CallerSearch:
                     return cut
         return best
 
-    def choose(self, attempts: list[Attempt]) -> Attempt | None:
+    def choose(self, attempts: list[Reproduction]) -> Reproduction | None:
         """The outermost that shows the fault; or, for a silent one, the outermost that runs the suspect."""
         ran = [a for a in attempts if a.trial.failure is None and self.goal.reached(a.trial)]
         failing = [attempt for attempt in ran if self.goal.reproduced(attempt.trial)]
@@ -122,20 +122,20 @@ class CallerSearch:
             return callers[0]
         return chosen if chosen.subject.is_called else self._without_side_results(chosen)
 
-    def _without_side_results(self, attempt: Attempt) -> Attempt:
+    def _without_side_results(self, attempt: Reproduction) -> Reproduction:
         """With no caller to go by, a fault that only spoils a later result may only spoil a figure for the log."""
         plan = replace(attempt.trial.plan, untrained=list(range(1, 20)))
         trial = self._search(attempt.subject, 1, 0).run(plan)
-        return attempt if trial.failure or self.goal.reproduced(trial) else Attempt(attempt.subject, trial)
+        return attempt if trial.failure or self.goal.reproduced(trial) else Reproduction(attempt.subject, trial)
 
-    def _rests_on_assumption(self, attempt: Attempt) -> bool:
+    def _rests_on_assumption(self, attempt: Reproduction) -> bool:
         plain = replace(attempt.trial.plan, computed=[], calls=1)
         return not self._reproduces(self._search(attempt.subject, 1, 0).run(plain))
 
     def _search(self, subject: Subject, work: float, patience: int) -> ArgumentSearch:
         return ArgumentSearch(self.bench, Guesses(self.loader, self.brief.hints, subject), self.goal, work, patience)
 
-    def finish(self, attempt: Attempt) -> Answer:
+    def finish(self, attempt: Reproduction) -> Answer:
         trial = attempt.trial
         readers = {(s.file, s.function, name): sites for s in self.subjects for name, sites in s.readers.items()}
 
@@ -166,7 +166,7 @@ class CallerSearch:
         reached, faulty = frozenset(trial.lines_with_grad), frozenset(trial.faults)
         return Answer(driver, None, spent(), reached=reached, faulty=faulty, frozen=tuple(doubts.frozen))
 
-    def obstacle(self, attempts: list[Attempt]) -> Blocked:
+    def obstacle(self, attempts: list[Reproduction]) -> Blocked:
         ran = [attempt for attempt in attempts if not attempt.trial.failure]
         reached = [attempt for attempt in ran if self.brief.lines & attempt.trial.lines]
         if reached:
