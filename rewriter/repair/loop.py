@@ -66,6 +66,8 @@ def run(
             total.explained |= session.explained
             total.witnesses |= session.witnesses
     pursue(total, suspects, outcomes)
+    if total.doubtful:
+        ran.append(f"Could not be run, and may well be harmless: {', '.join(total.doubtful)}. --verbose says why")
     kept = _best(total.findings)
     loaded = frozenset(name for outcome in outcomes if outcome.revision for name in outcome.revision.plain.files)
     findings = tuple(finding for finding, _ in kept)

@@ -45,6 +45,8 @@ class RepairSession:
     """The lines of every hazard on which there is a verdict."""
     witnesses: dict[Driver, ProgramRevision] = field(default_factory=dict)
     """Programs that train, each as last seen. No later edit may change their gradients."""
+    doubtful: list[str] = field(default_factory=list)
+    """Places that nothing could run, and that the scan is too unsure of for a finding."""
     has_quit: bool = False
 
     def current(self, driver: Driver) -> ProgramRevision:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,11 +13,13 @@ from rewriter.repair.findings import Locator
 from rewriter.repair.programs import FirstRun, problem_with
 from rewriter.repair.session import Attempt, RepairSession
 from rewriter.reports.suspects import as_finding
+from rewriter.reports.wording import where
 from rewriter.results import STRONGEST_FIRST, Evidence, Status
 from rewriter.scan.suspect import Suspect
 from rewriter.verifier.faults import faults
 from rewriter.verifier.revision import ProgramRevision
 
+_log = logging.getLogger(__name__)
 HOW_TO_RUN = """Give a command that trains this code; a few lines with random data will do:
  rewriter fix --run 'python driver.py'"""
 
@@ -103,6 +106,10 @@ def _may_follow(driver: Driver, earlier: Attempt) -> bool:
 
 
 def _give_up(session: RepairSession, suspect: Suspect, status: Status, reason: str, evidence: Evidence | None) -> None:
-    if suspect.confident and not lines_of(suspect) & session.explained:
+    if not lines_of(suspect) & session.explained:
         finding = replace(as_finding(session.project, suspect), status=status, reason=reason, evidence=evidence)
-        session.findings.append((finding, frozenset()))
+        if suspect.confident:
+            session.findings.append((finding, frozenset()))
+        elif status == "unreached":
+            _log.debug("%s: %s", where(finding), reason)
+            session.doubtful.append(where(finding))

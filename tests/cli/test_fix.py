@@ -206,3 +206,14 @@ def test_verify_accepts_a_right_repair_and_rejects_a_wrong_one(tree, sh, broken)
     assert "<svg" in Path("out.html").read_text()
     verdict = json.loads(sh("rewriter", "verify", "before.py", "wrong.py", "--output-format=json", code=1).stdout)
     assert (verdict["version"], verdict["accepted"]) == (1, False)
+
+
+def test_verbose_shows_each_run_and_rejected_candidate_and_keeps_the_logs(tree, sh, broken):
+    program = broken.replace("        h += x\n", "        self.last = h\n        h += x\n") + "print('the end')\n"
+    tree({"train.py": program})
+    said = sh("rewriter", "fix", "--diff", "--verbose", code=1).stderr
+    assert "(plain; unedited)" in said
+    assert "edited train.py" in said
+    logs = [Path(name) for name in re.findall(r"Output: (\S+)", said)]
+    assert any("the end" in log.read_text() for log in logs)
+    shutil.rmtree(logs[0].parent)

@@ -115,7 +115,6 @@ def test_a_repair_must_not_change_another_program_that_works(project):
 
 def test_programs_that_misbehave_are_named_and_the_others_go_on(project):
     causes = {
-        "hangs": ("while True: pass", "hangs.py:2 was still running after"),
         "crashes": ("{}['dataset']", "crashes.py:2 raises KeyError: 'dataset'"),
         "segfaults": ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
         "exits": ("raise SystemExit(3)", "called exit(3)"),
@@ -129,13 +128,62 @@ def test_programs_that_misbehave_are_named_and_the_others_go_on(project):
     }
     files |= {"unreadable.py": "def train(:\n", "good.py": BROKEN}
     root = project(files)
-    result = rewriter.fix(root, timeout=20)
+    result = rewriter.fix(root, timeout=600)
     reasons = {skipped.path: skipped.reason for skipped in result.skipped}
     for name, (_, cause) in causes.items():
         assert cause in reasons[f"{name}.py"]
         assert (root / f"{name}.py").read_text() == files[f"{name}.py"]
     assert "line 1" in reasons["unreadable.py"]
     assert [(finding.path, finding.status) for finding in result.findings] == [("good.py", "fixed")]
+
+
+def test_a_program_that_hangs_is_killed_and_the_limit_is_named(project):
+    root = project({"hangs.py": "def main(loss=None):\n    while True: pass\n    loss.backward()\nmain()\n"})
+    (skipped,) = rewriter.fix(root, timeout=8).skipped
+    assert skipped.path == "hangs.py"
+    assert "raise --timeout" in skipped.reason
+
+
+def test_an_exception_in_the_tracer_is_not_blamed_on_the_program(project):
+    without_a_call_that_the_tracer_needs = BROKEN.replace("    train()", "    torch.equal = None\n    train()")
+    root = project({"train.py": without_a_call_that_the_tracer_needs})
+    (skipped,) = rewriter.fix(root, run=["python train.py"]).skipped
+    assert skipped.reason.startswith("rewriter itself failed, with TypeError")
+    assert "train.py:" not in skipped.reason
+
+
+def test_what_a_second_process_observes_is_compared(project):
+    job = """
+        import torch
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        net = torch.nn.Linear(3, 3)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for x in torch.randn(3, 4, 3):
+            h = net(x).tanh()
+            {}
+            optimizer.zero_grad()
+            h.square().mean().backward()
+            optimizer.step()
+            print((h + {}).mean().item())
+    """
+    before = project({"job.py": job.format("h += x", "dist.get_rank()")})
+    after = project({"job.py": job.format("h = h + x", "2 * dist.get_rank()")})
+    verdict = rewriter.verify(before, after, run=["torchrun --standalone --nproc_per_node 2 job.py"])
+    assert (verdict.accepted, verdict.judged) == (False, True)
+    assert "it prints" in verdict.reason
+
+
+def test_an_unrelated_file_does_not_change_a_patch(project):
+    derived = BROKEN.replace("Linear(3, 3)", "Linear(3, 3)\n            self.scale = self.layer.bias.exp()")
+    derived = derived.replace("h += x", "h = h * self.scale")
+    other = "class Ruler:\n    def __init__(self):\n        self.scale = 2\n\nprint(Ruler().scale)\n"
+    alone, beside = (
+        rewriter.fix(project({"train.py": derived, **more}), diff=True).patch for more in ({}, {"ruler.py": other})
+    )
+    assert "+        scale = self.layer.bias.exp()" in alone
+    assert beside == alone
 
 
 def test_a_fault_is_not_repaired_while_the_program_fails_for_another_reason(project):
@@ -239,3 +287,12 @@ def test_a_suspect_that_a_program_runs_without_failing_is_not_put_to_weaker_driv
     settings = Settings()
     (finding,) = repair(open_project([root], settings), [suspect], settings).findings
     assert (finding.status, finding.evidence) == ("unreproduced", "program")
+
+
+def test_a_doubtful_suspect_that_cannot_be_run_is_named(project):
+    root = project({"model.py": MODEL})
+    suspect = Suspect("overwritten", "out-of-place", "Doubtful.", Site("model.py", 10, "Gate.forward"), confident=False)
+    settings = Settings(min_evidence="program")
+    repairs = repair(open_project([root], settings), [suspect], settings)
+    assert repairs.findings == ()
+    assert "model.py:10" in " ".join(repairs.ran)
