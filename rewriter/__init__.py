@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         diagnose,
         fix,
         verify,
+        watch,
     )
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "diagnose",
     "fix",
     "verify",
+    "watch",
 ]
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, Protocol, Self, TypedDict, Unpack
 
 from rewriter import config
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project, open_project, root_of
 from rewriter.files.roots import drives, is_shared
-from rewriter.files.walk import SUFFIXES
+from rewriter.files.walk import is_code
 from rewriter.reports.suspects import as_finding, wanted
 from rewriter.results import Choice, Evidence, Finding, Place, Proof, Result, Skipped, Update, Verdict
 
@@ -35,10 +36,19 @@ __all__ = [
     "diagnose",
     "fix",
     "verify",
+    "watch",
 ]
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[str], None]
+
+
+class Watching(Protocol):
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *raised: object) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 class Options(TypedDict, total=False):
@@ -157,6 +167,12 @@ def diagnose(command: str, *, progress: Progress | None = None, **options: Unpac
     return replace(result, findings=_in_order(result.findings))
 
 
+def watch() -> Watching:
+    """From now on, torch's in-place error in this thread also names the lines that saved and changed the tensor."""
+    watching: Watching = importlib.import_module("rewriter.harness.watching").Watch()
+    return watching
+
+
 def _open(paths: Sequence[StrPath], options: Options) -> tuple[Project, config.Config]:
     given = [Path(path) for path in paths or ["."]]
     configured = config.load(root_of(given), options)
@@ -183,7 +199,7 @@ def _trees_run_by(command: str) -> list[Path]:
         words = shlex.split(command)
     except ValueError as error:
         raise RewriterError(f"the command `{command}` cannot be read: {error}") from error
-    script = next((Path(word).resolve() for word in words if word.endswith(SUFFIXES) and os.path.isfile(word)), None)
+    script = next((Path(word).resolve() for word in words if is_code(word) and os.path.isfile(word)), None)
     here = Path.cwd()
     if script is None or (not is_shared(here) and (script.is_relative_to(here) or drives(script, here))):
         return [here]

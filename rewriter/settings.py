@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rewriter.results import Evidence
 
+if TYPE_CHECKING:
+    from rewriter.protocol.request import Program
+
 LEAST_STEPS = 20
+TIMEOUT, COMMAND_TIMEOUT = 60.0, 900.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +28,8 @@ class Settings:
     python: str | None = None
     steps: int | None = None
     """Updates after which a run stops; None means `LEAST_STEPS`, or the whole program if that is cheap."""
-    timeout: float = 60.0
-    """Seconds for one run."""
+    timeout: float | None = None
+    """Seconds for one run; None means `TIMEOUT`, or `COMMAND_TIMEOUT` for a command that the user gave."""
     memory: int | None = None
     """Megabytes for one run; None means most of the machine's."""
     guard: bool = True
@@ -33,6 +38,9 @@ class Settings:
     min_evidence: Evidence = "stand-ins"
     jobs: int | None = None
     cache: bool = True
+
+    def seconds(self, program: Program) -> float:
+        return self.timeout or (TIMEOUT if program.kind == "call" or program.accommodate else COMMAND_TIMEOUT)
 
     def allows(self, rule: str) -> bool:
         return rule not in self.ignore and (not self.select or rule in self.select)

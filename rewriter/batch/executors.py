@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
+from rewriter import machine
 from rewriter.batch import processes
 from rewriter.batch.job import Job, Outcome, failed, perform
 from rewriter.errors import RewriterError
@@ -19,7 +19,7 @@ Outcomes = Generator[tuple[Job, Outcome], None, None]
 
 def locally(jobs: Sequence[Job], at_a_time: int | None) -> Outcomes:
     # The threads only wait: each job runs in a process of its own.
-    pool = ThreadPoolExecutor(at_a_time or _cores())
+    pool = ThreadPoolExecutor(at_a_time or machine.cores())
     try:
         futures = {pool.submit(perform, job): job for job in jobs}
         for future in as_completed(futures):
@@ -51,7 +51,3 @@ def _outcome(job: Job, result: Callable[[], Outcome]) -> Outcome:
         return result()
     except Exception as error:  # one repository's failure never stops the rest
         return failed(job, f"{type(error).__name__}: {error}")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

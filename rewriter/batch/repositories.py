@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rewriter.errors import RewriterError
 from rewriter.files.roots import is_project
-from rewriter.files.walk import SUFFIXES, is_environment
+from rewriter.files.walk import is_code, is_environment
 
 _URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
@@ -70,13 +70,13 @@ def _folders(folder: Path) -> list[Path]:
     except OSError as error:
         raise RewriterError(f"{folder} cannot be read: {error.strerror}") from error
     inside = [child for child in children if os.path.isdir(child) and not is_environment(child)]
-    holds_code = any(child.name.endswith(SUFFIXES) for child in children)
+    holds_code = any(is_code(child.name) for child in children)
     return [folder] if is_project(folder) or (holds_code and not any(map(is_project, inside))) else inside
 
 
 def _listed(listing: Path) -> Iterator[Repository]:
     """Each line is a path or a URL, and then any flags of `fix`."""
-    if listing.name.endswith(SUFFIXES):
+    if is_code(listing.name):
         raise RewriterError(f"{listing} is neither a repository nor a list of them; use `rewriter fix` for a file")
     try:
         raw = listing.read_bytes()

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import codemods
-from rewriter.settings import LEAST_STEPS, Settings
+from rewriter.settings import COMMAND_TIMEOUT, LEAST_STEPS, TIMEOUT
 
 
 class Format(StrEnum):
@@ -52,9 +52,7 @@ Ignore = Annotated[
 Exclude = Annotated[list[str] | None, Option(metavar="PATTERN", help="Leave out paths that match, as in .gitignore.")]
 Run = Annotated[
     list[str] | None,
-    Option(
-        metavar="COMMAND", help="A command that trains: a script, `python -m`, pytest or torchrun. May be repeated."
-    ),
+    Option(metavar="COMMAND", help="A command that trains, as you type it in a shell. May be repeated."),
 ]
 Python = Annotated[
     str | None, Option(metavar="PATH", help="The project's interpreter; it needs only torch. Default: the active one.")
@@ -63,7 +61,13 @@ Steps = Annotated[
     int | None,
     Option(metavar="N", help=f"Updates after which a run stops. Default: {LEAST_STEPS}, or all if they are quick."),
 ]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help=f"Time for one run. Default: {Settings.timeout:g}.")]
+Timeout = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help=f"Time for one run. Default: {TIMEOUT:g}, or {COMMAND_TIMEOUT:g} for a command of yours.",
+    ),
+]
 Memory = Annotated[int | None, Option(metavar="MB", help="Memory for one run. Default: most of the machine's.")]
 NoGuard = Annotated[bool, Option("--no-guard", help="Let the code use the network and write outside its scratch copy.")]
 UnsafeFixes = Annotated[

@@ -1,4 +1,8 @@
-"""The `program` driver for a command that the user gave."""
+"""The `program` driver for a command that the user gave.
+
+Any command runs in a shell, as typed. One that only starts Python is forked from the interpreter that has already
+imported torch, which is quicker.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,17 @@ from pathlib import Path
 
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.files.walk import is_code
 from rewriter.protocol.driver import Driver
 from rewriter.protocol.request import Program
 
-PYTHON = re.compile(r"(python|pypy)[\d.]*(\.exe)?")
+PYTHON = re.compile(r"python3?")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
-SHELL_OPERATORS = {"&&", "||", "|", ";", ">", ">>", "<", "&"}
-TORCHRUN_MODULES = ("torch.distributed.run", "torch.distributed.launch")
-TORCHRUN_SWITCHES = {"--standalone", "--use-env", "--use_env"}
-FORMS = "a script with its arguments, `python -m MODULE`, `pytest` or `torchrun`"
+READ_AT_IMPORT = re.compile(r"(?!PYTHONPATH=)(PYTHON|(PY)?TORCH|LD_|OMP_|MKL_|PATH=)")
+QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*"|\\.""")
+FOR_THE_SHELL = re.compile(r"[|&;<>()$`*?~{}\n#]")
+MODULES = {"pytest": "pytest", "py.test": "pytest", "torchrun": "torch.distributed.run"}
+RUN_NOTEBOOKS = ("ipython", "ipython3", "jupyter", "jupyter-execute", "jupyter-nbconvert", "papermill")
 
 
 def from_command(command: str, project: Project, folder: Path) -> Driver:
@@ -26,69 +32,49 @@ def from_command(command: str, project: Project, folder: Path) -> Driver:
         words = shlex.split(command)
     except ValueError as error:
         raise RewriterError(f"cannot be read as a command: {error}") from error
-    if SHELL_OPERATORS & set(words):
-        raise RewriterError(f"is not run by a shell, so it cannot chain or redirect. Give {FORMS}")
-    environment = []
+    settings = []
     while words and ASSIGNMENT.fullmatch(words[0]):
-        name, _, value = words.pop(0).partition("=")
-        environment.append((name, value))
-    words, processes = _without_launcher(words)
-    if not words or words == ["-m"]:
-        raise RewriterError(f"names nothing to run. Give {FORMS}")
+        settings.append(words.pop(0))
     root = project.root
     start = folder.resolve() if folder.resolve().is_relative_to(root) else root
-    if words[0] == "-m":
-        args = [_within(word, folder, start, root) for word in words[2:]]
-        args += ["-p", "no:cacheprovider"] if words[1] == "pytest" else []
-        program = Program(
-            "module", words[1], tuple(args), None, _name(start, root), False, processes, tuple(environment)
-        )
+    needs_shell = FOR_THE_SHELL.search(QUOTED.sub("", command)) or any(map(READ_AT_IMPORT.match, settings))
+    direct = None if needs_shell else _for_python(words)
+    if direct is None:
+        # Our own entry has to stay in PYTHONPATH.
+        line = re.sub(r"(?<![\w$])PYTHONPATH=", 'PYTHONPATH="$REWRITER_SITE":', command)
+        return Driver("program", command, Program("shell", line, cwd=os.path.relpath(folder.resolve(), root)))
+    if direct in ([], ["-m"]):
+        raise RewriterError("names nothing to run")
+    environment = tuple((name, value) for name, _, value in (setting.partition("=") for setting in settings))
+    if direct[0] == "-m":
+        args = [_within(word, folder, start, root) for word in direct[2:]]
+        args += ["-p", "no:cacheprovider"] if direct[1] == "pytest" else []
+        program = Program("module", direct[1], tuple(args), cwd=_name(start, root), environment=environment)
         return Driver("program", command, program)
-    script = next((place for base in (folder, root) if (place := (base / words[0]).resolve()).is_file()), None)
+    script = next((place for base in (folder, root) if (place := (base / direct[0]).resolve()).is_file()), None)
     if script is None:
-        raise RewriterError(f"there is no script {words[0]}. Give {FORMS}")
-    if script.suffix in (".sh", ".bash", ".bat"):
-        raise RewriterError(f"a shell script cannot be traced. Give the command inside it: {FORMS}")
-    if not (folder / words[0]).is_file():
+        raise RewriterError(f"there is no script {direct[0]}")
+    if not (folder / direct[0]).is_file():
         start = root
-    args = [_within(word, folder, start, root) for word in words[1:]]
+    args = [_within(word, folder, start, root) for word in direct[1:]]
     target = _name(script, root) if script.is_relative_to(root) else str(script)
-    return Driver(
-        "program",
-        command,
-        Program("script", target, tuple(args), None, _name(start, root), False, processes, tuple(environment)),
-    )
+    program = Program("script", target, tuple(args), cwd=_name(start, root), environment=environment)
+    return Driver("program", command, program)
 
 
-def _without_launcher(words: list[str]) -> tuple[list[str], int]:
-    """The script or `-m module` with its arguments, and how many processes run it."""
-    first = os.path.basename(words[0]) if words else ""
-    if first in ("pytest", "py.test"):
-        return ["-m", "pytest", *words[1:]], 1
-    if first == "torchrun":
-        return _torchrun(words[1:])
+def _for_python(words: list[str]) -> list[str] | None:
+    """The script or `-m module` with its arguments. None if the command does more than that."""
+    first, *rest = words or ["python"]
+    if first in MODULES:
+        return ["-m", MODULES[first], *rest]
+    if first in RUN_NOTEBOOKS and (notebooks := [word for word in rest if word.endswith(".ipynb")]):
+        if first == "papermill" and any(word.startswith(("-p", "-r", "-f", "-y", "--param")) for word in rest):
+            raise RewriterError("papermill's parameters cannot be passed on; set them in the notebook")
+        return notebooks[:1]  # a kernel's cells have no file, so their lines could not be told
     if PYTHON.fullmatch(first):
-        words = words[1:]
-        while words and words[0].startswith("-") and words[0] != "-m":
-            if words[0] == "-c":
-                raise RewriterError(f"`python -c` has no file to trace. Give {FORMS}")
-            words = words[2 if words[0] in ("-W", "-X") else 1 :]
-    if len(words) > 1 and words[0] == "-m" and words[1] in TORCHRUN_MODULES:
-        return _torchrun(words[2:])
-    return words, 1
-
-
-def _torchrun(words: list[str]) -> tuple[list[str], int]:
-    options: dict[str, str] = {}
-    while words and words[0].startswith("-") and words[0] not in ("-m", "--module"):
-        name, equals, value = words[0].partition("=")
-        takes_next = not equals and name not in TORCHRUN_SWITCHES and len(words) > 1
-        options[name.replace("_", "-")] = words[1] if takes_next else value
-        words = words[1 + takes_next :]
-    processes = options.get("--nproc-per-node", "1")
-    if options.get("--nnodes", "1") != "1" or not processes.isdigit() or int(processes) < 2:
-        raise RewriterError("a torchrun job must be on one node, with --nproc-per-node a number from 2 up")
-    return ["-m" if words[:1] == ["--module"] else word for word in words[:1]] + words[1:], int(processes)
+        rest = rest[rest[:1] == ["-u"] :]
+        return rest if rest[:1] == ["-m"] or not "".join(rest[:1]).startswith("-") else None
+    return words if is_code(first) else None
 
 
 def _within(argument: str, folder: Path, start: Path, root: Path) -> str:

@@ -48,16 +48,11 @@ def from_root(driver: Driver) -> Driver | None:
 class _Files:
     def __init__(self, project: Project) -> None:
         self._project = project
+        self.text = project.text_or_nothing
         self._names = set(project.files)
         self._resolver = Imports(project.files, project.root.name)
         self._trees: dict[str, ast.Module | None] = {}
         self._imports: dict[str, set[str]] = {}
-
-    def text(self, name: str) -> str:
-        try:
-            return self._project.source(name).text
-        except RewriterError:  # the scan reports it
-            return ""
 
     def _tree(self, name: str) -> ast.Module | None:
         if name not in self._trees:

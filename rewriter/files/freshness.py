@@ -7,7 +7,6 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.files.walk import settings_files
 
@@ -45,13 +44,9 @@ class Snapshot:
 
     def _is_named(self, name: str, commands: Sequence[str]) -> bool:
         """A run can have read a settings file that the code or a command names."""
-        return any(name in command for command in commands) or any(name in self._text(f) for f in self._project.files)
-
-    def _text(self, name: str) -> str:
-        try:
-            return self._project.source(name).text
-        except RewriterError:
-            return ""
+        return any(name in command for command in commands) or any(
+            name in self._project.text_or_nothing(f) for f in self._project.files
+        )
 
 
 def _differs(path: Path, raw: bytes) -> bool:

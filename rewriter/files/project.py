@@ -34,6 +34,12 @@ class Project:
             self._sources[name] = read(self.root / name)
         return self._sources[name]
 
+    def text_or_nothing(self, name: str) -> str:
+        try:
+            return self.source(name).text
+        except RewriterError:  # the scan reports it
+            return ""
+
     def bytes_read(self, name: str) -> bytes | None:
         return self._sources[name].raw if name in self._sources else None
 

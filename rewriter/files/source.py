@@ -63,7 +63,7 @@ class Source:
 
 def read(path: Path) -> Source:
     """Raises `RewriterError` with the reason, which leaves naming the file to the caller."""
-    limit = MAX_NOTEBOOK_MEGABYTES if path.suffix == ".ipynb" else MAX_CODE_MEGABYTES
+    limit = MAX_NOTEBOOK_MEGABYTES if path.suffix.lower() == ".ipynb" else MAX_CODE_MEGABYTES
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -80,7 +80,7 @@ def decode(name: str, raw: bytes) -> Source:
         raise RewriterError("saved as UTF-16 or UTF-32, which Python and Jupyter cannot read; save it as UTF-8")
     if b"\0" in raw:
         raise RewriterError("a binary file: it holds NUL bytes")
-    if name.endswith(".ipynb"):
+    if name.lower().endswith(".ipynb"):
         from rewriter.files import notebook
 
         text, cells = notebook.load(raw)

@@ -23,6 +23,10 @@ _NEVER_ENTERED = frozenset(
 )
 
 
+def is_code(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
 def is_environment(folder: str | Path) -> bool:
     return any(os.path.exists(os.path.join(folder, marker)) for marker in ("pyvenv.cfg", "conda-meta"))
 
@@ -85,7 +89,7 @@ class Walk:
                 layers += git_patterns(Path(folder))
             for name, entry in sorted(entries.items()):
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if name in _NEVER_ENTERED or not (is_folder or name.endswith(SUFFIXES) or entry.is_symlink()):
+                if name in _NEVER_ENTERED or not (is_folder or is_code(name) or entry.is_symlink()):
                     continue
                 path = entry.path + os.sep if is_folder else entry.path
                 if self._is_excluded(path):
@@ -127,9 +131,9 @@ class Walk:
         except OSError as error:
             if error.errno == errno.ELOOP:
                 return "a symbolic link loop"
-            return "a symbolic link to nothing" if link.endswith(SUFFIXES) else None
+            return "a symbolic link to nothing" if is_code(link) else None
         if Path(link).is_relative_to(target):
             return "a symbolic link loop: it leads to a folder that holds it"
-        if not target.is_relative_to(self.root) and (link.endswith(SUFFIXES) or target.is_dir()):
+        if not target.is_relative_to(self.root) and (is_code(link) or target.is_dir()):
             return "a symbolic link out of the tree, which is not followed"
         return None

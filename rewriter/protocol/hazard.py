@@ -53,6 +53,8 @@ class Write:
     """A refused write to a parameter."""
     module: Stack = ()
     """Where the `inplace=True` layer that wrote was built."""
+    library: Optional[tuple[str, int, str]] = None
+    """The path, line number and text, if an installed package wrote."""
     is_update: bool = False
     """A write to a leaf that is meant to last: an initialisation, or an update between two forwards."""
 

@@ -19,6 +19,7 @@ class Failure:
         "exit",
         "input",
         "guard",
+        "limit",  # of memory or disk
         "timeout",
         "crash",
     ]
@@ -136,6 +137,14 @@ class RunReport:
     hazards: tuple[Hazard, ...] = ()
     unsupported: tuple[tuple[str, Stack], ...] = ()
     """Features under which a snapshot is no reference."""
+    switched_off: tuple[str, ...] = ()
+    """Features that mean nothing to the program, and that the trace ran without."""
+    lost_graph: bool = False
+    """A backward needed a graph that was released to save memory."""
+    overwritten_kinds: frozenset[str] = frozenset()
+    """What kind of operation made each saved tensor that was overwritten."""
+    was_brief: bool = False
+    """It stopped as `TraceOptions.brief` allows."""
     leaf_writes: tuple[LeafWrite, ...] = ()
     augmented: tuple[Hazard, ...] = ()
     """Augmented assignments that acted on a tensor in a graph, harmful or not."""
@@ -165,9 +174,19 @@ class RunReport:
         return max(len(process.losses) for process in self.processes)
 
 
+@dataclass(frozen=True)
+class ProcessReport:
+    report: RunReport
+    order: tuple[str, ...]
+    """Sorts the processes alike in every run: by rank, by who spawned them, and only then by time."""
+    is_leader: bool
+    is_worker: bool
+    """`multiprocessing` started it."""
+
+
 def joined(reports: Sequence[RunReport]) -> RunReport:
     """One report for a job. Each field takes in every process, in the way that its type suggests."""
-    if len(reports) > 1:
+    if sum(bool(report.streams) for report in reports) > 1:
         reports = [_of_rank(report, rank) for rank, report in enumerate(reports)]
     merged = {each.name: _merged([getattr(report, each.name) for report in reports]) for each in fields(RunReport)}
     merged["processes"] = tuple(process for report in reports for process in report.processes)

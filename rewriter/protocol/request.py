@@ -9,21 +9,19 @@ from .report import Line
 
 @dataclass(frozen=True)
 class Program:
-    """A script (a project file's name), a module, or a call of `main` in a module of `harness.synthetic`.
+    """A script (a project file's name), a module, a shell command, or a call of a `main` in `harness.synthetic`.
 
     A call receives `payload` as JSON, and gives the report's `value`.
     Every kind starts in the overlay's copy of `cwd`.
     """
 
-    kind: Literal["script", "module", "call"]
+    kind: Literal["script", "module", "shell", "call"]
     target: str
     args: tuple[str, ...] = ()
     payload: Any = field(default=None, hash=False)
     cwd: str = "."
     accommodate: bool = False
     """Map CUDA to the CPU where there is none, and stub missing logging and plotting packages."""
-    processes: int = 1
-    """More than one: a `torchrun` job."""
     environment: tuple[tuple[str, str], ...] = ()
 
 
@@ -39,7 +37,7 @@ class TraceOptions:
     """Nudge the weights, then put them back after every update."""
     sum_loops: bool = False
     """Count a loop that steps per stored graph as one update, and keep gradients from before clipping."""
-    truncate: Literal["update", "backward"] | None = None
+    truncate: Optional[Literal["update", "backward"]] = None
     """Cut the nodes that the backward of an earlier update, or any earlier iteration, traversed."""
     hold: tuple[Stack, ...] = ()
     """Operations whose results are held constant."""
@@ -53,6 +51,14 @@ class TraceOptions:
     """Record the order of effects. The operations named are those whose results the relation lets change."""
     weights: Optional[str] = None
     """A file through which runs share the pins of weights that were used before they were initialised."""
+    keep_graphs: bool = False
+    """Keep even a large graph after its backward, at the price of twice the memory."""
+    brief: Optional[int] = None
+    """Stop after this many updates already, if the run is costly and has only shown overwritten tensors."""
+    copy_saved: tuple[str, ...] = ()
+    """Without a trace: copy what autograd saves of these kinds (`RunReport.overwritten_kinds`), and nothing more."""
+    count_only: bool = False
+    """Without `steps`: run on, and only count the backwards."""
 
 
 @dataclass(frozen=True)
@@ -60,19 +66,36 @@ class Request:
     program: Program
     options: TraceOptions
     root: str
-    """The user's project, and in `overlay` its scratch copy."""
+    """The user's project. The run finds its own version of it at `overlay`."""
     overlay: str
+    layer: Optional[str]
+    """A folder of edited files, to lay over the project where it is. None if `overlay` is a copy."""
     scratch: str
-    report: str
-    """Each process adds its rank to this path."""
-    log: str
+    results: str
+    """A folder for the output, and for each process's marks and report."""
     timeout: float
     patience: float
     """The time until the first backward."""
-    memory: Optional[int]
+    memory: int
+    cap: int
+    """What a run may write. Both are in megabytes."""
     threads: int
     guard: bool
+    is_distributed: bool
+    """It may need the loopback network, even where that cannot be made private."""
     preload: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What a run's first process tells the others."""
+
+    request: Request
+    writable: list[str]
+    has_loopback: bool
+    is_confined: bool
+    """The kernel guards the run too."""
+    started: float
 
 
 @dataclass(frozen=True)
@@ -83,5 +106,10 @@ class Greeting:
 
 @dataclass(frozen=True)
 class Reply:
-    exits: list[Optional[int]]
-    """Each process's exit code: None for one that had to be killed."""
+    state: Literal["running", "ended", "killed"]
+    number: int
+    """The backwards so far, or the exit code of the first process."""
+
+
+NOT_ISOLATED = 71
+"""The exit code of a first process that could not lay the `layer`, and so ran nothing."""

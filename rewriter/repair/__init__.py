@@ -5,11 +5,11 @@ Each entry point starts its interpreter before it imports the rest, so that torc
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rewriter import machine
 from rewriter.drivers.command import from_command
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
@@ -41,11 +41,12 @@ def repair(
         from rewriter.repair import loop
 
         return loop.Repairs(skipped=loop.unusable(skipped))
-    cores = settings.jobs or min(os.cpu_count() or 1, MOST_INTERPRETERS)
+    cores = settings.jobs or min(machine.cores(), MOST_INTERPRETERS)
     size = max(min(cores, len(planned) // PROGRAMS_PER_INTERPRETER), 1) if planned or suspects else 0
     with Pool(project, settings, size) as pool:
         from rewriter.repair import loop
 
+        pool.report_to(progress or _quiet)
         return loop.run(project, planned, suspects, pool, progress or _quiet, review) if size else loop.Repairs()
 
 
@@ -56,10 +57,12 @@ def diagnose(project: Project, command: str, settings: Settings, *, progress: Pr
         raise RewriterError(f"{command}: {error}") from error
     with Pool(project, settings) as pool:
         from rewriter.repair.diagnosis import explain
+        from rewriter.repair.programs import as_far_as_the_fault
         from rewriter.verifier.revision import ProgramRevision
 
+        pool.report_to(progress or _quiet)
         (progress or _quiet)(f"Running {command}")
-        return explain(ProgramRevision(pool, project, driver.program, {}), driver)
+        return explain(as_far_as_the_fault(ProgramRevision(pool, project, driver.program, {})), driver)
 
 
 def verify(before: Path, after: Path, settings: Settings, *, progress: Progress | None = None) -> Verdict:
@@ -67,6 +70,7 @@ def verify(before: Path, after: Path, settings: Settings, *, progress: Progress 
 
     pair = open_pair(before, after, settings)
     with Pool(pair.before, settings) as pool:
+        pool.report_to(progress or _quiet)
         return judge(pair, pool, progress or _quiet)
 
 

@@ -7,18 +7,23 @@ from dataclasses import replace
 
 from codemods.interface.codemod import UNSAFE, RelationName, discover
 from rewriter.files import patch
-from rewriter.files.project import Project
+from rewriter.files.project import Project, display
 from rewriter.protocol.driver import Driver
 from rewriter.protocol.hazard import Frame, Hazard, Stack
 from rewriter.protocol.report import Line
 from rewriter.repair.merge import carried_over
 from rewriter.repair.search import ProposedEdit, Solution
+from rewriter.reports.wording import where
 from rewriter.results import Finding, Place, Proof, Role
 from rewriter.verifier.alignment import Alignment
 from rewriter.verifier.gradients import Comparison
 from rewriter.verifier.relations import RELATIONS
 from rewriter.verifier.revision import ProgramRevision
 
+IN_A_PACKAGE = (
+    "The write is at {}, in an installed package, which is never edited. Give that call a `.clone()` of the tensor, "
+    "switch off its `inplace` option if it has one, or upgrade the package."
+)
 MOST_PLACES = 4
 LONGEST_CALL = 5  # lines; the frame of a `for` spans its whole body
 
@@ -78,6 +83,10 @@ def describe(hazards: Sequence[Hazard], revision: ProgramRevision, driver: Drive
     fallback = Place("changed", revision.project.display(driver.program.target), 1)
     main = next((place for place in related if place.role == "changed"), related[0] if related else fallback)
     notes = (*assumed(driver), *revision.plain.notes)
+    if library := next(filter(None, (hazard.write.library for hazard in hazards)), None):
+        place = Place("changed", display(library[0]), library[1], None, library[2], (where(main), *main.callers))
+        related.insert(related.index(main) if main in related else 0, place)
+        notes = (IN_A_PACKAGE.format(where(place)), *notes)
     rule, message = rule_for(hazards[0]), _why(hazards[0])
     return Finding(
         rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes
@@ -134,6 +143,12 @@ def repaired(solution: Solution, before: ProgramRevision, driver: Driver, *, may
             notes += [
                 f"In this run, {old} updates of {name} became {new}." for name, old, new in solution.comparison.summed
             ]
+        if off := " and ".join(before.traced().switched_off):
+            notes.append(f"Gradients were compared without {off}. The edited program was also run as it is.")
+        if before.traced_steps:
+            notes.append(
+                f"After {before.traced_steps} of these costly updates, only gradients and output were compared."
+            )
         reason = None if may_write else _why_unsafe(relation, driver)
         yield replace(
             finding,

@@ -43,7 +43,7 @@ def run(
     review: Callable[[Finding], Choice] | None,
 ) -> Repairs:
     watch = {line for suspect in suspects for line in lines_of(suspect)}
-    outcomes = FirstRuns(project, pool, watch, progress).of(planned)
+    outcomes = FirstRuns(project, pool, watch, progress, may_be_brief=True).of(planned)
     skipped = tuple(
         Skipped(outcome.planned.name, f"as a script, {outcome.problem}" if outcome.planned.imports else outcome.problem)
         for outcome in outcomes
@@ -105,6 +105,9 @@ def _without_fault(outcome: FirstRun) -> str:
     trace = outcome.revision.traced()
     updates = sum(len(stream.steps) for stream in compared_streams(outcome.revision.plain).values())
     line = f"No fault in {updates} update{'s' * (updates != 1)} of {outcome.driver.label}"
+    if longer := outcome.revision.searched:
+        ending = "until time ran out; raise --timeout to look further" if longer.stopped else "to its end"
+        line += f", and no such error in the {longer.backwards} backwards {ending}"
     if trace.unsupported:
         return f"{line}; it uses {trace.unsupported[0][0]}, under which silent faults cannot be seen"
     return line if trace.failure is None else f"{line}; its trace ended early, so silent faults may be unseen"

@@ -15,12 +15,13 @@ from rewriter.protocol.report import Failure, Line
 from rewriter.repair.overlap import sharing_files
 from rewriter.results import Skipped
 from rewriter.sandbox.pool import Pool
-from rewriter.settings import Settings
+from rewriter.settings import LEAST_STEPS, Settings
 from rewriter.verifier.faults import autograd_error, faults
 from rewriter.verifier.revision import ProgramRevision
 
 GUESSES = 500_000
 """The work, in operations, that scripts may take in which nothing is suspected. One that is killed counts a quarter."""
+SEARCH_SECONDS = 300.0
 SLOW = 10_000  # a script that does less is not counted
 
 
@@ -55,7 +56,16 @@ def plan(project: Project, settings: Settings) -> tuple[list[Planned], list[Skip
 
 
 class FirstRuns:
-    def __init__(self, project: Project, pool: Pool, watch: Collection[Line], progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        project: Project,
+        pool: Pool,
+        watch: Collection[Line],
+        progress: Callable[[str], None],
+        *,
+        may_be_brief: bool = False,
+    ) -> None:
+        self._may_be_brief = may_be_brief and not pool.settings.steps
         self._project = project
         self._pool = pool
         self._watch = watch
@@ -99,11 +109,27 @@ class FirstRuns:
         return is_ours or failure.error == "FileNotFoundError"
 
     def _attempt(self, planned: Planned, driver: Driver) -> FirstRun:
-        revision = ProgramRevision(self._pool, self._project, driver.program, {}, watch=self._watch)
+        revision = ProgramRevision(
+            self._pool, self._project, driver.program, {}, watch=self._watch, may_be_brief=self._may_be_brief
+        )
+        if planned.imports is None:
+            revision = as_far_as_the_fault(revision)
         problem = problem_with(revision)
         if problem is None and revision.plain.files & self._suspected:  # the fault may come late
             revision = revision.whole
         return FirstRun(planned, driver, revision, problem)
+
+
+def as_far_as_the_fault(revision: ProgramRevision) -> ProgramRevision:
+    """A command that the user gave may fail late. A run that records nothing finds out when."""
+    settings, plain = revision.pool.settings, revision.plain
+    if settings.steps or not plain.stopped or plain.failure or autograd_error(plain) or faults(revision):
+        return revision
+    long_run = revision.until_it_fails(settings.timeout or SEARCH_SECONDS)
+    if autograd_error(long_run):
+        return revision.in_full(long_run.backwards + LEAST_STEPS)
+    revision.searched = long_run
+    return revision
 
 
 def problem_with(revision: ProgramRevision) -> str | None:

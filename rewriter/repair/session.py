@@ -68,6 +68,8 @@ class RepairSession:
         except Rejected as rejection:
             self._unrepaired(hazards, before, driver, f"No repair can be verified: {rejection.reason}.")
             return Attempt(is_judged=False)
+        if solution is None and before.traced_steps and not self.has_quit:  # a later update may show why
+            return self.repair(driver, before.in_full())
         self.explained.update(*map(findings.Locator(before).lines, hazards))
         if solution is None:
             self._unrepaired(hazards, before, driver, self._why_not(search), search)

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from rewriter.errors import RewriterError
@@ -35,7 +36,7 @@ def _python_in(environment: Path) -> str | None:
 
 
 class Interpreter:
-    def __init__(self, python: str, scratch: Path) -> None:
+    def __init__(self, python: str, scratch: Path, *, guard: bool) -> None:
         self._python = python
         self._errors = scratch / "interpreter.log"
         environment = {
@@ -45,18 +46,20 @@ class Interpreter:
             "PYTHONIOENCODING": "utf-8",
             "TMPDIR": str(scratch / "tmp"),
             "MPLBACKEND": "Agg",
-            "MPLCONFIGDIR": str(scratch / "matplotlib"),
-            "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
+            "MPLCONFIGDIR": str(scratch / "cache" / "matplotlib"),
+            "TORCHINDUCTOR_CACHE_DIR": str(scratch / "cache" / "inductor"),
+            "TRITON_CACHE_DIR": str(scratch / "cache" / "triton"),
             "WANDB_MODE": "disabled",
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asking whether CUDA exists must not spoil it for forks
         }
         if "PYTHONPATH" in environment:
             entries = environment["PYTHONPATH"].split(os.pathsep)
             environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in entries)
+        namespaces = [] if os.environ.get("REWRITER_NO_NAMESPACES") else ["mounts", *["network"] * guard]
         try:
             with self._errors.open("wb") as errors:
                 self._process = subprocess.Popen(
-                    [python, str(BOOT)],
+                    [python, str(BOOT), *namespaces],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=errors,
@@ -73,7 +76,7 @@ class Interpreter:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: Request) -> Reply:
+    def ask(self, request: Request, on_progress: Callable[[int], None]) -> Reply:
         assert self._process.stdin is not None
         if not self._is_ready:
             greeting = self._read(Greeting)
@@ -82,9 +85,12 @@ class Interpreter:
                 cause = greeting.problem if greeting else f"did not start as Python ({last_words or 'no output'})"
                 raise RewriterError(f"{self._python}: {cause}. Name the project's interpreter with --python.")
             self._is_ready = True
-        self._process.stdin.write(dumps(request) + "\n")
-        self._process.stdin.flush()
-        return self._read(Reply) or Reply([self._process.wait()])
+        with contextlib.suppress(BrokenPipeError):  # it has been killed, as its exit code will show
+            self._process.stdin.write(dumps(request) + "\n")
+            self._process.stdin.flush()
+        while (reply := self._read(Reply)) and reply.state == "running":
+            on_progress(reply.number)
+        return reply or Reply("ended", self._process.wait())
 
     def _read(self, kind: type[Decoded]) -> Decoded | None:
         assert self._process.stdout is not None

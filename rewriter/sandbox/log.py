@@ -29,7 +29,7 @@ def log_run(request: Request, edited: Iterable[str], report: RunReport) -> None:
     how = "plain" if not options.trace else "traced, weights pinned" if options.pin else "traced"
     code = f"edited {', '.join(edited)}" if edited else "unedited"
     ending = report.failure.message.partition("\n")[0][:120] if report.failure else "no error"
-    if Path(request.log).exists():
-        shutil.copyfile(request.log, kept)
+    if (log := Path(request.results, "log")).exists():
+        shutil.copyfile(log, kept)
     said = f"{report.backwards} backwards, {f'{len(report.hazards)} hazards, ' * options.trace}{ending}"
     _log.debug("Ran %s (%s; %s): %s. Output: %s", request.program.target, how, code, said, kept)

@@ -1,4 +1,4 @@
-"""A scratch copy of the project: its code copied, its data linked."""
+"""Two ways to show a run the project with edits: a `Layer` where Linux can lay one over it, and else a `Mirror`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,30 @@ ANCESTORS = 2  # so that `../data` and `../../data` still resolve
 UNTOUCHED = 1_000_000_000  # the mtime that we give everything, so that any change by a run shows
 
 
-class Overlay:
+class Layer:
+    """Only the files that differ. The run finds the project where it really is."""
+
+    def __init__(self, project: Project, folder: Path) -> None:
+        self._project = project
+        self.folder = folder
+        self.root = project.root
+        self._laid: dict[str, object] = {}
+        folder.mkdir()
+
+    def lay(self, edits: Mapping[str, str], *, notebooks_as_python: bool) -> None:
+        wanted = _wanted(self._project, edits, notebooks_as_python)
+        for name in self._laid.keys() - wanted.keys():
+            (self.folder / name).unlink(missing_ok=True)
+        for name, version in wanted.items():
+            if self._laid.get(name) != version:
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                _write(self._project, name, *version, self.folder)
+        self._laid = dict(wanted)
+
+
+class Mirror:
+    """A scratch copy of the project: its code copied, its data linked."""
+
     def __init__(self, project: Project, folder: Path) -> None:
         self._project = project
         self._top = folder
@@ -28,16 +51,17 @@ class Overlay:
         self._code = set(project.files)
         self._code_folders = {str(parent) for name in project.files for parent in PurePosixPath(name).parents}
         self._stamped: list[Path] = []
-        self._edits: dict[str, str] = {}
+        self._laid: dict[str, tuple[str | None, bool]] = {}
 
-    def lay(self, edits: Mapping[str, str]) -> None:
-        """Make the overlay the project with `edits`, with nothing left of an earlier run."""
+    def lay(self, edits: Mapping[str, str], *, notebooks_as_python: bool) -> None:
+        """Make the mirror the project with `edits`, with nothing left of an earlier run."""
         if not self._is_untouched():
             self._build()
-        for name in self._edits.keys() | edits.keys():
-            if self._edits.get(name) != edits.get(name):
-                self._write(name, edits.get(name))
-        self._edits = dict(edits)
+        wanted = _wanted(self._project, edits, notebooks_as_python)
+        for name in self._laid.keys() | wanted.keys():
+            if self._laid.get(name) != wanted.get(name):
+                _write(self._project, name, *wanted.get(name, (None, False)), self.root)
+        self._laid = wanted
 
     def _is_untouched(self) -> bool:
         try:
@@ -48,9 +72,10 @@ class Overlay:
     def _build(self) -> None:
         shutil.rmtree(self._top, ignore_errors=True)
         self.root.mkdir(parents=True)
-        self._stamped, self._edits = [self.root], {}
+        self._stamped, self._laid = [self.root], {}
         for original, copy in zip(self._ancestors, self.root.parents, strict=False):
-            for entry in _entries(original)[:LARGE_FOLDER]:
+            folders_first = sorted(_entries(original), key=lambda entry: not os.path.isdir(entry))
+            for entry in folders_first[:MIRRORED_DATA]:
                 with contextlib.suppress(FileExistsError):
                     (copy / entry.name).symlink_to(entry.path)
             self._stamped.append(copy)
@@ -66,7 +91,7 @@ class Overlay:
             for entry in entries:
                 name, copy = prefix + entry.name, self.root / prefix / entry.name
                 if name in self._code:
-                    self._write(name, None)
+                    _write(self._project, name, None, False, self.root)
                     self._stamped.append(copy)
                     continue
                 if entry.name == "__pycache__":
@@ -88,20 +113,25 @@ class Overlay:
             return self.root / real.relative_to(self._project.root)
         return Path(entry.path)
 
-    def _write(self, name: str, text: str | None) -> None:
-        try:
-            source = self._project.source(name)
-        except RewriterError:
-            with contextlib.suppress(OSError):  # importing it will fail as it does for the user
-                (self.root / name).touch()
-                shutil.copyfile(self._project.root / name, self.root / name)
-            return
-        if source.notebook:
-            content = (source.text if text is None else text).encode()
-        else:
-            content = source.raw if text is None else source.encode(text)
-        (self.root / name).write_bytes(content)
-        os.utime(self.root / name, (UNTOUCHED, UNTOUCHED))
+
+def _wanted(project: Project, edits: Mapping[str, str], as_python: bool) -> dict[str, tuple[str | None, bool]]:
+    """The files that differ from the user's: each one's edited text, and whether a notebook is to be plain Python."""
+    notebooks = [name for name in project.files if as_python and name.lower().endswith(".ipynb")]
+    return {name: (edits.get(name), as_python) for name in (*notebooks, *edits)}
+
+
+def _write(project: Project, name: str, text: str | None, as_python: bool, folder: Path) -> None:
+    try:
+        source = project.source(name)
+    except RewriterError:
+        with contextlib.suppress(OSError):  # importing it will fail as it does for the user
+            (folder / name).touch()
+            shutil.copyfile(project.root / name, folder / name)
+        return
+    text = source.text if text is None else text
+    (folder / name).write_bytes(text.encode() if source.notebook and as_python else source.encode(text))
+    (folder / name).chmod(0o755 if os.access(project.root / name, os.X_OK) else 0o644)
+    os.utime(folder / name, (UNTOUCHED, UNTOUCHED))
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -114,4 +144,4 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 def _is_data(folder: os.DirEntry[str]) -> bool:
     markers = ("pyvenv.cfg", "conda-meta")
-    return not folder.name.startswith(".") and not any(os.path.exists(os.path.join(folder, m)) for m in markers)
+    return folder.name != ".git" and not any(os.path.exists(os.path.join(folder, m)) for m in markers)

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import itertools
+import os
 import queue
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
+from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.sandbox.sandbox import Sandbox
 from rewriter.settings import Settings
+
+if TYPE_CHECKING:
+    from rewriter.sandbox.sandbox import Sandbox
 
 Result = TypeVar("Result")
 
 
 class Pool:
     def __init__(self, project: Project, settings: Settings, size: int = 1) -> None:
+        if not hasattr(os, "fork"):
+            raise RewriterError("running code needs Linux or macOS. On Windows, use WSL; `rewriter check` works here")
+        from rewriter.files.scratch import Scratch
+        from rewriter.sandbox.sandbox import Sandbox
+
         self.settings = settings
         self.size = size
-        self._all = [Sandbox(project, settings) for _ in range(size)]
+        self._all = [Sandbox(project, settings, share=size) for _ in range(size)]
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
         for sandbox in self._all:
             self._idle.put(sandbox)
-        self._shared = tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)
+        self._shared = Scratch()
         self._numbers = itertools.count()
 
     def __enter__(self) -> Self:
@@ -34,9 +41,14 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         with ExitStack() as closing:  # a second Ctrl-C skips none of them
-            closing.callback(self._shared.cleanup)
+            closing.callback(self._shared.close)
             for sandbox in self._all:
                 closing.callback(sandbox.close)
+
+    def report_to(self, progress: Callable[[str], None]) -> None:
+        """It hears of a long run every few seconds."""
+        for sandbox in self._all:
+            sandbox.progress = progress
 
     @contextmanager
     def borrow(self) -> Iterator[Sandbox]:
@@ -60,4 +72,4 @@ class Pool:
 
     def shared_file(self) -> str:
         """A new name that every sandbox may write and read."""
-        return str(Path(self._shared.name).resolve() / f"weights{next(self._numbers)}")
+        return str(self._shared.path / f"weights{next(self._numbers)}")

@@ -1,46 +1,52 @@
-"""Runs programs on a scratch overlay of the project, under the guard."""
+"""Runs programs on an overlay of the project, under the guard."""
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import shutil
-import signal
-import tempfile
 import threading
-from collections.abc import Mapping
-from dataclasses import replace
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
+from rewriter import machine
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.protocol.codec import ProtocolError, loads
-from rewriter.protocol.report import Failure, RunReport, joined
-from rewriter.protocol.request import Program, Request, TraceOptions
+from rewriter.files.scratch import Scratch
+from rewriter.protocol.report import RunReport
+from rewriter.protocol.request import NOT_ISOLATED, Program, Reply, Request, TraceOptions
+from rewriter.sandbox.collect import collect
 from rewriter.sandbox.interpreter import Interpreter, find_python
 from rewriter.sandbox.log import log_run
-from rewriter.sandbox.overlay import Overlay
+from rewriter.sandbox.overlay import Layer, Mirror
 from rewriter.settings import Settings
 
-OUTPUT_TAIL = 4000  # bytes
+_DISTRIBUTED = re.compile(r"torchrun|distributed|accelerate|deepspeed|ddp")
 
 
 class Sandbox:
     """One run at a time. The interpreter starts importing torch at once, while the caller does other work."""
 
-    def __init__(self, project: Project, settings: Settings) -> None:
+    def __init__(self, project: Project, settings: Settings, *, share: int = 1) -> None:
+        """`share` is how many sandboxes share the machine."""
         self.project = project
         self.settings = settings
+        self.progress: Callable[[str], None] = lambda message: None
         self._python = find_python(settings.python)
-        # This also removes itself at exit, should a signal arrive before anyone can close the sandbox.
-        self._folder = tempfile.TemporaryDirectory(prefix="rewriter-", ignore_cleanup_errors=True)
-        self.scratch = Path(self._folder.name).resolve()
-        (self.scratch / "tmp").mkdir()
-        self._overlays: dict[Path, Overlay] = {}
+        self._cores = max(machine.cores() // share, 1)
+        self._memory = machine.megabytes() * 3 // 4
+        self._folder = Scratch()
+        self.scratch = self._folder.path
+        for name in ("tmp", "cache"):
+            (self.scratch / name).mkdir()
+        self._overlays: dict[Path, Layer | Mirror] = {}
         self._is_closed = False
         self._preparing = threading.Lock()
         self._preload: set[str] = set()
-        self._interpreter = Interpreter(self._python, self.scratch)
+        self._interpreter = Interpreter(self._python, self.scratch, guard=settings.guard)
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +60,7 @@ class Sandbox:
         try:
             self._interpreter.close()
         finally:
-            self._folder.cleanup()
+            self._folder.close()
 
     def run(
         self,
@@ -67,72 +73,58 @@ class Sandbox:
     ) -> RunReport:
         """Run `program` on `project` (by default the sandbox's own) with `edits` in place of files' texts."""
         project = project or self.project
-        results = self.scratch / "results"
         with self._preparing:
             if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
                 raise RewriterError("the run was interrupted")
-            overlay = self._prepare(project, edits or {}, results)
-        timeout = timeout or self.settings.timeout
-        request = Request(
-            program,
-            options,
-            root=str(project.root),
-            overlay=str(overlay.root),
-            scratch=str(self.scratch),
-            report=str(results / "report"),
-            log=str(results / "log"),
-            timeout=timeout,
-            # A script that we only guessed at must show early that it trains.
-            patience=timeout / 4 if program.accommodate else timeout,
-            memory=self.settings.memory or _most_memory(),
-            threads=max(1, (os.cpu_count() or 1) // 4),
-            guard=self.settings.guard,
-            preload=frozenset(self._preload),
-        )
-        exits = self._interpreter.ask(request).exits
-        report = joined([_report(results / f"report.{rank}", code, timeout) for rank, code in enumerate(exits)])
+            request = self._prepare(project, program, edits or {}, options, timeout or self.settings.seconds(program))
+        reply = self._interpreter.ask(request, functools.partial(self._show_progress, time.monotonic()))
+        if request.layer and reply == Reply("ended", NOT_ISOLATED) and not any(Path(request.results).glob("*.of*")):
+            self._overlays[project.root] = Mirror(project, Path(f"{request.layer}-whole"))
+            return self.run(program, edits, options, timeout=timeout, project=project)
+        report = collect(request, reply)
         self._preload |= report.preload
         log_run(request, edits or {}, report)
-        return replace(report, output=_tail(results / "log").replace(str(overlay.root), str(project.root)))
+        return report
 
-    def _prepare(self, project: Project, edits: Mapping[str, str], results: Path) -> Overlay:
+    def _show_progress(self, started: float, backwards: int) -> None:
+        self.progress(f"This run has taken {time.monotonic() - started:.0f} s, and made {backwards} backwards")
+
+    def _prepare(
+        self, project: Project, program: Program, edits: Mapping[str, str], options: TraceOptions, timeout: float
+    ) -> Request:
         if project.root not in self._overlays:
-            self._overlays[project.root] = Overlay(project, self.scratch / f"tree{len(self._overlays)}")
-        self._overlays[project.root].lay(edits)
+            self._overlays[project.root] = Layer(project, self.scratch / f"tree{len(self._overlays)}")
+        overlay, results = self._overlays[project.root], self.scratch / "results"
+        overlay.lay(edits, notebooks_as_python=program.kind != "shell")
         for folder in (results, self.scratch / "tmp"):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
         if not self._interpreter.is_alive:
             self._interpreter.close()
-            self._interpreter = Interpreter(self._python, self.scratch)
-        return self._overlays[project.root]
+            self._interpreter = Interpreter(self._python, self.scratch, guard=self.settings.guard)
+        memory = self.settings.memory or self._memory
+        is_users = program.kind != "call" and not program.accommodate
+        return Request(
+            program,
+            options,
+            root=str(project.root),
+            overlay=str(overlay.root),
+            layer=str(overlay.folder) if isinstance(overlay, Layer) else None,
+            scratch=str(self.scratch),
+            results=str(results),
+            timeout=timeout,
+            # A script that we only guessed at must show early that it trains.
+            patience=timeout / 4 if program.accommodate else timeout,
+            memory=memory,
+            cap=memory // 3,
+            threads=int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
+            or (self._cores if is_users else max(self._cores // 4, 1)),
+            guard=self.settings.guard,
+            is_distributed=isinstance(overlay, Mirror) and is_users and _is_distributed(program, project),
+            preload=frozenset(self._preload),
+        )
 
 
-def _report(path: Path, code: int | None, timeout: float) -> RunReport:
-    if code is None:
-        failure = Failure("timeout", f"was still running after {timeout:g} s")
-    elif code < 0:
-        failure = Failure("crash", f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})")
-    else:
-        failure = Failure("exit", f"ended abruptly with status {code}")
-    try:
-        return loads(RunReport, path.read_bytes())
-    except OSError:
-        return RunReport(failure=failure)
-    except ProtocolError as error:  # a process that was killed may have written half of it
-        return RunReport(failure=Failure("bug", str(error)) if code == 0 else failure)
-
-
-def _tail(log: Path) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - OUTPUT_TAIL))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
-
-
-def _most_memory() -> int | None:
-    if not hasattr(os, "sysconf"):
-        return None
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4 >> 20
+def _is_distributed(program: Program, project: Project) -> bool:
+    texts = (project.text_or_nothing(name) for name in project.files)
+    return bool(_DISTRIBUTED.search(program.target)) or any(map(_DISTRIBUTED.search, texts))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from rewriter import machine
 from rewriter.files.project import Project
 from rewriter.scan.modules import Library
 from rewriter.scan.rules.walk import Walker
@@ -19,10 +19,9 @@ _walker: Walker | None = None
 
 
 def reports(project: Project, names: Sequence[str], jobs: int | None) -> dict[str, Report]:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     # Neighbours import the same files, so a task is a run of them.
     tasks = [names[start : start + FILES_PER_TASK] for start in range(0, len(names), FILES_PER_TASK)]
-    count = min(jobs or cores, len(tasks) // 2)
+    count = min(jobs or machine.cores(), len(tasks) // 2) if len(tasks) > 3 else 1
     if count > 1:
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor

@@ -1,5 +1,7 @@
 """The one place that reads the text of autograd's errors."""
 
+import math
+import re
 from typing import Optional
 
 from ..protocol.hazard import Kind
@@ -25,3 +27,9 @@ def refusal(error: BaseException) -> Optional[Kind]:
     """The kind of a write that torch refuses on the spot, and not later in a backward."""
     kind = fault_in(str(error))
     return None if kind in ("overwritten", "freed") else kind
+
+
+def shape_and_version(text: str) -> tuple[int, int]:
+    """The number of elements of the tensor that was "modified by an inplace operation", and the version that it has."""
+    found = re.search(r"\[([\d, ]*)\]\].* is at version (\d+)", text)
+    return (math.prod(map(int, re.findall(r"\d+", found[1]))), int(found[2])) if found else (-1, -1)

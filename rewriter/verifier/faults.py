@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from rewriter.protocol.hazard import Hazard, Stack
 from rewriter.protocol.report import Failure, RunReport
 from rewriter.protocol.request import TraceOptions
@@ -35,7 +37,8 @@ def faults(revision: ProgramRevision) -> list[Hazard]:
 
 def silent_faults(revision: ProgramRevision, trace: RunReport) -> list[Hazard]:
     """A change of saved values is real only if it changes a gradient."""
-    silent = [hazard for hazard in trace.hazards if hazard.is_silent]
+    # Checkpointing and compiling take torch's own check away.
+    silent = [replace(hazard, is_silent=True) for hazard in trace.hazards if hazard.is_silent or trace.switched_off]
     if not silent or revision.plain.failure is not None or trace.unsupported:
         return []
     snapshot = revision.traced(TraceOptions())

@@ -33,8 +33,11 @@ class ProgramRevision:
         base: ProgramRevision | None = None,
         watch: Collection[Line] = (),
         steps: int | None = None,
+        may_be_brief: bool = False,
     ) -> None:
         """`base` is the revision that this one is an edit of. A trace says which lines of `watch` it reached."""
+        self._may_be_brief = may_be_brief
+        self._keeps_graphs: bool = base._keeps_graphs if base else False
         self.pool = pool
         self.project = project
         self.program = program
@@ -44,10 +47,35 @@ class ProgramRevision:
         self._watch = watch
         self._weights: str = base._weights if base else pool.shared_file()
         self._runs: dict[TraceOptions, RunReport] = {}
+        self.searched: RunReport | None = None
+        """A longer run, in which no error was raised."""
         self._second_runs: dict[TraceOptions, RunReport] = {}
 
     def edited(self, texts: Mapping[str, str], project: Project | None = None) -> ProgramRevision:
         return ProgramRevision(self.pool, project or self.project, self.program, {**self.edits, **texts}, base=self)
+
+    def in_full(self, steps: int | None = None) -> ProgramRevision:
+        """The same, with every update traced."""
+        steps = steps or self.steps
+        return ProgramRevision(self.pool, self.project, self.program, self.edits, watch=self._watch, steps=steps)
+
+    @cached_property
+    def traced_steps(self) -> int | None:
+        """The updates that a trace covers, if the program is so costly that they are fewer than `steps`."""
+        if self._base is not None:
+            return self._base.traced_steps
+        return self._brief if self._brief and self.traced().was_brief else None
+
+    @cached_property
+    def _brief(self) -> int | None:
+        """One update past the error."""
+        fails = self._may_be_brief and self.plain.failure and self.plain.failure.kind == "autograd"
+        return self.plain.backwards + 2 if fails and self.plain.backwards + 2 < self.steps else None
+
+    def until_it_fails(self, seconds: float) -> RunReport:
+        with self.pool.borrow() as sandbox:
+            options = TraceOptions(count_only=True)
+            return sandbox.run(self.program, self.edits, options, project=self.project, timeout=seconds)
 
     def text(self, name: str) -> str:
         if name in self.edits:
@@ -78,7 +106,7 @@ class ProgramRevision:
             or steps <= self.steps
         ):
             return self
-        longer = ProgramRevision(self.pool, self.project, self.program, self.edits, watch=self._watch, steps=steps)
+        longer = self.in_full(steps)
         longer._weights = self._weights
         real = longer._run(longer._complete(TraceOptions(), self._flips(TraceOptions())))
         return self if real.stopped or real.failure or real.unsupported else longer
@@ -133,12 +161,18 @@ class ProgramRevision:
         return f"{where} {message}{advice}"
 
     def _complete(self, options: TraceOptions, flip: tuple[Stack, ...]) -> TraceOptions:
+        if options.copy_saved:
+            return replace(options, steps=self.steps)
+        is_first = options == TraceOptions(pin=True) and self._base is None
+        brief = self._brief if is_first else self.traced_steps
         lines = options.lines
         if options == TraceOptions(pin=True) and self._watch:
             lines = tuple(sorted(line for line in self._watch if line[0] in self.plain.files))
         return replace(
             options,
-            steps=self.steps + options.sum_loops,  # the last loop may be cut short, and is then left out
+            # The last loop may be cut short, and is then left out.
+            steps=brief if brief and not is_first else self.steps + options.sum_loops,
+            brief=brief,
             trace=True,
             flip=flip,
             lines=lines,
@@ -174,7 +208,12 @@ class ProgramRevision:
 
     def _execute(self, options: TraceOptions) -> RunReport:
         with self.pool.borrow() as sandbox:
-            return sandbox.run(self.program, self.edits, options, project=self.project)
+            frugal = replace(options, keep_graphs=self._keeps_graphs)
+            report = sandbox.run(self.program, self.edits, frugal, project=self.project)
+        if report.lost_graph and not self._keeps_graphs:
+            self._keeps_graphs = True
+            return self._execute(options)
+        return report
 
 
 def differing_files(before: Project, after: Project) -> set[str]:

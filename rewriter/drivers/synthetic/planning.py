@@ -29,7 +29,7 @@ class Planning:
         planner = Program(
             "call", "real.planner" if isinstance(brief, RealBrief) else "shapeless.planner", payload=brief
         )
-        run = self._sandbox.run(planner, project=self.project, timeout=2 * self._sandbox.settings.timeout + 30)
+        run = self._sandbox.run(planner, project=self.project, timeout=2 * self._sandbox.settings.seconds(planner) + 30)
         if run.failure is None:
             return decode(Answer, run.value)
         advice = " (raise --timeout)" if run.failure.kind == "timeout" else ""

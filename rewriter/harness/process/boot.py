@@ -1,13 +1,27 @@
-"""Started by path in the user's interpreter, where `rewriter` need not be installed."""
-
-from __future__ import annotations
+"""Started by path in the user's interpreter, where `rewriter` need not be installed. Any Python 3 can read this."""
 
 import importlib
+import json
 import os
+import re
 import sys
 import types
 
 PACKAGE = "_rewriter"
+OLDEST_PYTHON, OLDEST_TORCH = (3, 9), (2, 3)
+
+
+def load(name: str) -> types.ModuleType:
+    if PACKAGE not in sys.modules:
+        package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
+        package.__path__ = [os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))]
+    return importlib.import_module(PACKAGE + ".harness.process." + name)
+
+
+def too_old(what: str, version: str, oldest: "tuple[int, int]") -> str:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= oldest:
+        return ""
+    return "has " + what + " " + version + ", and rewriter needs " + ".".join(map(str, oldest)) + " or later"
 
 
 def main() -> None:
@@ -16,15 +30,16 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(folder)]
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
-    package.__path__ = [os.path.dirname(os.path.dirname(folder))]
-    codec, request = (importlib.import_module(f"{PACKAGE}.protocol.{name}") for name in ("codec", "request"))
-    try:
-        importlib.import_module("torch")
-    except Exception as error:
-        print(codec.dumps(request.Greeting(f"cannot import torch ({type(error).__name__}: {error})")), file=replies)
-        return
-    importlib.import_module(f"{PACKAGE}.harness.process.server").serve(replies)
+    problem = too_old("Python", sys.version.split()[0], OLDEST_PYTHON)
+    if not problem:
+        load("namespaces").enter(sys.argv[1:])  # before torch starts a thread
+        try:
+            problem = too_old("torch", importlib.import_module("torch").__version__, OLDEST_TORCH)
+        except Exception as error:
+            problem = "cannot import torch (" + type(error).__name__ + ": " + str(error) + ")"
+    print(json.dumps({"problem": problem or None}), file=replies)
+    if not problem:
+        load("server").serve(replies)
 
 
 if __name__ == "__main__":

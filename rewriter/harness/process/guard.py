@@ -9,15 +9,23 @@ import os
 import shutil
 import socket
 import sys
+import time
 from typing import Any
 
 import torch
 
-from . import landlock
+from ...protocol.hazard import Stack
+from ...protocol.report import Failure
+from ...protocol.request import Attachment
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-DEVICES = ("/dev/null", "/dev/zero", "/dev/nvidia*", "/dev/nvidia-caps/*", "/dev/dri/*", "/dev/kfd", "/dev/dxg")
+DEVICES = (
+    *("/dev/null", "/dev/zero", "/dev/ptmx", "/dev/pts"),
+    *("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/infiniband"),
+)
+LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "")
 SHARED_MEMORY = "/dev/shm"  # where DataLoader workers put their batches
+LARGE_MAP = 16 << 20  # bytes
 
 # Audit event: the positions of (path, directory descriptor) among its arguments.
 CHANGES_ENTRY: dict[str, tuple[tuple[int, int | None], ...]] = {
@@ -40,20 +48,29 @@ class Forbidden(PermissionError):
     def __init__(self, action: str) -> None:
         super().__init__(errno.EACCES, f"the guard stopped it from {action}")
 
+    def failure(self, stack: Stack) -> Failure:
+        return Failure("guard", self.strerror or "", stack)
+
+
+def devices() -> list[str]:
+    """NVIDIA's driver names its threads through /proc, and fails to start if it may not."""
+    return ["/proc", *(path for pattern in DEVICES for path in glob.glob(pattern))]
+
 
 class Guard:
-    def __init__(self, scratch: str, shared: str | None, *, enforce: bool, distributed: bool) -> None:
-        self._scratch = os.path.realpath(scratch)
-        self._folders = [self._scratch, SHARED_MEMORY, *([shared] if shared else [])]
-        self._enforce = enforce
-        self._distributed = distributed
-        self._devices = [path for pattern in DEVICES for path in glob.glob(pattern)]
-        self._kernel = False
+    """Python's side of it, which explains a refusal, and stands alone where the kernel cannot help."""
+
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+        self._scratch = attachment.request.scratch
+        self._enforce = attachment.request.guard
+        self._folders = tuple(os.path.join(folder, "") for folder in attachment.writable)
+        self._devices = devices()
+        self._theirs = tuple(path + os.sep for path in glob.glob(f"{SHARED_MEMORY}/*"))
 
     def install(self) -> None:
-        if self._enforce:
-            self._kernel = landlock.restrict(self._folders, self._devices, tcp=self._distributed)
         self._divert_torch_save()
+        _private_memory_maps()
         check = self._check
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -93,10 +110,10 @@ class Guard:
             if args[1] is not None and not self._is_own_socket(args[0], args[1]):
                 raise Forbidden(f"connecting to {args[1]}")
         elif event in LOOKS_UP:
-            if args[0] not in (None, "localhost", "127.0.0.1", "::1", socket.gethostname()):
+            if args[0] not in (None, *LOOPBACK, socket.gethostname()):
                 raise Forbidden(f"looking up {args[0]}")
-        elif not self._kernel:
-            raise Forbidden("starting a process, which only Landlock could confine")
+        elif not self._attachment.is_confined:
+            raise Forbidden("starting a process, which this system cannot confine")
 
     def _check_content(self, path: Any, *, keep_content: bool) -> None:
         if isinstance(path, int):
@@ -104,7 +121,8 @@ class Guard:
         name = os.fsdecode(path)
         self._unlink_from_original(name, keep_content=keep_content)
         real = os.path.realpath(name)
-        if self._enforce and not self._is_inside(real) and real not in self._devices:
+        is_device = real in self._devices or os.path.dirname(real) in self._devices or _names_a_thread(real)
+        if self._enforce and not self._is_inside(real) and not is_device:
             raise Forbidden(f"writing {real}")
 
     def _check_entry(self, event: str, path: str) -> None:
@@ -113,8 +131,8 @@ class Guard:
             raise Forbidden(f"changing {entry}")
 
     def _is_own_socket(self, sock: socket.socket, address: Any) -> bool:
-        if sock.family != getattr(socket, "AF_UNIX", None):
-            return False
+        if sock.family != socket.AF_UNIX:
+            return self._attachment.has_loopback and address[0] in (*LOOPBACK, socket.gethostname())
         name = os.fsdecode(address)
         return name.startswith("\0") or self._is_inside(os.path.realpath(name))
 
@@ -128,7 +146,30 @@ class Guard:
                 shutil.copyfile(original if keep_content else os.devnull, entry)
 
     def _is_inside(self, real: str) -> bool:
-        return (real + os.sep).startswith(tuple(folder + os.sep for folder in self._folders))
+        path = real + os.sep
+        return path.startswith(self._folders) or (path.startswith(SHARED_MEMORY) and not path.startswith(self._theirs))
+
+
+def _names_a_thread(path: str) -> bool:
+    return path.startswith("/proc/") and path.endswith("/comm")
+
+
+def _private_memory_maps() -> None:
+    """NumPy opens a map for writing unless told otherwise, and a file that is opened so is first copied whole."""
+    numpy: Any = sys.modules.get("numpy")
+    if numpy is None:
+        return
+    construct = numpy.memmap.__new__
+
+    def constructing(kind: type, filename: Any, dtype: Any = "uint8", mode: str = "r+", *rest: Any, **more: Any) -> Any:
+        is_large = isinstance(filename, (str, os.PathLike)) and os.path.isfile(filename)
+        is_large = is_large and os.path.getsize(filename) > LARGE_MAP and os.path.getmtime(filename) < started
+        return construct(
+            kind, filename, dtype, "c" if is_large and mode in ("r+", "readwrite") else mode, *rest, **more
+        )
+
+    started = time.time()
+    numpy.memmap.__new__ = constructing
 
 
 def _entry(path: str) -> str:

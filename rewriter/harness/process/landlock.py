@@ -18,7 +18,7 @@ OUTSIDE_SOCKETS_AND_SIGNALS = 3
 
 
 def restrict(folders: Iterable[str], devices: Iterable[str], *, tcp: bool) -> bool:
-    """Allow writes only below `folders` and to `devices`. False if the kernel cannot."""
+    """Allow writes only below `folders`, and to existing files at or below `devices`. False if the kernel cannot."""
     if not sys.platform.startswith("linux"):
         return False
     libc = ctypes.CDLL(None, use_errno=True)

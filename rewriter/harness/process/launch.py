@@ -44,9 +44,14 @@ class OverlayFirst:
         return importlib.util.spec_from_file_location(spec.name, copy)
 
 
-def launch(program: Program, root: str, overlay: str) -> Any:
-    os.chdir(os.path.join(overlay, program.cwd))
-    sys.meta_path.insert(0, OverlayFirst(root, overlay))
+def prefer_overlay(root: str, overlay: str) -> None:
+    if overlay != root:
+        sys.meta_path.insert(0, OverlayFirst(root, overlay))
+
+
+def launch(program: Program, overlay: str) -> Any:
+    entries = dict(program.environment).get("PYTHONPATH", "").split(os.pathsep)
+    sys.path[:0] = [os.path.abspath(entry) for entry in entries if entry]
     sys.path.append(overlay)
     target = program.target
     if program.kind == "script":
@@ -69,5 +74,8 @@ def _run_script(path: str, args: Sequence[str]) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = path
     with open(path, "rb") as file:
-        code = compile(file.read(), path, "exec", dont_inherit=True)
-    exec(code, main.__dict__)
+        source = file.read()
+    if path.lower().endswith(".ipynb"):
+        importlib.import_module("..shims.notebook", __package__).run(source.decode(), path, main.__dict__)
+    else:
+        exec(compile(source, path, "exec", dont_inherit=True), main.__dict__)

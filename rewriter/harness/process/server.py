@@ -1,50 +1,51 @@
-"""Imports torch once, then forks a child for each request."""
+"""Imports torch once, then forks a child for each request. It never touches a GPU, which a fork would spoil."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import gc
+import glob
 import importlib
 import linecache
 import os
 import select
-import signal
-import socket
 import sys
 import time
+from collections.abc import Iterator
 from typing import IO
 
 import torch
 
 from ...protocol.codec import dumps, loads
-from ...protocol.request import Greeting, Reply, Request
+from ...protocol.request import Reply, Request
 from ..trace.tensors import projection
-from . import child
+from . import child, family, leader
 from .launch import module_of
 
 GRACE = 5.0  # seconds that a child past its limit gets to write its report
+HEARTBEAT = 10.0  # seconds
+GPUS = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
 
 
 def serve(replies: IO[str]) -> None:
+    family.adopt_orphans()
     _warm_up()
-    print(dumps(Greeting(None)), file=replies)
+    has_gpu = bool(torch.version.cuda or torch.version.hip) and any(map(glob.glob, GPUS))
     for line in sys.stdin:
         request = loads(Request, line)
-        if not hasattr(os, "fork"):
-            child.run(request, 0, 0)
         own = [module_of(request.program)] if request.program.kind == "call" else []
-        _preload([*sorted(request.preload), *own])  # or every run of a driver would compile it anew
-        print(dumps(_supervise(request, replies)), file=replies)
+        # Other people's packages may ask the accelerator something while they load.
+        theirs = [] if has_gpu or sys.platform == "darwin" else sorted(request.preload)
+        _preload([*theirs, *own])  # or every run of a driver would compile it anew
+        with _one_at_a_time() if has_gpu else contextlib.nullcontext():
+            print(dumps(_supervise(request, replies)), file=replies)
     os._exit(0)
 
 
 def _warm_up() -> None:
-    """Pay for the modules that a first backward and a first step import."""
-    weight = torch.zeros(1, requires_grad=True)
-    optimizer = torch.optim.Adam([weight])
-    weight.grad = torch.ones(1)  # no real backward: the engine's threads would not survive a fork
-    optimizer.step()
-    optimizer.zero_grad()
+    """Pay for the modules that a first optimizer imports. A step would initialise CUDA, even for weights on the CPU."""
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).zero_grad()
     projection()
     # Each `manual_seed` formats a stack for every kind of accelerator, which reads these files.
     for name in ("torch.random", "torch._compile", "torch._dynamo.eval_frame", "torch.cuda", "torch.xpu"):
@@ -62,37 +63,39 @@ def _preload(modules: list[str]) -> None:
         gc.freeze()
 
 
-def _supervise(request: Request, replies: IO[str]) -> Reply:
-    ranks, port = request.program.processes, 0
-    if ranks > 1:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-    children = []
-    for rank in range(ranks):
-        pid = os.fork()
-        if pid == 0:
-            replies.close()
-            os.setsid()
-            child.run(request, rank, port)
-        children.append(pid)
-    exits: dict[int, int] = {}
-    deadline = time.monotonic() + request.timeout + GRACE
+@contextlib.contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Among all the servers of this installation, those of a batch too: a job may need the whole device."""
+    descriptor = os.open(os.path.dirname(__file__), os.O_RDONLY)
     try:
-        while len(exits) < ranks and time.monotonic() < deadline:
-            # Requests come one at a time, so input now means that the parent is gone.
-            if select.select([sys.stdin], [], [], 0.002)[0]:
-                break
-            for pid in set(children) - set(exits):
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
-                    exits[pid] = os.waitstatus_to_exitcode(status)
-                    deadline = min(deadline, time.monotonic() + GRACE)
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        for pid in children:
-            with contextlib.suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)
-            if pid not in exits:
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
-    return Reply([exits.get(pid) for pid in children])
+        os.close(descriptor)
+
+
+def _supervise(request: Request, replies: IO[str]) -> Reply:
+    if (pid := os.fork()) == 0:
+        replies.close()
+        leader.run(request)
+    processes = family.Family(request.results)
+    started = last_heard = time.monotonic()
+    deadline = started + request.timeout + GRACE
+    try:
+        # Requests come one at a time, so input now means that the parent is gone.
+        while (now := time.monotonic()) < deadline and not select.select([sys.stdin], [], [], 0.002)[0]:
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                return Reply("ended", os.waitstatus_to_exitcode(status))
+            if awaited := processes.awaited():
+                training, siblings = awaited
+                if not training and not siblings:
+                    break
+                deadline = started + request.timeout + GRACE if training else min(deadline, now + GRACE)
+            if now > last_heard + HEARTBEAT:
+                last_heard = now
+                print(dumps(Reply("running", processes.backwards)), file=replies)
+        return Reply("killed", 0)
+    finally:
+        family.kill_all(pid)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -87,6 +88,8 @@ class Modules:
         is_repeat = self._calls[key] > 0 and bool(self._repeats) and self.is_repeat(self._stacks.capture())
         self._calls[key] += not is_repeat
         generators = [torch.default_generator, *torch.cuda.default_generators]
+        if sys.platform == "darwin" and torch.backends.mps.is_available():
+            generators.append(torch.mps._get_default_mps_generator())
         states = [generator.get_state() for generator in generators]
         for generator in generators:
             generator.manual_seed(zlib.crc32(f"{key}{self._calls[key]}".encode()))

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 import torch
 
 from ...protocol.hazard import Stack, Write
-from ..trace.graph import Node, now
+from ..trace.graph import Node, node_of, now
 from ..trace.stacks import Stacks
 from ..trace.tensors import address, equal, return_free_memory, unseen
 
+LARGE = 1 << 15  # elements; from here on, a saved tensor is copied only when it is about to be written
 KEPT_BYTES = 64 << 20  # of graphs that plain torch would have freed, beyond each backward call's latest
 
 
@@ -36,6 +37,7 @@ class Storage:
     def __init__(self) -> None:
         self.changes: dict[Stack, StorageWrite] = {}
         self.copies: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
+        self.uncopied: weakref.WeakSet[Saved] = weakref.WeakSet()
 
 
 class Saved:
@@ -50,21 +52,27 @@ class Saved:
         self.aliases: tuple[str, ...] = ()
         self.freed_by: StorageWrite | None = None
         self.last_use = 0
-        view = (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
-        copy = storage.copies.get(view)
-        if copy is None or not equal(copy, self.live):  # a weight used at each time step is copied once
-            copy = storage.copies[view] = self.live.clone()
-        self.copy: torch.Tensor | None = copy
+        self.is_checked = True
+        """torch would compare its version."""
+        self.kind = kind_of(tensor)
+        self.copy: torch.Tensor | None = None
+
+    def take_copy(self) -> None:
+        if (live := self.live) is not None and live._version == self.version:
+            view = (live.storage_offset(), live.shape, live.stride(), live.dtype)
+            self.copy = self.storage.copies.get(view)
+            if self.copy is None or not equal(self.copy, live):  # a weight used at each time step is copied once
+                self.copy = self.storage.copies[view] = live.clone()
 
     def changes(self) -> list[StorageWrite]:
         return [change for change in self.storage.changes.values() if change.tick > self.tick]
 
     def differs(self) -> bool:
-        if self.live is None or self.copy is None:
+        if self.live is None:
             return False
         original = self.original()
         is_rebound = original is not None and address(original) != address(self.live)
-        return is_rebound or not equal(self.live, self.copy)
+        return is_rebound or (self.copy is not None and not equal(self.live, self.copy))
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,9 @@ class Freed:
 
 
 class Snapshots:
-    def __init__(self, stacks: Stacks, on_lost: Callable[[], None]) -> None:
+    def __init__(self, stacks: Stacks, on_lost: Callable[[], None], *, is_frugal: bool) -> None:
+        """If `is_frugal`, memory is saved on a guess. Where that was wrong, `on_lost` is called."""
+        self._is_frugal = is_frugal
         self._stacks = stacks
         self._on_lost = on_lost
         self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
@@ -98,6 +108,8 @@ class Snapshots:
         self._retired: deque[Freed] = deque()
         self._retired_bytes = 0
         self._backwards = 0
+        self.has_uncopied = False
+        self.overwritten_kinds: set[str] = set()
         self.tick = 0
         self.operation: Stack | None = None
         """The stack of the operation that is running, if the tracer saw it start."""
@@ -106,6 +118,30 @@ class Snapshots:
 
     def install(self) -> None:
         torch._C._autograd._push_saved_tensors_default_hooks(self._pack, self._unpack)
+
+    def protect(self, tensor: torch.Tensor) -> None:
+        """The tensor is about to be written, or handed to something that may write it unseen."""
+        storage = self._storages.get(address(tensor)) if self.has_uncopied else None
+        while storage is not None and storage.uncopied:
+            storage.uncopied.pop().take_copy()
+
+    def adopt_attributes(self, node: Node, results: list[torch.Tensor]) -> None:
+        """Treats what a custom Function keeps on its `ctx` as saved. Other tensors there may be meant to change."""
+        kept: dict[str, Saved] = {}
+        for name, value in vars(node).items():
+            is_in_graph = isinstance(value, torch.Tensor) and value.requires_grad
+            if is_in_graph and isinstance(saved := self._pack(value), Saved):
+                saved.is_checked, saved.is_result = False, any(value is result for result in results)
+                kept[name] = saved
+
+        def restore(_: object) -> None:
+            for name, saved in kept.items():
+                value = self._unpack(saved)
+                if value is saved.copy:
+                    setattr(torch._C._current_autograd_node(), name, value)
+
+        if kept:
+            node.register_prehook(restore)
 
     def note(self, tensor: torch.Tensor, change: StorageWrite) -> None:
         storage = self._storages.get(address(tensor))
@@ -121,7 +157,7 @@ class Snapshots:
         change = StorageWrite(stack, when=now())
         for saved in used:
             saved.last_use = self._backwards
-            if frees and saved.freed_by is None:
+            if frees and saved.is_checked and saved.freed_by is None:
                 saved.freed_by = change
         if frees:
             self._retire(stack, used)
@@ -129,7 +165,12 @@ class Snapshots:
 
     def _retire(self, stack: Stack, used: list[Saved]) -> None:
         """A running total of losses keeps every graph alive, and memory must not grow with the steps."""
-        size = sum({id(saved.copy): saved.copy.nbytes for saved in used if saved.copy is not None}.values())
+        held = (saved.live if saved.copy is None else saved.copy for saved in used)
+        size = sum({tensor.data_ptr(): tensor.nbytes for tensor in held if tensor is not None}.values())
+        if self._is_frugal and size > KEPT_BYTES:
+            for saved in used:
+                saved.live = saved.copy = None
+            return
         if stack in self._latest:  # carried state would have led this backward into that graph by now
             self._retired.append(self._latest[stack])
             self._retired_bytes += self._latest[stack].size
@@ -152,6 +193,13 @@ class Snapshots:
             if storage is None:
                 storage = self._storages[address(tensor)] = Storage()
             saved = Saved(tensor, storage, self.operation or self._stacks.capture(), self.tick)
+            # NumPy writes to what it shares, and kernels to their workspace, with no call that we would see first.
+            is_plain = tensor.numel() >= LARGE and tensor.dtype != torch.uint8 and tensor.untyped_storage().resizable()
+            if self._is_frugal and is_plain:
+                storage.uncopied.add(saved)
+                self.has_uncopied = True
+            else:
+                saved.take_copy()
             if self.operation is not None:
                 self.fresh.append(saved)
             return saved
@@ -159,12 +207,12 @@ class Snapshots:
     def _unpack(self, saved: Saved | torch.Tensor) -> torch.Tensor:
         if isinstance(saved, torch.Tensor):
             return saved
-        if saved.live is None or saved.copy is None:
+        if saved.live is None or (saved.copy is None and saved.live._version != saved.version):
             self._on_lost()
             raise RuntimeError("Trying to backward through the graph a second time, long after it was freed")
         with unseen():
             node = torch._C._current_autograd_node()
-            is_refused = saved.live._version != saved.version
+            is_refused = saved.is_checked and saved.live._version != saved.version
             differs = saved.differs()
             is_silent = not is_refused and (differs or any(change.is_put_back for change in saved.changes()))
             is_silent = is_silent and not _is_scratch(saved, node)
@@ -174,7 +222,22 @@ class Snapshots:
                     self._invalid.append(
                         InvalidSavedTensor(saved, node, is_refused or is_silent, is_silent, saved.freed_by)
                     )
-            return saved.copy if differs else saved.live
+                if is_refused:
+                    self.overwritten_kinds.add(saved.kind)
+            return saved.copy if differs and saved.copy is not None else saved.live
+
+
+def kind_of(tensor: torch.Tensor) -> str:
+    return type(node_of(tensor)).__name__
+
+
+def copy_only(kinds: tuple[str, ...]) -> None:
+    """The cheapest reference: no stacks and no checks. Any other fault shows as a difference from the edited run."""
+
+    def pack(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().clone() if kind_of(tensor) in kinds else tensor.detach()
+
+    torch._C._autograd._push_saved_tensors_default_hooks(pack, lambda tensor: tensor)
 
 
 def _is_scratch(saved: Saved, node: Node) -> bool:

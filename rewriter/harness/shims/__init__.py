@@ -10,9 +10,9 @@ from . import cuda, headless, imports
 from .notes import Notes
 
 
-def install(*, stub_everything: bool = False) -> Notes:
+def install(*, stub_everything: bool = False, notes: Notes | None = None) -> Notes:
     """Set this process up, once, before the user's code starts. The notes grow as the shims are used."""
-    notes = Notes()
+    notes = notes or Notes()
     if not torch.cuda.is_available():
         cuda.map_to_cpu(notes.add)
     sys.meta_path.insert(0, headless.Headless(notes))

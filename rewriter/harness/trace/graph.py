@@ -56,6 +56,10 @@ class Timeline:
             self._stacks.append(self._interned.setdefault(stack, stack))
             self._latest[stack], self._end = self._end, end
 
+    @property
+    def end(self) -> int:
+        return self._end
+
     def is_repeated_since(self, node: Node, when: int) -> bool:
         """Has the statement that built the node built another one since?"""
         return self._latest.get(self.stack_of(node), -1) >= when

@@ -44,7 +44,7 @@ def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:
     left, right = operands
     if not (left.requires_grad and right.requires_grad) or left.numel() != right.numel():
         return None
-    left, right = left.detach().reshape(-1).double(), right.detach().reshape(-1).double()
+    left, right = left.detach().reshape(-1).cpu().double(), right.detach().reshape(-1).cpu().double()
     if left.any() and torch.allclose(left, right, rtol=1e-3, atol=1e-6):
         return "equal"
     return "ratio" if operation in DIVIDES else "difference"

@@ -29,6 +29,7 @@ IGNORED = {
     *("backward", "grad", "register_hook", "retain_grad", "requires_grad_", "share_memory_", "detach_"),
     "_has_compatible_shallow_copy_type",
 }
+SHARES_MEMORY = {"numpy", "__array__", "__dlpack__", "data_ptr", "storage", "untyped_storage"}
 COMPUTED_PROPERTIES = {"T", "mT", "H", "mH"}
 WRITING_OPERATORS = {
     "__setitem__",
@@ -37,6 +38,11 @@ WRITING_OPERATORS = {
 REBIND, GRADIENT = "data =", ".grad"
 SMALL = 4096  # elements
 ELEMENTS_PER_WORK = 10_000
+
+
+def is_write(name: str, kwargs: dict[str, Any]) -> bool:
+    is_named_so = (name.endswith("_") and not name.endswith("__")) or name in WRITING_OPERATORS or name == REBIND
+    return is_named_so or bool(kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None))
 
 
 @dataclass
@@ -55,8 +61,7 @@ class TorchCall:
     def _targets(self) -> list[torch.Tensor]:
         if self.kwargs.get("out") is not None:
             return list(tensors_in([self.kwargs["out"]]))
-        is_underscored = self.name.endswith("_") and not self.name.endswith("__")
-        if is_underscored or self.name in WRITING_OPERATORS or self.name == REBIND or self.kwargs.get("inplace"):
+        if is_write(self.name, self.kwargs):
             return list(tensors_in(self.args[:1])) or self.operands[:1]
         return []
 
@@ -71,6 +76,7 @@ class Operations(TorchFunctionMode):
         self._tracer = tracer
         self._last_writes: dict[int, StorageWrite] = {}
         self.is_paused = False
+        self.on_next_forward: Callable[[], None] | None = None
         self.weight_reads = 0
         self.work = 0
         """Operations so far, a large one counting as several: a measure of time that load does not change."""
@@ -79,7 +85,14 @@ class Operations(TorchFunctionMode):
         self.augmented: dict[object, Hazard] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        if self._tracer.clock.is_needed:
+            with self._tracer.clock:
+                return self._trace(func, args, kwargs or {})
+        return self._trace(func, args, kwargs or {})
+
+    def _trace(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._tracer.snapshots.has_uncopied and getattr(func, "__name__", "") in SHARES_MEMORY:
+            self._tracer.snapshots.protect(args[0])
         name = None if self.is_paused else _name_of(func)
         if name == GRADIENT:
             self.gradients_read.add(id(args[0]))
@@ -91,6 +104,8 @@ class Operations(TorchFunctionMode):
             func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stacks.of(frames)
         )
         self._use_weights(call)
+        if self.on_next_forward and torch.is_grad_enabled() and any(each.requires_grad for each in call.operands):
+            self.on_next_forward()
         comparison = marks.comparison_in(name, call.operands) if torch.is_grad_enabled() else None
         snapshots = self._tracer.snapshots
         snapshots.operation, snapshots.fresh = call.stack, []
@@ -159,6 +174,8 @@ class Operations(TorchFunctionMode):
         weights = [weight for weight in map(tracer.weights.behind, call.targets) if weight is not None]
         values = [weight.detach().clone() for weight in weights] if tracer.weights.is_pinning else []
         aliases = [target.detach() for target in call.targets]
+        for target in aliases:
+            tracer.snapshots.protect(target)
         result = self._apply(call)
         if weights and tracer.weights.behind(call.targets[0]) is None and call.name != REBIND:
             weights = values = []  # it went to a copy
@@ -199,8 +216,8 @@ class Operations(TorchFunctionMode):
             other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others
         )
         takes_numbers = all(other.dtype == torch.bool for other in others)
-        module = self._tracer.modules.in_place_layer()
-        return StorageWrite(call.stack, write=Write(call.name, promotes, takes_numbers, module=module))
+        module, library = self._tracer.modules.in_place_layer(), self._tracer.stacks.library_line()
+        return StorageWrite(call.stack, write=Write(call.name, promotes, takes_numbers, module=module, library=library))
 
     def _in_forward(self, call: TorchCall) -> bool:
         return bool(self._tracer.modules.running) or any(frame.function == "forward" for frame in call.stack)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -16,21 +15,29 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ...protocol.report import Failure, RunReport
 from ...protocol.request import TraceOptions
 from ...tables.errors import is_autograd_fault
+from ..reference.snapshot import copy_only
 from ..reference.weights import Weights
 from .graph import Graph
 from .lines import Lines
+from .printed import Printed
 from .stacks import Stacks
-from .tensors import dtype_name, pass_on, return_free_memory, tensors_in, unseen
+from .tensors import dtype_name, is_transformed, pass_on, return_free_memory, tensors_in, unseen
 from .tracer import Tracer
 from .unsupported import UnsupportedFeatures
 from .updates import Updates, parameters
 
 LARGE_MODEL = 1 << 22  # parameters
+COSTLY = 8000  # operations in an update: about a second of a trace
 
 
 class Recording:
-    def __init__(self, options: TraceOptions, stacks: Stacks, stop: Callable[[], NoReturn]) -> None:
-        self._is_wanted = options.steps is not None
+    def __init__(
+        self, options: TraceOptions, stacks: Stacks, stop: Callable[[], NoReturn], on_backward: Callable[[], None]
+    ) -> None:
+        self._options = options
+        self._on_backward = on_backward
+        self._printed = Printed(stacks)
+        self._was_brief = False
         self._stacks = stacks
         self._stop = stop
         self._weights = Weights(pin=options.pin, shared_file=options.weights)
@@ -43,31 +50,35 @@ class Recording:
         self._losses: list[float] = []
         self._loss_dtypes: set[str] = set()
         self._caught: Failure | None = None
-        self._in_backward = False
         self._stepping = 0
         self._has_closure = False
         self._pinned: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self.has_trained = False
 
     def start(self) -> None:
         self._lines.install()
-        if not self._is_wanted:
-            return
-        self._unsupported.install()
-        self._updates.watch_clipping()
-        self._watch_optimizers()
-        torch.autograd.backward = self._watched(torch.autograd.backward, "tensors")
-        torch.autograd.grad = self._watched(torch.autograd.grad, "outputs")
+        if self._options.steps is not None or self._options.count_only:
+            torch.autograd.backward = self._watched(torch.autograd.backward, "tensors")
+            torch.autograd.grad = self._watched(torch.autograd.grad, "outputs")
+        if self._options.steps is not None:
+            self._printed.install()
+            self._updates.watch_clipping()
+            self._watch_optimizers()
+        if self._options.copy_saved:
+            copy_only(self._options.copy_saved)
         if self._tracer is not None:
             self._tracer.install()
-            if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=self._tracer.leave)
+
+    def leave(self) -> None:
+        """In a forked DataLoader worker, which trains nothing."""
+        self._pause(True)
 
     def finish(self, *, stopped: bool) -> RunReport:
         traced = self._tracer.report() if self._tracer else RunReport()
+        printed = self._printed.report()
         return replace(
             traced,
-            processes=(replace(traced.processes[0], stopped=stopped, losses=tuple(self._losses)),),
+            processes=(replace(traced.processes[0], stopped=stopped, losses=tuple(self._losses), printed=printed),),
+            was_brief=self._was_brief,
             streams=self._updates.streams,
             loss_dtypes=frozenset(self._loss_dtypes),
             caught=self._caught,
@@ -81,13 +92,13 @@ class Recording:
 
         @functools.wraps(function)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if self._in_backward:  # checkpointing runs one backward inside another
+            # Checkpointing runs one backward inside another, and torch.func has backwards of its own.
+            if torch._C._current_graph_task_id() != -1 or any(map(is_transformed, tensors_in(args[:1]))):
                 return function(*args, **kwargs)
             arguments = dict(signature.bind(*args, **kwargs).arguments)
             for name in (roots, "inputs"):
                 if inspect.isgenerator(arguments.get(name)):
                     arguments[name] = list(arguments[name])
-            self._in_backward = True
             try:
                 with unseen():
                     return self._backward(function, arguments, list(tensors_in([arguments[roots]])))
@@ -95,13 +106,14 @@ class Recording:
                 if self._caught is None and is_autograd_fault(error):
                     self._caught = Failure("autograd", f"RuntimeError: {error}", self._stacks.capture(), "RuntimeError")
                 raise
-            finally:
-                self._in_backward = False
 
         return watched
 
     def _backward(self, function: Callable[..., Any], arguments: dict[str, Any], losses: list[torch.Tensor]) -> Any:
-        self.has_trained = True
+        self._on_backward()
+        if self._options.count_only:
+            self._losses.append(0.0)
+            return function(**arguments)
         if self._updates.is_enough and not self._stepping:
             self._stop()
         graph = Graph(losses)
@@ -112,7 +124,8 @@ class Recording:
             retains = builds_graph if arguments.get("retain_graph") is None else arguments["retain_graph"]
             tracing = self._tracer.backward(graph, losses, inputs, frees=not retains)
             arguments["retain_graph"] = True
-        with tracing:
+        # A device's own thread would number the nodes of `create_graph=True`, and has none of the user's frames.
+        with tracing, torch.autograd.set_multithreading_enabled(self._tracer is None):
             result = function(**arguments)
         if result is None:
             self._losses.append(sum(float(loss.detach().sum().real) for loss in losses))
@@ -168,6 +181,8 @@ class Recording:
         self._pause(True)
         with unseen():
             self._updates.record(optimizer)
+            for parameter in parameters(optimizer) if self._tracer else ():
+                self._tracer.snapshots.protect(parameter)  # type: ignore[union-attr]
             if self._weights.is_pinning and not self._pinned:
                 self._pinned = [(p, p.detach().clone()) for p in parameters(optimizer) if p.grad is not None]
 
@@ -184,6 +199,20 @@ class Recording:
             if sum(parameter.numel() for parameter in parameters(optimizer)) > LARGE_MODEL:
                 return_free_memory()
         self._pause(False)
+        if self._tracer is not None and self._may_end_early(self._tracer):
+            self._tracer.operations.on_next_forward = self._stop_early
+
+    def _may_end_early(self, tracer: Tracer) -> bool:
+        brief = self._options.brief
+        if brief is None or self._updates.fewest != brief:
+            return False
+        is_alone = not (torch.distributed.is_available() and torch.distributed.is_initialized())
+        is_costly = tracer.operations.work >= COSTLY * brief
+        return brief == self._options.steps or (is_costly and is_alone and tracer.has_only_overwritten)
+
+    def _stop_early(self) -> NoReturn:
+        self._was_brief = True
+        self._stop()
 
     def _pause(self, is_paused: bool) -> None:
         if self._tracer is not None:

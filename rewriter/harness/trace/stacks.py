@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import linecache
 import os
 import sys
 from collections.abc import Iterable
 from types import CodeType, FrameType, TracebackType
 
+import torch
+
 from ...protocol.hazard import Frame, Stack
 
+_HARNESS, _TORCH = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__) + os.sep
 COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 
 
@@ -17,6 +21,9 @@ class Stacks:
     def __init__(self, overlay: str) -> None:
         self.overlay = overlay
         self._prefix = overlay + os.sep
+        # Python and the harness may themselves lie inside the project.
+        homes = (os.path.join(home, "") for home in (sys.prefix, sys.base_prefix, _HARNESS))
+        self._foreign = tuple(home for home in homes if home.startswith(self._prefix) and home != self._prefix)
         self._files: dict[str, str | None] = {}
         self._positions: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
 
@@ -25,6 +32,7 @@ class Stacks:
         if filename not in self._files:
             path = os.path.abspath(filename)
             ours = path.startswith(self._prefix) and "site-packages" not in path and os.path.isfile(path)
+            ours = ours and not path.startswith(self._foreign)
             self._files[filename] = path[len(self._prefix) :].replace(os.sep, "/") if ours else None
         return self._files[filename]
 
@@ -41,6 +49,15 @@ class Stacks:
                 found.append(frame)
             frame = frame.f_back
         return found[::-1]
+
+    def library_line(self) -> tuple[str, int, str] | None:
+        """The running line, if it is in an installed package other than torch."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code.co_filename.startswith((_HARNESS, _TORCH, "<")):
+            frame = frame.f_back
+        if frame is None or self.file(name := frame.f_code.co_filename) or "-packages" not in name:
+            return None
+        return name, frame.f_lineno, linecache.getline(name, frame.f_lineno).strip()
 
     def capture(self) -> Stack:
         return self.of(self.frames())

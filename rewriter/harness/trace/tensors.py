@@ -14,6 +14,7 @@ import torch
 from ...protocol.codec import Sketch
 
 unseen = torch._C.DisableTorchFunction
+is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 ROWS, COLUMNS = 4, 13  # a prime, so that the columns do not line up with a layer's
 BLOCK = 1 << 14
@@ -62,7 +63,7 @@ def sketch(tensor: torch.Tensor | None) -> Sketch:
     if len(values) > ROWS * COLUMNS:
         total = torch.zeros(ROWS, COLUMNS, dtype=torch.float64, device="cpu")
         for number, block in enumerate(torch.split(values, BLOCK * COLUMNS)):
-            padded = torch.nn.functional.pad(block.to("cpu", torch.float64), (0, -len(block) % COLUMNS))
+            padded = torch.nn.functional.pad(block.cpu().double(), (0, -len(block) % COLUMNS))
             table = padded.view(-1, COLUMNS)
             start = number * 7919 % BLOCK  # each block reads another stretch of the projection
             total += projection()[:, start : start + len(table)] @ table
@@ -72,7 +73,7 @@ def sketch(tensor: torch.Tensor | None) -> Sketch:
 
 def fingerprint(tensor: torch.Tensor) -> str:
     """Equal for tensors that are equal but for rounding."""
-    values = _flat(tensor)[:256].to("cpu", torch.float64)
+    values = _flat(tensor)[:256].cpu().double()  # in this order: MPS has no float64
     return f"{describe(tensor)}{float(values.abs() @ projection()[0, : len(values)].abs()):.4g}"
 
 

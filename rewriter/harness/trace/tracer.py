@@ -15,6 +15,7 @@ from ...protocol.hazard import Stack
 from ...protocol.report import Observations, RunReport
 from ...protocol.request import TraceOptions
 from ..reference.cuts import Cuts, Traversal
+from ..reference.features import Features
 from ..reference.modules import Modules
 from ..reference.refusals import LeafWrites
 from ..reference.snapshot import InvalidSavedTensor, Saved, Snapshots, Storage, StorageWrite
@@ -26,11 +27,11 @@ from .lines import Lines
 from .marks import NUMBER
 from .operations import Operations
 from .order import Order
-from .printed import Printed
 from .readings import Readings
 from .stacks import Stacks
 from .state import KeptState
 from .tensors import unseen
+from .threads import FromFirstGradient, SharedClock, in_each_new_thread
 from .unsupported import UnsupportedFeatures
 from .updates import Updates, parameters
 
@@ -50,12 +51,14 @@ class Tracer:
         self.stacks, self.updates, self.weights, self.lines = stacks, updates, weights, lines
         self._unsupported = unsupported
         self.timeline = Timeline()
-        self.snapshots = Snapshots(stacks, lambda: unsupported.note("a graph that is used again many updates later"))
+        self.clock = SharedClock()
+        self.snapshots = Snapshots(stacks, self._note_loss, is_frugal=not options.keep_graphs)
+        self._lost_graph = False
+        self._features = Features(self)
         self.hazards = Hazards(stacks, self.timeline)
         self.modules = Modules(stacks, self.snapshots, isolate=options.pin, repeats=set(options.repeats))
         self.leaf_writes = LeafWrites(set(options.flip), weights.owned)
         self.readings = Readings()
-        self.printed = Printed(stacks)
         self.state = KeptState(stacks, self.modules, updates, is_pinned=options.pin)
         may_change = None if options.order is None else set(options.order)
         self.order = Order(may_change, weights, updates, summed=options.sum_loops)
@@ -77,14 +80,30 @@ class Tracer:
         self.modules.install()
         self.updates.modules = self.modules.built
         self.snapshots.install()
-        self.printed.install()
+        self._features.install()
+        in_each_new_thread(self._enter_thread)
         if self.weights.is_pinning:
             _steady_loss_scale()
         self.operations.__enter__()  # type: ignore[no-untyped-call]
 
-    def leave(self) -> None:
-        """In a forked DataLoader worker, which trains nothing."""
-        self.operations.is_paused = True
+    def _enter_thread(self) -> None:
+        def begin() -> None:
+            self.clock.note(self.timeline.end)
+            self.clock.is_needed = True
+            self.snapshots.install()
+
+        FromFirstGradient(self.operations.__torch_function__, begin).__enter__()  # type: ignore[no-untyped-call]
+
+    def _note_loss(self) -> None:
+        self._lost_graph = True
+        self._unsupported.note("a graph that is used again many updates later")
+
+    @property
+    def has_only_overwritten(self) -> bool:
+        """Then a run that only copies those tensors is a reference too."""
+        hazards = self.hazards.report()
+        is_simple = all(hazard.kind == "overwritten" and not hazard.is_silent for hazard in hazards)
+        return bool(hazards) and is_simple and not self._features.switched_off and not self.clock.is_needed
 
     @property
     def has_trained(self) -> bool:
@@ -198,7 +217,6 @@ class Tracer:
                 dtypes=self.readings.dtypes(),
                 shapes=self.readings.shapes,
                 reads=self.readings.reads,
-                printed=self.printed.report(),
                 states=tuple(self.state.moments),
                 final_state=self.state.final(),
                 events=self.order.events(),
@@ -209,6 +227,9 @@ class Tracer:
             (observations,),
             work=self.operations.work,
             hazards=self.hazards.report(),
+            switched_off=tuple(self._features.switched_off),
+            lost_graph=self._lost_graph,
+            overwritten_kinds=frozenset(self.snapshots.overwritten_kinds),
             leaf_writes=self.leaf_writes.report(),
             augmented=tuple(self.operations.augmented.values()),
             rollout=_in_order(stack for graph in self.hazards.graphs() for stack in graph.rollout),

@@ -128,6 +128,11 @@ class Updates:
         return self._leaf_key(weight), f"a weight of shape {list(weight.shape)}"
 
     @property
+    def fewest(self) -> int:
+        """The steps that every optimizer has taken."""
+        return min((self._counts[self.key(optimizer)] for optimizer in self.optimizers), default=0)
+
+    @property
     def is_enough(self) -> bool:
         stepped = [count for key, count in self._counts.items() if key not in (BY_HAND, BACKWARD)]
         if not stepped:

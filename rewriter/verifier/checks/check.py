@@ -12,6 +12,7 @@ from rewriter.protocol.report import Observations, RunReport
 from rewriter.protocol.request import TraceOptions
 from rewriter.verifier import gradients
 from rewriter.verifier.faults import loud
+from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.revision import ProgramRevision
 
 
@@ -60,4 +61,6 @@ class Check:
 
 
 def by_process(before: RunReport, after: RunReport) -> Iterator[tuple[Observations, Observations]]:
+    if len(before.processes) != len(after.processes):
+        raise Rejected("related", f"it runs in {len(after.processes)} processes instead of {len(before.processes)}")
     return zip(before.processes, after.processes, strict=True)

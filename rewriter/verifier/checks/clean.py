@@ -31,6 +31,12 @@ def _clean(case: Case) -> None:
     if trace.cached and any(h.kind == "freed" and h.changed == h.backward for h in before.hazards):
         where = after.show_stack(trace.cached[0])
         raise Rejected("clean", f"the error is only silenced: later updates still use the graph that {where} built")
+    if before.switched_off and not autograd_error(case.before.plain):
+        # The fault showed only as a difference from a run without them, so the edit must end that difference.
+        try:
+            gradients.compare(after.traced(TraceOptions()), plain, pinned=False)
+        except Rejected:
+            raise Rejected("clean", f"{' and '.join(before.switched_off)} still changes the gradients") from None
     if not _is_finite(plain) and _is_finite(case.before.traced(TraceOptions())):
         raise Rejected("clean", "with real steps, a gradient is no longer finite")
 
