@@ -82,7 +82,9 @@ class Sandbox:
             self._overlays[project.root] = Mirror(project, Path(f"{request.layer}-whole"))
             return self.run(program, edits, options, timeout=timeout, project=project)
         report = collect(request, reply)
-        self._preload |= report.preload
+        # A package may read, as it loads, what the program has put in the environment.
+        if not program.environment and not any("environ" in project.text_or_nothing(name) for name in report.files):
+            self._preload |= report.preload
         log_run(request, edits or {}, report)
         return report
 

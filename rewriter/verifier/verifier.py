@@ -62,7 +62,11 @@ class Verifier:
 
     def unreached(self, after: ProgramRevision, covered: Set[str] = frozenset()) -> list[str]:
         alignment = after.alignment
-        unrun = [hunk.first for hunk in alignment.written if not hunk.lines & after.plain.reached]
+        reached = after.plain.reached
+        if self.before.traced().switched_off:  # compiled code has no lines
+            lines = tuple(sorted(line for hunk in alignment.written for line in hunk.lines))
+            reached |= after.traced(TraceOptions(pin=True, lines=lines)).reached
+        unrun = [hunk.first for hunk in alignment.written if not hunk.lines & reached]
         missed = [after.show(line) for line in unrun if after.text(line[0]).split("\n")[line[1] - 1] not in covered]
         if alignment.deleted:
             lines = tuple(sorted(line for hunk in alignment.deleted for line in hunk.lines))

@@ -30,7 +30,10 @@ from .family import Family
 from .guard import Guard
 
 # Slow to import and safe to fork after, so the server takes them over once a run has used them.
-WORTH_PRELOADING = ("lightning", "pytorch_lightning", "matplotlib.pyplot", "pandas", "scipy.stats", "torchvision")
+WORTH_PRELOADING = (
+    *("lightning", "pytorch_lightning", "matplotlib.pyplot", "pandas", "scipy.stats", "torchvision", "torch_geometric"),
+    *("transformers.modeling_utils", "transformers.trainer", "peft"),
+)
 INHERITED: set[str] = set()  # the server's modules; even looking at them would copy their pages
 exit_now = os._exit
 

@@ -16,7 +16,7 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from ..trace.graph import Graph, node_of
-from ..trace.tensors import pass_on, tensors_in, unseen
+from ..trace.tensors import address, pass_on, tensors_in, unseen
 
 if TYPE_CHECKING:
     from ..trace.tracer import Tracer
@@ -128,13 +128,17 @@ class Features:
         apply, tracer = library.autograd.Function.apply.__func__, self._tracer
 
         def applying(kind: type, *args: Any, **kwargs: Any) -> Any:
-            result = apply(kind, *args, **kwargs)
-            with unseen():
-                results = list(tensors_in([result]))
-                nodes = (node for node in map(node_of, results) if getattr(node, "_forward_cls", None) is kind)
-                for node in () if self._depth else dict.fromkeys(nodes):
-                    tracer.timeline.claim(tracer.stacks.capture())
-                    tracer.snapshots.adopt_attributes(node, results)
+            snapshots, stack = tracer.snapshots, tracer.stacks.capture()
+            with snapshots.during(stack):
+                result = apply(kind, *args, **kwargs)
+                with unseen():
+                    results = list(tensors_in([result]))
+                    nodes = (node for node in map(node_of, results) if getattr(node, "_forward_cls", None) is kind)
+                    for node in () if self._depth else dict.fromkeys(nodes):
+                        snapshots.adopt_attributes(node)
+                    for saved in snapshots.fresh:
+                        saved.is_result = saved.live is not None and address(saved.live) in map(address, results)
+            tracer.timeline.claim(stack)
             return result
 
         library.autograd.Function.apply = classmethod(applying)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -119,19 +120,28 @@ class Snapshots:
     def install(self) -> None:
         torch._C._autograd._push_saved_tensors_default_hooks(self._pack, self._unpack)
 
+    @contextmanager
+    def during(self, stack: Stack) -> Iterator[None]:
+        """Around a custom Function, which saves after the operations inside it have run."""
+        outer, self.operation, self.fresh = self.operation, stack, []
+        try:
+            yield
+        finally:
+            self.operation = outer
+
     def protect(self, tensor: torch.Tensor) -> None:
         """The tensor is about to be written, or handed to something that may write it unseen."""
         storage = self._storages.get(address(tensor)) if self.has_uncopied else None
         while storage is not None and storage.uncopied:
             storage.uncopied.pop().take_copy()
 
-    def adopt_attributes(self, node: Node, results: list[torch.Tensor]) -> None:
+    def adopt_attributes(self, node: Node) -> None:
         """Treats what a custom Function keeps on its `ctx` as saved. Other tensors there may be meant to change."""
         kept: dict[str, Saved] = {}
         for name, value in vars(node).items():
             is_in_graph = isinstance(value, torch.Tensor) and value.requires_grad
             if is_in_graph and isinstance(saved := self._pack(value), Saved):
-                saved.is_checked, saved.is_result = False, any(value is result for result in results)
+                saved.is_checked = False
                 kept[name] = saved
 
         def restore(_: object) -> None:

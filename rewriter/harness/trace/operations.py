@@ -108,11 +108,11 @@ class Operations(TorchFunctionMode):
             self.on_next_forward()
         comparison = marks.comparison_in(name, call.operands) if torch.is_grad_enabled() else None
         snapshots = self._tracer.snapshots
-        snapshots.operation, snapshots.fresh = call.stack, []
+        outer, snapshots.operation, snapshots.fresh = snapshots.operation, call.stack, []
         try:
             result = self._write(call) if call.targets else self._apply(call)
         finally:
-            snapshots.operation = None
+            snapshots.operation = outer
         self._tracer.timeline.claim(call.stack)
         self._note(call, result, comparison)
         return result
