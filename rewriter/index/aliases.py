@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _MAY_GIVE_AN_ARGUMENT = SAME_MEMORY | words(
     list tuple dict set zip enumerate reversed sorted iter next getattr map filter"""
 )
 _PASSES_THROUGH = ("Identity", "Flatten", "Unflatten", "Dropout", "AlphaDropout")
+_ONLY_READ = re.compile(r"(ids|mask|labels|values)$(?<!key_values)")
 _LOOP_PASSES = 3
 
 
@@ -268,7 +270,8 @@ class Flow:
                 held = flat(self._value(inner))
                 if name in METADATA:
                     return NOTHING
-                return held if name in ("data", "T", "mT", "real", "imag") else FOREIGN | held
+                is_record = bool(held) and all(map(self._is_record, held))
+                return held if is_record or name in ("data", "T", "mT", "real", "imag") else FOREIGN | held
             case ast.Subscript(inner, index):
                 self._value(index)
                 return flat(self._value(inner))
@@ -293,6 +296,9 @@ class Flow:
         if isinstance(node, ast.BinOp) and any(isinstance(n, ast.List | ast.Tuple) for n in (node.left, node.right)):
             return self._escape(inside)  # `[h] * 3` holds one tensor three times
         return _fresh(node) if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare) else inside
+
+    def _is_record(self, memory: Memory) -> bool:
+        return isinstance(memory.origin, ast.Call) and self._aliases.callees.of(memory.origin).gives_a_record
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Shared:
         own = {name.id for g in node.generators for name in ast.walk(g.target) if isinstance(name, ast.Name)}
@@ -333,6 +339,8 @@ class Flow:
             else:
                 results.append(_fresh(call))
         results += [given if passes_through(layer) else _fresh(call) for layer in callee.layers]
+        if callee.gives_a_record:  # it hands on a cache, or embeddings, that it was given
+            results += [passed[each.value] for each in call.keywords if not _ONLY_READ.search(each.arg or "")]
         return self._combined(call, callee, results, given)
 
     def _combined(self, call: ast.Call, callee: Callee, results: list[Value], given: Shared) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import re
 from dataclasses import dataclass
 
 from rewriter.index.definitions import Definition, Function, last_name, passed_arguments
@@ -33,6 +34,8 @@ _HOLD_LAYERS = table.words(
     "DistributedDataParallel list tuple enumerate zip reversed"
 )
 _GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_grad_ values items children")
+_WHOLE_MODEL = re.compile(r"transformers\.[\w.]*(Model|For[A-Z])|torchvision\.models\.[a-z]\w*$|timm\.create_model")
+"""From packages whose models keep nothing of a call."""
 _DEPTH = 6
 
 
@@ -49,6 +52,8 @@ class Callee:
     is_module: bool = False
     in_sequence: bool = False
     """The members run one after another, and are not alternatives."""
+    gives_a_record: bool = False
+    """The attributes of its result are tensors that it has just made."""
 
     def __or__(self, other: Callee) -> Callee:
         return Callee(
@@ -58,6 +63,7 @@ class Callee:
             self.is_unknown or other.is_unknown,
             self.is_module or other.is_module,
             self.in_sequence or other.in_sequence,
+            self.gives_a_record or other.gives_a_record,
         )
 
 
@@ -164,7 +170,10 @@ class Callees:
             return members | Callee(is_module=name == "Sequential", in_sequence=name == "Sequential")
         if isinstance(call.func, ast.Attribute) and name in _GIVE_THE_OWNER:
             return self._instance(call.func.value, depth)
-        if self.scopes.imported(call.func).startswith("torch.nn."):
+        imported = self.scopes.imported(call.func)
+        if _WHOLE_MODEL.match(imported):
+            return Callee(layers=(call,), is_module=True, gives_a_record=imported.startswith("transformers"))
+        if imported.startswith("torch.nn."):
             return Callee(layers=(call,), is_module=True)
         definition = self.index.resolve(name, self.scopes.file(call))
         if definition and definition.is_class:

@@ -51,7 +51,8 @@ class Escapes:
         if statement not in flow.before:
             return None
         memory, state = flow.evaluate(node, statement)
-        inside = set(ast.walk(node))
+        # The right side of `x += ...` is evaluated before the write.
+        inside = set(ast.walk(statement if isinstance(statement, ast.AugAssign) and statement.target is node else node))
         for name, value in state.variables.items():
             if overlap(memory, value):
                 if re.search(rf"{MASK}.*\b{name}\b", self._texts[place[0]]):
