@@ -38,7 +38,7 @@ class Storage:
     def __init__(self) -> None:
         self.changes: dict[Stack, StorageWrite] = {}
         self.copies: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
-        self.uncopied: weakref.WeakSet[Saved] = weakref.WeakSet()
+        self.uncopied: weakref.WeakSet[Saved] | None = None
 
 
 class Saved:
@@ -197,15 +197,16 @@ class Snapshots:
 
     def _pack(self, tensor: torch.Tensor) -> Saved | torch.Tensor:
         with unseen():
-            if tensor.layout != torch.strided or not address(tensor):
+            if tensor.layout != torch.strided or not (place := address(tensor)):
                 return tensor.detach().clone()
-            storage = self._storages.get(address(tensor))
+            storage = self._storages.get(place)
             if storage is None:
-                storage = self._storages[address(tensor)] = Storage()
+                storage = self._storages[place] = Storage()
             saved = Saved(tensor, storage, self.operation or self._stacks.capture(), self.tick)
             # NumPy writes to what it shares, and kernels to their workspace, with no call that we would see first.
             is_plain = tensor.numel() >= LARGE and tensor.dtype != torch.uint8 and tensor.untyped_storage().resizable()
             if self._is_frugal and is_plain:
+                storage.uncopied = storage.uncopied or weakref.WeakSet()
                 storage.uncopied.add(saved)
                 self.has_uncopied = True
             else:

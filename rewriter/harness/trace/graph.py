@@ -11,6 +11,7 @@ import torch
 from ...protocol.hazard import Stack
 
 Node = Any  # torch.autograd.graph.Node, with the private methods that its stubs omit
+_LEAF: Any = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 
 def now() -> int:
@@ -80,10 +81,13 @@ class Graph:
         while pending:
             node = pending.pop()
             if node not in self.inputs:
-                edges = [edge for edge in node.next_functions if edge[0] is not None]
-                self.inputs[node] = [edge for edge in edges if not hasattr(edge[0], "variable")]
-                self.weights[node] = [leaf.variable for leaf, _ in edges if hasattr(leaf, "variable")]
-                pending.extend(child for child, _ in self.inputs[node])
+                inputs, weights = self.inputs.setdefault(node, []), self.weights.setdefault(node, [])
+                for edge in node.next_functions:
+                    if type(edge[0]) is _LEAF:
+                        weights.append(edge[0].variable)
+                    elif edge[0] is not None:
+                        inputs.append(edge)
+                        pending.append(edge[0])
 
     def leaves(self, nodes: Iterable[Node] | None = None) -> list[torch.Tensor]:
         return list(

@@ -96,7 +96,8 @@ class Operations(TorchFunctionMode):
         name = None if self.is_paused else _name_of(func)
         if name == GRADIENT:
             self.gradients_read.add(id(args[0]))
-        if name is None or name == GRADIENT or not any(True for _ in tensors_in([*args, *kwargs.values()])):
+        has_tensor = (args and isinstance(args[0], torch.Tensor)) or [*tensors_in([*args, *kwargs.values()])]
+        if name is None or name == GRADIENT or not has_tensor:
             return func(*args, **kwargs)
         stacks = self._tracer.stacks
         frames = stacks.frames()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
@@ -60,6 +61,7 @@ class Recording:
             torch.autograd.backward = self._watched(torch.autograd.backward, "tensors")
             torch.autograd.grad = self._watched(torch.autograd.grad, "outputs")
         if self._options.steps is not None:
+            gc.set_threshold(30_000)  # at its usual pace, the collector would take a third of the time
             self._printed.install()
             self._updates.watch_clipping()
             self._watch_optimizers()

@@ -42,10 +42,11 @@ class Stacks:
         return frozenset(name for name in (*ours, *self._files.values()) if name)
 
     def frames(self, frame: FrameType | None = None) -> list[FrameType]:
-        found = []
+        found, known = [], self._files
         frame = frame or sys._getframe(1)
         while frame is not None:
-            if self.file(frame.f_code.co_filename):
+            name = frame.f_code.co_filename
+            if known[name] if name in known else self.file(name):
                 found.append(frame)
             frame = frame.f_back
         return found[::-1]
