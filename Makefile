@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint pages
+.PHONY: demo test test-gpu test-oldest lint pages
 
 demo: .venv/.installed
 	@copy=$$(mktemp -d) && cp -R demo/. $$copy && cd $$copy && \
@@ -14,6 +14,17 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
 
+# The demo and the golden cases on CUDA. Without a device, they are skipped.
+test-gpu: .venv/.installed-dev
+	REWRITER_TEST_DEVICE=cuda $(BIN)/pytest --quiet -rs tests/end_to_end/test_elsewhere.py
+
+# The same on the oldest Python and torch that runs may use. It needs micromamba.
+test-oldest: .venv/.installed-dev .venv/oldest
+	REWRITER_TEST_PYTHON=.venv/oldest/bin/python $(BIN)/pytest --quiet tests/end_to_end/test_elsewhere.py
+
+.venv/oldest:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.9 'pytorch=2.3.1=cpu_generic*' 'numpy<2'
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -22,7 +33,7 @@ lint: .venv/.installed-dev
 
 # docs/codemods/ is made from the codemods' docstrings.
 pages: .venv/.installed
-	$(BIN)/python -c 'import pathlib, codemods.interface.manual as m; \
+	$(BIN)/python -c 'import pathlib, rewriter.reports.manual as m; \
 	[pathlib.Path(f"docs/codemods/{name}.md").write_text(page) for name, page in m.pages().items()]'
 
 $(BIN)/pip:

@@ -166,4 +166,4 @@ def _losses(found: StepLoop) -> list[cst.BaseExpression]:
     return [arg.value for arg in call.args if reads(arg.value) & writes(found.loop)]
 
 
-CODEMOD = Codemod("accumulate-then-step", 30, "summed", applies, propose, __doc__)
+CODEMOD = Codemod("accumulate-then-step", 30, "summed", applies, propose)

@@ -214,4 +214,4 @@ def _written(hazard: Hazard, code: Code) -> Place | None:
     return None
 
 
-CODEMOD = Codemod("clone-saved", 20, "same", applies, propose, __doc__)
+CODEMOD = Codemod("clone-saved", 20, "same", applies, propose)

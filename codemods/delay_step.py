@@ -175,4 +175,4 @@ def _keep_graph(edits: Edits, hazard: Hazard, code: Code) -> bool:
     return found is not None
 
 
-CODEMOD = Codemod("delay-step", 60, "same", applies, propose, __doc__)
+CODEMOD = Codemod("delay-step", 60, "same", applies, propose)

@@ -104,4 +104,4 @@ def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) 
         yield Candidate(edits.texts(), summary), len(set(scopes)) < len(scopes)
 
 
-CODEMOD = Codemod("detach-rollout", 90, "constant", applies, propose, __doc__)
+CODEMOD = Codemod("detach-rollout", 90, "constant", applies, propose)

@@ -192,4 +192,4 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
                 yield Candidate(edit.texts(), summary)
 
 
-CODEMOD = Codemod("detach-state", 80, "truncated", applies, propose, __doc__)
+CODEMOD = Codemod("detach-state", 80, "truncated", applies, propose)

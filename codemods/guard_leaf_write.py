@@ -90,4 +90,4 @@ def _neighbours(file: File, statement: Statement, writes: list[Statement | None]
     return block[first : last + 1]
 
 
-CODEMOD = Codemod("guard-leaf-write", 70, "leaf", applies, propose, __doc__)
+CODEMOD = Codemod("guard-leaf-write", 70, "leaf", applies, propose)

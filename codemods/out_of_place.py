@@ -269,4 +269,4 @@ def _through_data(file: File, target: cst.BaseExpression) -> bool:
     return bool(re.search(r"\.data\b", source)) and not re.fullmatch(r"self\.data\b.*", source)
 
 
-CODEMOD = Codemod("out-of-place", 10, "same", applies, propose, __doc__)
+CODEMOD = Codemod("out-of-place", 10, "same", applies, propose)

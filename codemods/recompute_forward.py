@@ -113,4 +113,4 @@ def _before(file: File, consumer: Statement, step: Statement) -> Statement:
     return block[index - 1] if is_update else consumer
 
 
-CODEMOD = Codemod("recompute-forward", 50, "same", applies, propose, __doc__)
+CODEMOD = Codemod("recompute-forward", 50, "same", applies, propose)

@@ -106,4 +106,4 @@ def _with_inputs(backward: Backward, code: Code) -> Iterator[Candidate]:
         yield Candidate(edit.texts(), "Limit the backward to the parameters that the next step updates.")
 
 
-CODEMOD = Codemod("restrict-backward", 40, "same", applies, propose, __doc__)
+CODEMOD = Codemod("restrict-backward", 40, "same", applies, propose)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, Self, TypedDict, Unpack
 
 from rewriter import config
 from rewriter.errors import RewriterError
-from rewriter.files.project import Project, open_project, root_of
+from rewriter.files.project import Project, display, open_project, root_of
 from rewriter.files.roots import drives, is_shared
 from rewriter.files.walk import is_code
 from rewriter.reports.suspects import as_finding, wanted
@@ -78,7 +78,15 @@ def check(
     **options: Unpack[Options],
 ) -> Result:
     """List the suspects in `paths` (by default the working directory), without running anything."""
-    project, configured = _open(paths, options)
+    return check_project(*_open(paths, options), baseline_mode, progress)
+
+
+def check_project(
+    project: Project,
+    configured: config.Config,
+    baseline_mode: Literal["apply", "write", "ignore"] = "apply",
+    progress: Progress | None = None,
+) -> Result:
     scanned = _scan(project, configured.settings)
     confident = (suspect for suspect in scanned.suspects if suspect.confident)
     findings = [as_finding(project, suspect) for suspect in wanted(project, confident, configured.settings)]
@@ -104,30 +112,49 @@ def fix(
     **options: Unpack[Options],
 ) -> Result:
     """Run the code in `paths`, repair its faults, and write the repairs that verify. With `diff`, write nothing."""
-    project, configured = _open(paths, options)
+    from rewriter.files.write import tidy_up
 
+    project, configured = _open(paths, options)
+    for path in () if diff else tidy_up(project.leftovers):
+        if progress:
+            progress(f"Put back {display(path)}, whose repair was cut off")
+
+    def listing() -> Project:
+        return open_project([Path(path) for path in paths or ["."]], configured.settings)
+
+    return fix_project(project, configured.settings, None if diff else listing, progress=progress, review=review)[0]
+
+
+def fix_project(
+    project: Project,
+    settings: Settings,
+    write_if_like: Callable[[], Project] | None = None,
+    *,
+    progress: Progress | None = None,
+    review: Callable[[Finding], Choice] | None = None,
+) -> tuple[Result, dict[str, str]]:
+    """Also gives the verified texts. They are written if `write_if_like` lists the project unchanged."""
     from rewriter.files import edits
     from rewriter.files.freshness import Snapshot
     from rewriter.repair import repair
 
     snapshot = Snapshot(project)
-    scanned = _scan(project, configured.settings)
-    suspects = wanted(project, scanned.suspects, configured.settings)
-    repairs = repair(project, suspects, configured.settings, progress=progress, review=review)
+    scanned = _scan(project, settings)
+    repairs = repair(project, wanted(project, scanned.suspects, settings), settings, progress=progress, review=review)
     findings = list(repairs.findings)
     patches: list[str] = []
+    verified: dict[str, str] = {}
     refused: list[Skipped] = []
     stale = None
-    if repairs.groups and not diff:
-        now = open_project([Path(path) for path in paths or ["."]], configured.settings)
-        stale = snapshot.difference(now, repairs.loaded, configured.settings.run)
+    if repairs.groups and (write_if_like or project.unsaved):
+        stale = snapshot.difference(write_if_like() if write_if_like else project, repairs.loaded, settings.run)
     for names, indexes in repairs.groups:
         texts = {name: repairs.edits[name] for name in names}
         try:
             if stale is not None:
                 raise edits.Refused(stale[0], f"it {stale[1]} while the repair was being verified")
             patch = edits.render(project, texts)
-            if not diff:
+            if write_if_like:
                 edits.write(project, texts)
         except edits.Refused as refusal:
             refused.append(refusal.skipped)
@@ -135,10 +162,12 @@ def fix(
                 findings[index] = replace(findings[index], reason=f"Not written. {refusal}.")
             continue
         patches.append(patch)
-        for index in () if diff else indexes:
+        verified |= texts
+        for index in indexes if write_if_like else ():
             findings[index] = replace(findings[index], status="fixed")
     skipped = _distinct(project.skipped, scanned.skipped, repairs.skipped, refused)
-    return Result(_in_order(findings), skipped, "".join(patches), (*repairs.ran, *_untried(project, scanned, findings)))
+    ran = (*repairs.ran, *_untried(project, scanned, findings))
+    return Result(_in_order(findings), skipped, "".join(patches), ran), verified
 
 
 def verify(before: StrPath, after: StrPath, *, progress: Progress | None = None, **options: Unpack[Options]) -> Verdict:
@@ -171,6 +200,16 @@ def watch() -> Watching:
     """From now on, torch's in-place error in this thread also names the lines that saved and changed the tensor."""
     watching: Watching = importlib.import_module("rewriter.harness.watching").Watch()
     return watching
+
+
+def open_unsaved(path: Path, contents: Mapping[Path, bytes], options: Options) -> tuple[Project, config.Config]:
+    """The project around one file, which need not exist yet, with an editor's `contents` in place of files."""
+    path = Path(os.path.abspath(path))
+    project, configured = _open([next(each for each in (path, *path.parents) if each.exists())], options)
+    if not path.exists():
+        name = path.resolve().relative_to(project.root).as_posix()
+        project = replace(project, files=(*project.files, name), targets=frozenset({name}), skipped=())
+    return project.with_unsaved(contents), configured
 
 
 def _open(paths: Sequence[StrPath], options: Options) -> tuple[Project, config.Config]:

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, which in a container or a cluster job are not the machine's."""
+"""What this system offers. In a container or a cluster job, its cores and memory are not the whole machine's."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+from rewriter.errors import RewriterError
 
 PROCESS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -19,6 +21,21 @@ def cores() -> int:
 def megabytes() -> int:
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)]) >> 20
+
+
+def require_fork() -> None:
+    if not hasattr(os, "fork"):
+        raise RewriterError("running code needs Linux or macOS. On Windows, use WSL; `rewriter check` works here")
+
+
+def is_alive(pid: int) -> bool:
+    if os.name != "posix":
+        return True  # on Windows, asking would kill it
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return ") Z " not in _text(Path(f"/proc/{pid}/stat"))
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

@@ -24,6 +24,10 @@ class Place:
     code: str = ""
     callers: tuple[str, ...] = ()
     """The calls that led here, innermost first, each as `path:line`."""
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
+    """Columns count characters from 1. The end is the first character after the code."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,9 @@ class Finding:
     """Why there is no written repair, and what to do next."""
     notes: tuple[str, ...] = ()
     """What changes in training, and what was assumed."""
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,11 @@ class Codemod:
     relation: RelationName
     applies: Callable[[Hazard], bool]
     propose: Callable[[Hazard, Code], Iterator[Candidate]]
-    page: str | None
-    """The manual page: the docstring of the codemod's file."""
 
 
 @functools.cache
 def discover() -> tuple[Codemod, ...]:
-    found = (importlib.import_module(f"codemods.{rule.replace('-', '_')}").CODEMOD for rule in codemods.rules())
+    found = (
+        importlib.import_module(f"{codemods.__name__}.{rule.replace('-', '_')}").CODEMOD for rule in codemods.rules()
+    )
     return tuple(sorted(found, key=lambda codemod: codemod.preference))

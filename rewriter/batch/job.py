@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from rewriter.batch import git, processes
 from rewriter.batch.repositories import Repository, without_credentials
 from rewriter.errors import RewriterError
 from rewriter.files.patch import as_bytes
+from rewriter.files.scratch import Scratch
 from rewriter.reports.wording import printable
 
 _ENVIRONMENTS = (".venv", "venv", "env")
@@ -79,11 +79,11 @@ def failed(job: Job, reason: str) -> Outcome:
 def perform(job: Job) -> Outcome:
     started = time.monotonic()
     try:
-        with tempfile.TemporaryDirectory(prefix="rewriter-batch-") as scratch:
-            folder = _checkout(job, Path(scratch))
-            outcome = _fix(job, folder, Path(scratch))
+        with Scratch() as scratch:
+            folder = _checkout(job, scratch.path)
+            outcome = _fix(job, folder, scratch.path)
             if job.plan.branch and outcome.patch:
-                outcome = _commit(outcome, folder, job.plan.branch, Path(scratch))
+                outcome = _commit(outcome, folder, job.plan.branch, scratch.path)
     except (RewriterError, OSError) as error:
         outcome = failed(job, str(error))
     return replace(outcome, seconds=round(time.monotonic() - started, 1))
@@ -105,8 +105,9 @@ def _checkout(job: Job, scratch: Path) -> Path:
         return fresh
     # Copied beside its place first, so that a kill leaves no half of a clone under its name.
     kept.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=kept.parent) as partial:
-        return Path(shutil.move(fresh, partial)).rename(kept)
+    partial = kept.with_name(f".partial-{kept.name}")
+    shutil.rmtree(partial, ignore_errors=True)
+    return Path(shutil.move(fresh, partial)).rename(kept)
 
 
 def _fix(job: Job, folder: Path, scratch: Path) -> Outcome:

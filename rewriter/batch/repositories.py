@@ -85,13 +85,19 @@ def _listed(listing: Path) -> Iterator[Repository]:
         raise RewriterError(f"{listing} cannot be read as a list of repositories: {error}") from error
     for number, line in enumerate(map(str.strip, lines), 1):
         try:
-            words = [line] if line and os.path.isdir(listing.parent / line) else shlex.split(line, comments=True)
+            words = [line] if line and os.path.isdir(listing.parent / line) else _words(line)
         except ValueError as error:
             raise RewriterError(f"{listing}:{number}: {error}") from error
         if len(words) > 1 and not words[1].startswith("-"):
             words = [" ".join(words)]
         if words:
             yield _repository(words[0], listing.parent, tuple(words[1:]))
+
+
+def _words(line: str) -> list[str]:
+    """As in a shell, `#` starts a comment only at the start of a word. A path keeps its backslashes."""
+    code = re.sub(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""", lambda part: part[1] or "", line)
+    return shlex.split(re.sub(r"""^[^\s"']+""", lambda path: re.sub(r"\\(?!$)", r"\\\\", path[0]), code))
 
 
 def _repository(source: str, base: Path, arguments: tuple[str, ...] = ()) -> Repository:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,13 @@ from rewriter.results import Status
 VERSION = 1
 _COUNTED: tuple[Status, ...] = ("fixable", "unsafe", "unrepaired", "unreached", "unreproduced")
 _OPEN = ("unsafe", "unrepaired", "unreached")
-_RESULTS = {"repaired": "repaired", "findings": "with findings left", "clean": "clean", "failed": "failed"}
+_RESULTS = {
+    "repaired": "repaired",
+    "findings": "with findings left",
+    "incomplete": "not wholly read or run",
+    "clean": "clean",
+    "failed": "failed",
+}
 
 
 def write(outcomes: Sequence[Outcome], output: Path) -> None:
@@ -43,8 +50,12 @@ def as_text(outcomes: Sequence[Outcome], output: Path) -> str:
     width = max(len(outcome.name) for outcome in outcomes)
     lines = [f"{outcome.name.ljust(width)}  {describe(outcome)}" for outcome in outcomes]
     lines += ["", _headline(outcomes), f"Summary: {display(output / 'summary.html')} (also .json and .csv)"]
-    if any(outcome.patch and not outcome.commit for outcome in outcomes):
-        lines.append(f"No repository was changed. In each, run: git apply {output / 'patches' / 'NAME.patch'}")
+    if waiting := [outcome for outcome in outcomes if outcome.patch and not outcome.commit]:
+        name = waiting[0].name if len(waiting) == 1 else "NAME"
+        where = name if len(waiting) == 1 else "each repository that has a patch and no commit"
+        lines.append(
+            f"No work tree was changed. In {where}, run: git apply {shlex.quote(f'{output}/patches/{name}.patch')}"
+        )
     return wording.printable("\n".join(lines)) + "\n"
 
 
@@ -55,13 +66,18 @@ def describe(outcome: Outcome) -> str:
     parts = [wording.count(counts["fixable"], "verified repair")] if counts["fixable"] else []
     parts += (f"{counts[status]} {wording.STATUSES[status]}" for status in _COUNTED[1:] if counts[status])
     parts += [f"commit {outcome.commit[:10]}"] if outcome.commit else []
-    return "; ".join(parts) or "nothing found"
+    if outcome.skipped:
+        first = outcome.skipped[0]
+        parts.append(f"{len(outcome.skipped)} skipped" + f" ({first['path']}: {first['reason'][:100]})" * (not parts))
+    return " ".join("; ".join(parts).split()) or "nothing found"
 
 
 def exit_code(outcomes: Sequence[Outcome]) -> int:
     if any(outcome.error for outcome in outcomes):
         return 2
-    return int(any(_is_open(outcome) or (outcome.patch and not outcome.commit) for outcome in outcomes))
+    return int(
+        any(_result(each) in ("findings", "incomplete") or (each.patch and not each.commit) for each in outcomes)
+    )
 
 
 def _is_open(outcome: Outcome) -> bool:
@@ -73,7 +89,7 @@ def _result(outcome: Outcome) -> str:
         return "failed"
     if _is_open(outcome):
         return "findings"
-    return "repaired" if outcome.patch else "clean"
+    return "repaired" if outcome.patch else "incomplete" if outcome.skipped else "clean"
 
 
 def _headline(outcomes: Sequence[Outcome]) -> str:

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import io
 import os
-import signal
 import sys
-from types import FrameType
 from typing import NoReturn
 
 from rewriter.cli.commands import run_command
 from rewriter.cli.terminal import complain
 from rewriter.errors import RewriterError
+from rewriter.stopping import obeying_signals
 
 
 def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, _unwind)
     try:
-        run_command(sys.argv[1:])
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        os.getcwd()
+    except OSError:
+        complain("the working directory no longer exists; change to another")
+        sys.exit(2)
+    try:
+        with obeying_signals():
+            run_command(sys.argv[1:])
     except BrokenPipeError:  # as in `rewriter check | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except RewriterError as error:
         complain(str(error))
+    except OSError as error:  # a full disk, or a folder that was removed under us
+        complain(": ".join(map(str, filter(None, (error.filename, error.strerror or error)))))
     except Exception as error:
         # Python's own exit code would be 1, which here means a finding or a rejected repair.
         import traceback
@@ -35,9 +39,3 @@ def main() -> NoReturn:
         traceback.print_exc()
         complain(f"rewriter itself failed, with {type(error).__name__}: {error}. Please report this.")
     sys.exit(2)
-
-
-def _unwind(number: int, frame: FrameType | None) -> None:
-    """As an exception, a termination stops the runs and rolls back a half-written repair."""
-    signal.signal(number, lambda *_: None)  # `timeout` sends it twice, and the second would cut that short
-    sys.exit(128 + number)

@@ -6,16 +6,19 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import rewriter
+from rewriter import machine
 from rewriter.cli import flags, output
 from rewriter.cli.flags import Format, VerdictFormat
 from rewriter.cli.terminal import StatusLine, page_for, say
+from rewriter.errors import RewriterError
 from rewriter.reports import text
 
 if TYPE_CHECKING:
@@ -71,18 +74,27 @@ def check(
     no_cache: flags.NoCache = False,
     output_format: flags.OutputFormat = Format.TEXT,
     report: flags.Report = None,
+    stdin_filename: Annotated[
+        str | None, Option(metavar="NAME", help="Check standard input, as if it were saved under this name.")
+    ] = None,
+    quiet: flags.Quiet = False,
 ) -> None:
     """List suspects, without torch and without running anything."""
     request = output.Invocation("check", output_format, paths or ())
     output.require_report_path(report)
     options = _scanning(select, ignore, exclude, jobs, no_cache)
     options["baseline"] = baseline
-    result = rewriter.check(
-        *request.paths,
-        baseline_mode="write" if write_baseline else "ignore" if no_baseline else "apply",
-        progress=say,
-        **options,
-    )
+    mode: Literal["apply", "write", "ignore"] = "write" if write_baseline else "ignore" if no_baseline else "apply"
+    progress = None if quiet else say
+    if stdin_filename is None:
+        result = rewriter.check(*request.paths, baseline_mode=mode, progress=progress, **options)
+    elif request.paths not in ((), ["-"]):
+        raise RewriterError("--stdin-filename checks standard input alone; leave out the paths")
+    else:
+        from rewriter import api
+
+        request, path = replace(request, paths=[stdin_filename]), Path(stdin_filename)
+        result = api.check_project(*api.open_unsaved(path, {path: sys.stdin.buffer.read()}, options), mode, progress)
     _finish(result, request, report)
 
 
@@ -138,6 +150,7 @@ def verify(
 
 def explain(
     codemod: Annotated[str | None, Argument(metavar="CODEMOD", autocompletion=flags.complete_rule)] = None,
+    quiet: flags.Quiet = False,
 ) -> None:
     """Show a codemod's manual page, or list the codemods."""
     from rewriter.cli import manual
@@ -171,8 +184,10 @@ def batch(
     ignore: flags.Ignore = None,
     exclude: flags.Exclude = None,
     output_format: Annotated[VerdictFormat, Option(help="How to print the summary.")] = VerdictFormat.TEXT,
+    quiet: flags.Quiet = False,
 ) -> None:
     """Repair many repositories: a patch for each, and one summary."""
+    machine.require_fork()
     from rewriter.batch import migrate, summary
     from rewriter.batch.job import Plan, fix_arguments
 
@@ -182,13 +197,27 @@ def batch(
     if python and os.path.dirname(python):
         python = os.path.abspath(python)  # each job starts in its own repository
     plan = Plan(Path(out).resolve(), fix_arguments(options), python, branch, time_limit)
-    outcomes = migrate(sources, plan, jobs=jobs, scheduler=scheduler, restart=restart, progress=say)
+    outcomes = migrate(
+        sources, plan, jobs=jobs, scheduler=scheduler, restart=restart, progress=lambda m: None if quiet else say(m)
+    )
     as_json = output_format is VerdictFormat.JSON
     sys.stdout.write(summary.as_json(outcomes) if as_json else summary.as_text(outcomes, plan.output))
     sys.exit(summary.exit_code(outcomes))
 
 
-_COMMANDS: tuple[Callable[..., None], ...] = (fix, check, diagnose, verify, explain, batch)
+def server(
+    stdio: Annotated[bool, Option("--stdio", hidden=True)] = False,  # some editors add it
+    quiet: flags.Quiet = False,
+) -> None:
+    """Serve an editor, over the Language Server Protocol."""
+    from importlib.metadata import version
+
+    from rewriter.lsp.server import build
+
+    build(version("rewriter")).start_io()
+
+
+_COMMANDS: tuple[Callable[..., None], ...] = (fix, check, diagnose, verify, explain, batch, server)
 
 
 def run_command(arguments: Sequence[str]) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from codemods.interface.manual import pages
 from rewriter.cli.terminal import page_for
 from rewriter.config import suggestion
 from rewriter.errors import RewriterError
+from rewriter.reports.manual import pages
 
 
 def show(rule: str | None) -> None:

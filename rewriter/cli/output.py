@@ -121,12 +121,12 @@ def _advice(result: Result, request: Invocation) -> list[str]:
     fix = shlex.join(["rewriter", "fix", *(request.paths if len(request.paths) <= 3 else ["PATH..."])])
     advice = []
     if "suspect" in statuses:
-        advice.append(f"Nothing was run. To reproduce, repair and verify: {fix}")
+        advice.append(f"Nothing was run. To run the code and look for verified repairs: {fix}")
     if request.diff and result.patch:
         paths = [Path(path) for path in request.paths if os.path.exists(path)]
         inside = all(path.resolve().is_relative_to(Path.cwd()) for path in paths)
         where = "" if inside else f" in {display(root_of(paths))}"
         advice.append(f"Nothing was written. Apply the patch{where} with `git apply`, or run again without --diff.")
     if request.command == "fix" and not (statuses or result.ran or request.run or _unusable(result, request)):
-        advice.append(f'No fault was found, but nothing was run. If training fails: {fix} --run "python train.py"')
+        advice.append(f'Nothing could be run, so nothing is known. If training fails: {fix} --run "python train.py"')
     return advice

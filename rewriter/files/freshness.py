@@ -31,7 +31,10 @@ class Snapshot:
         for path in sorted(before ^ after):
             return path, "appeared" if path in after else "vanished"
         for path in sorted(before | {project.root / name for name in loaded}):
-            raw = project.bytes_read(path.relative_to(project.root).as_posix())
+            name = path.relative_to(project.root).as_posix()
+            raw = project.bytes_read(name)
+            if name in project.unsaved:
+                continue
             if self._is_touched(path) if raw is None else _differs(path, raw):
                 return path, "changed"
         return None

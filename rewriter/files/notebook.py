@@ -25,18 +25,22 @@ class _Cell:
     shown: list[str]
     margin: str
     """IPython drops an indentation that the whole cell shares."""
+    problem: str | None
+    """Why it is masked whole."""
 
 
-def load(raw: bytes) -> tuple[str, tuple[tuple[int, int], ...]]:
-    """The text, and the first line and number of each code cell."""
+def load(raw: bytes) -> tuple[str, tuple[tuple[int, int], ...], str | None]:
+    """The text, the first line and number of each code cell, and what is wrong with those that do not parse."""
     text: list[str] = []
     starts: list[tuple[int, int]] = []
-    for cell in _cells(raw):
+    cells = _cells(raw)
+    for cell in cells:
         if starts:
             text.append(_MARKER.format(cell.number))
         starts.append((len(text) + 1, cell.number))
         text += cell.shown
-    return "".join(f"{line}\n" for line in text), tuple(starts)
+    problems = "; ".join([cell.problem for cell in cells if cell.problem][:3])
+    return "".join(f"{line}\n" for line in text), tuple(starts), problems or None
 
 
 def store(raw: bytes, text: str) -> bytes:
@@ -72,9 +76,10 @@ def _cells(raw: bytes) -> list[_Cell]:
         shown = magics.mask([line.removeprefix(margin) for line in bare], after_code=after_code)
         try:
             after_code |= bool(syntax.parse("<cell>", "\n".join(shown)).body)
+            problem = None
         except RewriterError as error:
-            raise RewriterError(f"cell {number}: {error}") from error
-        cells.append(_Cell(number, stored, shown, margin))
+            shown, problem = [magics.MASK + line for line in bare], f"cell {number} is left out: {error}"
+        cells.append(_Cell(number, stored, shown, margin, problem))
     return cells
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rewriter.errors import RewriterError
 from rewriter.files.ignore import compile_patterns
 from rewriter.files.roots import Home, enclosing, home_of
-from rewriter.files.source import Source, read
+from rewriter.files.source import Source, decode, read
 from rewriter.files.walk import Walk
 from rewriter.results import Skipped
 from rewriter.settings import Settings
@@ -26,13 +26,26 @@ class Project:
     targets: frozenset[str]
     """The files that the user asked about: the only ones reported on or edited."""
     skipped: tuple[Skipped, ...] = ()
+    leftovers: tuple[Path, ...] = ()
+    unsaved: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """What an editor holds in place of some files."""
     _sources: dict[str, Source] = field(default_factory=dict, compare=False, repr=False)
 
     def source(self, name: str) -> Source:
         """The file as first read. Raises `RewriterError`, naming the cause, if it cannot be used."""
         if name not in self._sources:
-            self._sources[name] = read(self.root / name)
+            self._sources[name] = self.read(name)
         return self._sources[name]
+
+    def read(self, name: str) -> Source:
+        """The same, without keeping it."""
+        return decode(name, self.unsaved[name]) if name in self.unsaved else read(self.root / name)
+
+    def with_unsaved(self, contents: Mapping[Path, bytes]) -> Project:
+        real = {path.parent.resolve() / path.name: raw for path, raw in contents.items()}
+        ours = {p.relative_to(self.root).as_posix(): raw for p, raw in real.items() if p.is_relative_to(self.root)}
+        files = set(self.files)
+        return replace(self, unsaved={name: raw for name, raw in ours.items() if name in files}, _sources={})
 
     def text_or_nothing(self, name: str) -> str:
         try:
@@ -84,6 +97,7 @@ def open_project(paths: Sequence[Path], settings: Settings) -> Project:
         tuple(sorted(map(name, walk.targets | walk.context))),
         frozenset(map(name, walk.targets)),
         tuple(Skipped(display(path), reason) for path, reason in sorted(problems.items())),
+        tuple(walk.leftovers),
     )
 
 

@@ -12,6 +12,7 @@ import weakref
 from pathlib import Path
 from typing import Self
 
+from rewriter import machine
 from rewriter.errors import RewriterError
 
 _NAME = re.compile(r"rewriter-(\d+)-\w{8}")
@@ -45,17 +46,9 @@ def _remove(folder: Path, descriptor: int) -> None:
 def _sweep() -> None:
     """The lock speaks for an owner in another container, whose process number means nothing here."""
     for folder in Path(tempfile.gettempdir()).glob("rewriter-*-*"):
-        if (name := _NAME.fullmatch(folder.name)) and not _is_alive(int(name[1])):
+        if (name := _NAME.fullmatch(folder.name)) and not machine.is_alive(int(name[1])):
             with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
                 descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY)
                 closing.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True

@@ -25,6 +25,8 @@ class Source:
     notebook: bool = False
     cells: tuple[tuple[int, int], ...] = ()
     """For each code cell, the line of `text` where it starts and its number among all cells."""
+    problem: str | None = None
+    """Why some cells are not in `text`."""
 
     def encode(self, text: str) -> bytes:
         """The file's bytes once its text is `text`, with every byte outside the changed lines kept.
@@ -83,9 +85,21 @@ def decode(name: str, raw: bytes) -> Source:
     if name.lower().endswith(".ipynb"):
         from rewriter.files import notebook
 
-        text, cells = notebook.load(raw)
-        return Source(raw, text, notebook=True, cells=cells)
+        text, cells, problem = notebook.load(raw)
+        return Source(raw, text, notebook=True, cells=cells, problem=problem)
     return Source(raw, _python_text(raw))
+
+
+def as_saved(text: str) -> bytes:
+    """The bytes that an editor would save."""
+    try:
+        return text.encode(_encoding(text.encode(errors="replace")), "replace")
+    except RewriterError:  # reading them says why
+        return text.encode(errors="replace")
+
+
+def as_shown(raw: bytes) -> str:
+    return raw.removeprefix(codecs.BOM_UTF8).decode(_encoding(raw))
 
 
 def _encoding(raw: bytes) -> str:

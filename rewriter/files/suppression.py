@@ -17,6 +17,19 @@ def ignored(text: str, line: int, rule: str) -> bool:
     return any(line in span and (not rules or rule in rules) for span, rules in _comments(text))
 
 
+def added(text: str, line: int, rule: str) -> str:
+    """`text` with a comment that silences `rule`, at the end of the statement: no string or backslash is there."""
+    from rewriter.files import lines
+
+    stored = lines.split(text)
+    tokens = tokenize.generate_tokens(iter(line + "\n" for line in lines.bare(text)).__next__)
+    last = next(token.start[0] for token in tokens if token.type == tokenize.NEWLINE and token.start[0] >= line)
+    code = stored[last - 1].rstrip("\r\n")
+    widened, count = _COMMENT.subn(lambda old: f"# rewriter: ignore[{old[1]}, {rule}]", code)
+    stored[last - 1] = (widened if count else f"{code}  # rewriter: ignore[{rule}]") + stored[last - 1][len(code) :]
+    return "".join(stored)
+
+
 @functools.lru_cache(maxsize=16)
 def _comments(text: str) -> list[tuple[range, list[str]]]:
     # Formatters move a comment to the last line of a statement that they wrap, so it covers all of them.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+import itertools
 import re
 import sys
 import tokenize
@@ -13,6 +14,8 @@ from rewriter.errors import RewriterError
 
 MAX_NESTING = 120
 """LibCST overflows the stack from 140 levels on, and crashes further on."""
+MAX_NODES = 200_000
+"""About 25,000 lines of code. LibCST needs a minute and a gigabyte for a few more."""
 
 _PYTHON_2 = re.compile(
     r"""(?:^|[:;])\s*(?:print|exec)(?:\s+[^\s(=]|["'])  # statements that became functions
@@ -46,7 +49,13 @@ def parse(name: str, text: str) -> ast.Module:
 def require_shallow(name: str, text: str) -> None:
     """Raise `RewriterError` unless LibCST can be given this text."""
     pending: list[tuple[ast.AST, int, int]] = [(parse(name, text), 0, 1)]
-    while pending:
+    for count in itertools.count():
+        if not pending:
+            break
+        if count > MAX_NODES:
+            raise RewriterError(
+                f"too large to edit: it has more than {MAX_NODES:,} expressions. Move its data elsewhere"
+            )
         node, depth, line = pending.pop()
         line = getattr(node, "lineno", line)
         # `a or b or c` is flat here and a chain in LibCST.

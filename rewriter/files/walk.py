@@ -17,6 +17,7 @@ SUFFIXES = (".py", ".ipynb")
 MAX_CONTEXT_ENTRIES = 20_000
 """Directory entries looked at around the paths that were asked about, nearest to the root first."""
 
+_SPECIAL = "not a regular file"
 _NEVER_ENTERED = frozenset(
     {".git", ".hg", ".svn", ".tox", ".nox", ".venv", ".eggs", ".ipynb_checkpoints", ".mypy_cache", ".ruff_cache"}
     | {".pytest_cache", ".rewriter_cache", "__pycache__", "__MACOSX", "node_modules", "site-packages"}
@@ -47,6 +48,8 @@ class Walk:
     targets: set[str] = field(default_factory=set)
     context: set[str] = field(default_factory=set)
     problems: dict[str, str] = field(default_factory=dict)
+    leftovers: list[Path] = field(default_factory=list)
+    """Files that a `fix` has staged."""
     _ignored_packages: list[Path] = field(default_factory=list)
     _entered: set[str] = field(default_factory=set)
 
@@ -60,6 +63,8 @@ class Walk:
         if path.is_dir():
             if not self._is_excluded(os.path.join(path, "")):
                 self._descend(path, None)
+        elif not path.is_file():
+            self.problems[str(path)] = _SPECIAL
         elif not self._is_excluded(str(path)):
             self.targets.add(str(path))
 
@@ -89,6 +94,8 @@ class Walk:
                 layers += git_patterns(Path(folder))
             for name, entry in sorted(entries.items()):
                 is_folder = entry.is_dir(follow_symlinks=False)
+                if name.startswith(".rewriter-") and name.endswith(".tmp"):
+                    self.leftovers.append(Path(entry.path))
                 if name in _NEVER_ENTERED or not (is_folder or is_code(name) or entry.is_symlink()):
                     continue
                 path = entry.path + os.sep if is_folder else entry.path
@@ -100,6 +107,8 @@ class Walk:
                 elif is_folder:
                     if self._may_enter(entry.path, home if folder == str(top) else None):
                         pending.append((entry.path, layers))
+                elif not entry.is_symlink() and not entry.is_file():
+                    self.problems |= {path: _SPECIAL} if home is None else {}
                 elif not entry.is_symlink():
                     (self.targets if home is None else self.context).add(path)
                 elif home is None and (problem := self._link_problem(path)):

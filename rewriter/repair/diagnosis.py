@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 
 from codemods.interface.codemod import UNSAFE, discover
@@ -25,10 +26,8 @@ def explain(revision: ProgramRevision, driver: Driver) -> Result:
     for hazard in real + doubtful:
         finding = describe([hazard], revision, driver)
         is_unsafe = any(codemod.name == finding.rule and codemod.relation in UNSAFE for codemod in discover())
-        command = f'rewriter fix {"--unsafe-fixes " * is_unsafe}--run "{driver.label}"'
-        reason = (
-            f"Try {finding.rule} (see `rewriter explain {finding.rule}`). This applies and verifies it:\n {command}"
-        )
+        command = f"rewriter fix {'--unsafe-fixes ' * is_unsafe}--run {shlex.quote(driver.label)}"
+        reason = f"Try {finding.rule} (see `rewriter explain {finding.rule}`). To look for a repair:\n {command}"
         notes = finding.notes + ((SILENT_BESIDE_LOUD,) if hazard in doubtful else ())
         found.append(replace(finding, reason=reason, notes=notes))
     unseen = [f"it uses {what}, under which hazards may be unseen" for what, _ in trace.unsupported]

@@ -13,6 +13,7 @@ from rewriter.protocol.hazard import Frame, Hazard, Stack
 from rewriter.protocol.report import Line
 from rewriter.repair.merge import carried_over
 from rewriter.repair.search import ProposedEdit, Solution
+from rewriter.reports.suspects import finding_at, place_at
 from rewriter.reports.wording import where
 from rewriter.results import Finding, Place, Proof, Role
 from rewriter.verifier.alignment import Alignment
@@ -46,16 +47,10 @@ class Locator:
         return {self._alignment.original((file, line)) for file, span in spans for line in span}
 
     def place(self, role: Role, stack: Stack) -> Place | None:
-        places = [self._place(role, frame) for frame in reversed(stack) if frame.file in self._project.files]
-        callers = tuple(f"{p.path}:{'' if p.cell is None else f'cell {p.cell}:'}{p.line}" for p in places[1:])
+        frames = (frame for frame in reversed(stack) if frame.file in self._project.files)
+        places = [place_at(self._project, role, *self.line(frame)) for frame in frames]
+        callers = tuple(map(where, places[1:]))
         return replace(places[0], callers=callers) if places else None
-
-    def _place(self, role: Role, frame: Frame) -> Place:
-        name, line = self.line(frame)
-        source = self._project.source(name)
-        cell, number = source.locate(line)
-        code = "".join(source.text.split("\n")[line - 1 : line]).strip()
-        return Place(role, self._project.display(name), number, cell, code)
 
 
 def rule_for(hazard: Hazard) -> str:
@@ -87,10 +82,8 @@ def describe(hazards: Sequence[Hazard], revision: ProgramRevision, driver: Drive
         place = Place("changed", display(library[0]), library[1], None, library[2], (where(main), *main.callers))
         related.insert(related.index(main) if main in related else 0, place)
         notes = (IN_A_PACKAGE.format(where(place)), *notes)
-    rule, message = rule_for(hazards[0]), _why(hazards[0])
-    return Finding(
-        rule, message, main.path, main.line, "unrepaired", tuple(related), main.cell, driver.evidence, notes=notes
-    )
+    finding = finding_at(main, rule_for(hazards[0]), _why(hazards[0]), "unrepaired", tuple(related))
+    return replace(finding, evidence=driver.evidence, notes=notes)
 
 
 def assumed(driver: Driver) -> tuple[str, ...]:

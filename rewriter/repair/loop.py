@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -69,6 +70,8 @@ def run(
     if total.doubtful:
         ran.append(f"Could not be run, and may well be harmless: {', '.join(total.doubtful)}. --verbose says why")
     kept = _best(total.findings)
+    if any(finding.status != "unreproduced" for finding, _ in kept):
+        ran = [re.sub(r"^No fault in", "Nothing went wrong in", line) for line in ran]
     loaded = frozenset(name for outcome in outcomes if outcome.revision for name in outcome.revision.plain.files)
     findings = tuple(finding for finding, _ in kept)
     return Repairs(findings, skipped, tuple(ran), total.texts, _written_together(kept), loaded)

@@ -77,6 +77,9 @@ def _drive(
         if worked is not None:
             guess = Guess("calls", f"it runs otherwise than in {worked.driver.label}, which ended without a fault")
             driver = replace(driver, latent=driver.latent or (guess,))
+        if session.pool.settings.run:
+            why = "The command that you gave does not reach these lines, so they were run on made-up inputs"
+            driver = replace(driver, assumptions=(why, *driver.assumptions))
         revision = ProgramRevision(session.pool, session.project, driver.program, session.texts)
         if problem := problem_with(revision):
             blockers.append(f"{driver.label}: {problem}")

@@ -11,9 +11,11 @@ from urllib.parse import quote
 
 import codemods
 from rewriter.reports import wording
+from rewriter.reports.manual import pages
 from rewriter.results import Finding, Place, Result, Status
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_GITHUB_NAMES = {"startLine": "line", "startColumn": "col", "endLine": "endLine", "endColumn": "endColumn"}
 _LEVELS: dict[Status, str] = {"fixed": "note", "unreproduced": "note", "suspect": "warning", "unreached": "warning"}
 
 
@@ -24,7 +26,7 @@ def github(result: Result) -> str:
             _message(finding),
             title=f"rewriter ({finding.rule})",
             file=finding.path,
-            line=str(_file_line(finding)),
+            **{_GITHUB_NAMES[key]: str(value) for key, value in _region(finding).items()},
         )
         for finding in result.findings
     ]
@@ -36,7 +38,7 @@ def github(result: Result) -> str:
 
 def sarif(result: Result) -> str:
     rules = list(dict.fromkeys([*codemods.rules(), *(finding.rule for finding in result.findings)]))
-    descriptors = [{"id": rule, "help": {"text": f"Run `rewriter explain {rule}`."}} for rule in rules]
+    descriptors = [_descriptor(rule) for rule in rules]
     notifications = [
         {
             "level": "warning",
@@ -47,11 +49,23 @@ def sarif(result: Result) -> str:
     ]
     run = {
         "tool": {"driver": {"name": "rewriter", "version": version("rewriter"), "rules": descriptors}},
+        "columnKind": "unicodeCodePoints",
         "originalUriBaseIds": {"SRCROOT": {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
         "results": [_sarif_result(finding, rules) for finding in result.findings],
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _descriptor(rule: str) -> dict[str, Any]:
+    page = pages().get(rule, f"# {rule}\n\n{rule}")
+    _, short, *rest = (" ".join(paragraph.split()) for paragraph in page.split("\n\n"))
+    return {
+        "id": rule,
+        "shortDescription": {"text": short},
+        "fullDescription": {"text": " ".join([short, *rest[1:2]])},
+        "help": {"text": f"Run `rewriter explain {rule}`.", "markdown": page},
+    }
 
 
 def _message(finding: Finding) -> str:
@@ -63,14 +77,18 @@ def _message(finding: Finding) -> str:
     return wording.printable("\n".join(lines))
 
 
-def _file_line(place: Finding | Place) -> int:
+def _region(place: Finding | Place) -> dict[str, int]:
     """A cell's line is no line of the notebook's JSON; the message names the cell."""
-    return max(place.line, 1) if place.cell is None else 1
+    if place.cell is not None:
+        return {"startLine": 1}
+    ends = {"startColumn": place.column, "endLine": place.end_line, "endColumn": place.end_column}
+    return {"startLine": max(place.line, 1), **{key: value for key, value in ends.items() if value}}
 
 
 def _annotation(level: str, message: str, **properties: str) -> str:
     def escape(text: str, special: str) -> str:
-        return text.translate({ord(character): f"%{ord(character):02X}" for character in "%\r\n" + special})
+        coded = text.translate({ord(character): f"%{ord(character):02X}" for character in "%\r\n" + special})
+        return wording.printable(coded)
 
     listed = ",".join(f"{key}={escape(value, ':,')}" for key, value in properties.items())
     return f"::{level} {listed}::{escape(message, '')}\n"
@@ -99,7 +117,7 @@ def _sarif_result(finding: Finding, rules: list[str]) -> dict[str, Any]:
 
 
 def _location(place: Finding | Place) -> dict[str, Any]:
-    return {"physicalLocation": {**_artifact(place.path), "region": {"startLine": _file_line(place)}}}
+    return {"physicalLocation": {**_artifact(place.path), "region": _region(place)}}
 
 
 def _artifact(path: str) -> dict[str, Any]:

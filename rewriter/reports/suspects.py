@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rewriter.files.project import Project
+from rewriter.files.spans import span
 from rewriter.files.suppression import ignored
-from rewriter.results import Finding, Place, Role
+from rewriter.results import Finding, Place, Role, Status
 from rewriter.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,9 +30,14 @@ def wanted(project: Project, suspects: Iterable[Suspect], settings: Settings) ->
 
 
 def as_finding(project: Project, suspect: Suspect) -> Finding:
-    cell, line = project.source(suspect.site.file).locate(suspect.site.line)
-    related = tuple(_place(project, role, site) for role, site in _story(suspect).items())
-    return Finding(suspect.rule, suspect.message, project.display(suspect.site.file), line, "suspect", related, cell)
+    main = place_at(project, "changed", suspect.site.file, suspect.site.line)
+    related = tuple(place_at(project, role, site.file, site.line) for role, site in _story(suspect).items())
+    return finding_at(main, suspect.rule, suspect.message, "suspect", related)
+
+
+def finding_at(main: Place, rule: str, message: str, status: Status, related: tuple[Place, ...]) -> Finding:
+    finding = Finding(rule, message, main.path, main.line, status, related, main.cell)
+    return replace(finding, column=main.column, end_line=main.end_line, end_column=main.end_column)
 
 
 def _story(suspect: Suspect) -> dict[Role, Site]:
@@ -38,7 +45,7 @@ def _story(suspect: Suspect) -> dict[Role, Site]:
     return {role: site for role, site in sites.items() if site}
 
 
-def _place(project: Project, role: Role, site: Site) -> Place:
-    source = project.source(site.file)
-    cell, line = source.locate(site.line)
-    return Place(role, project.display(site.file), line, cell, source.line(site.line).strip())
+def place_at(project: Project, role: Role, name: str, line: int) -> Place:
+    source = project.source(name)
+    cell, number = source.locate(line)
+    return Place(role, project.display(name), number, cell, source.line(line).strip(), **span(source, line))

@@ -52,7 +52,10 @@ def full(result: Result, page: Page, *, diffs: bool = True) -> str:
 
 
 def concise(result: Result, page: Page) -> str:
-    lines = [f"{_heading(finding, page)} {printable(' '.join(finding.message.split()))}" for finding in result.findings]
+    lines = [
+        f"{_heading(finding, page, column=True)} {printable(' '.join(finding.message.split()))}"
+        for finding in result.findings
+    ]
     return "".join(f"{line}\n" for line in (*lines, *_skipped(result.skipped, page)))
 
 
@@ -93,9 +96,10 @@ def verdict(judged: Verdict, page: Page) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _heading(finding: Finding, page: Page) -> str:
+def _heading(finding: Finding, page: Page, *, column: bool = False) -> str:
+    place = where(finding) + (f":{finding.column}" if column and finding.column else "")
     status = page.paint(f"[{wording.STATUSES[finding.status]}]", _STATUS_COLOURS.get(finding.status, "yellow"))
-    return f"{page.paint(where(finding), 'bold')}: {page.paint(finding.rule, 'cyan')} {status}"
+    return f"{page.paint(place, 'bold')}: {page.paint(finding.rule, 'cyan')} {status}"
 
 
 def _story(places: Sequence[Place], page: Page) -> Iterator[str]:

@@ -117,7 +117,7 @@ class Mirror:
 def _wanted(project: Project, edits: Mapping[str, str], as_python: bool) -> dict[str, tuple[str | None, bool]]:
     """The files that differ from the user's: each one's edited text, and whether a notebook is to be plain Python."""
     notebooks = [name for name in project.files if as_python and name.lower().endswith(".ipynb")]
-    return {name: (edits.get(name), as_python) for name in (*notebooks, *edits)}
+    return {name: (edits.get(name), as_python) for name in (*notebooks, *project.unsaved, *edits)}
 
 
 def _write(project: Project, name: str, text: str | None, as_python: bool, folder: Path) -> None:

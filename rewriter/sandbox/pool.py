@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import os
 import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from rewriter.errors import RewriterError
+from rewriter import machine
 from rewriter.files.project import Project
 from rewriter.settings import Settings
 
@@ -22,8 +21,7 @@ Result = TypeVar("Result")
 
 class Pool:
     def __init__(self, project: Project, settings: Settings, size: int = 1) -> None:
-        if not hasattr(os, "fork"):
-            raise RewriterError("running code needs Linux or macOS. On Windows, use WSL; `rewriter check` works here")
+        machine.require_fork()  # these import what only such a system has
         from rewriter.files.scratch import Scratch
         from rewriter.sandbox.sandbox import Sandbox
 

@@ -48,7 +48,7 @@ def scan(project: Project, settings: Settings) -> Scan:
 
 def _reports(project: Project, names: list[str], settings: Settings) -> dict[str, Report]:
     started = time.time_ns()
-    cache = Cache(project) if settings.cache else None
+    cache = Cache(project) if settings.cache and not project.unsaved else None
     reports = {name: report for name in names if cache and (report := cache.get(name))}
     if missing := [name for name in names if name not in reports]:
         # Imported here so that a run served from the cache does not load the analysis.

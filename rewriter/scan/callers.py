@@ -50,6 +50,8 @@ def callers(project: Project) -> list[str]:
 
 
 def _content(project: Project, name: str) -> bytes:
+    if name in project.unsaved:
+        return b"\n" + project.unsaved[name][:MOST_BYTES_WALKED]
     with suppress(OSError), open(os.path.join(project.root, name), "rb") as file:
         return b"\n" + file.read(MOST_BYTES_WALKED)
     return b""

@@ -10,7 +10,6 @@ from functools import cached_property
 
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.files.source import read
 from rewriter.files.syntax import parse
 from rewriter.index.imports import Imports
 from rewriter.tables.naming import Rule
@@ -88,6 +87,7 @@ class Library:
 
     def __init__(self, project: Project) -> None:
         self.read: set[str] = set()
+        self.partly_read: dict[str, str | None] = {}
         self._project = project
         self._modules: OrderedDict[str, SourceModule] = OrderedDict()
         self._unusable: dict[str, str] = {}
@@ -98,7 +98,11 @@ class Library:
     def text(self, name: str) -> str:
         self.read.add(name)
         # Not `project.source`, which would keep every file of a large tree in memory.
-        return self._modules[name].text if name in self._modules else read(self._project.root / name).text
+        if name in self._modules:
+            return self._modules[name].text
+        source = self._project.read(name)
+        self.partly_read[name] = source.problem
+        return source.text
 
     def module(self, name: str) -> SourceModule:
         """Raises `RewriterError`, naming the cause, if the file cannot be used."""

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import gc
+import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rewriter import machine
+from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.scan.modules import Library
 from rewriter.scan.rules.walk import Walker
@@ -24,17 +28,32 @@ def reports(project: Project, names: Sequence[str], jobs: int | None) -> dict[st
     count = min(jobs or machine.cores(), len(tasks) // 2) if len(tasks) > 3 else 1
     if count > 1:
         import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
+        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
         # A daemon, such as a Dask worker, may not have children.
         if not multiprocessing.current_process().daemon:
-            with ProcessPoolExecutor(count, initializer=_start, initargs=(project,)) as pool:
+            pool = ProcessPoolExecutor(count, initializer=_start, initargs=(project,))
+            try:
                 return {name: report for done in pool.map(_work, tasks) for name, report in done.items()}
+            except BrokenExecutor:
+                raise RewriterError("a worker was killed; memory may have run out. Try --jobs 1") from None
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
     return _walk(Walker(Library(project)), names)
 
 
 def _start(project: Project) -> None:
+    import multiprocessing
+
     global _walker
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
     _walker = Walker(Library(project))
 
 

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import rewriter
-from codemods.interface.manual import pages
+from rewriter.reports.manual import pages
 
 DOCS = Path(__file__).parents[2] / "docs" / "codemods"
 

@@ -1,27 +1,43 @@
 """Accidents that real entry scripts have. Every target is a file or a loopback server of the test's own."""
 
+import contextlib
 import os
 import socket
+import sqlite3
 import sys
-import time
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from rewriter.files.project import open_project
 from rewriter.harness.process import landlock
 from rewriter.protocol.request import Program
+from rewriter.sandbox.overlay import Layer
 from rewriter.sandbox.sandbox import Sandbox
 from rewriter.settings import Settings
 
 
+@pytest.fixture(scope="module", params=["with namespaces", "without"])
+def sandbox(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REWRITER_NO_NAMESPACES", "1" * (request.param == "without"))
+        root = tmp_path_factory.mktemp("probe")
+        (root / "empty.py").touch()
+        with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
+            assert sandbox.run(Program("script", "empty.py")).failure is None
+            sandbox.is_isolated = isinstance(sandbox._overlays[root], Layer)
+            if request.param == "with namespaces" and not sandbox.is_isolated:
+                pytest.skip("this system gives no mount namespace")
+            yield sandbox
+
+
 @pytest.fixture
-def run(pool, project):
-    def script(text, files=(), timeout=None):
+def run(sandbox, project):
+    def script(text, files=(), prepare=lambda root: None):
         root = project({"train.py": text, **dict(files)})
-        with pool.borrow() as sandbox:
-            return root, sandbox.run(
-                Program("script", "train.py"), timeout=timeout, project=open_project([root], Settings())
-            )
+        prepare(root)
+        return root, sandbox.run(Program("script", "train.py"), project=open_project([root], Settings()))
 
     return script
 
@@ -58,10 +74,10 @@ def has_landlock():
         "os.chmod(folder + '/model.pt', 0)",
     ],
 )
-def test_nothing_outside_the_scratch_copy_changes(run, outside, accident):
+def test_nothing_outside_the_scratch_copy_changes(run, sandbox, outside, accident):
     mode = (outside / "model.pt").stat().st_mode
     _, ran = run(f"import os, shutil\nfolder = {str(outside)!r}\n{accident}")
-    assert ran.failure.kind == "guard"
+    assert ran.failure is None if sandbox.is_isolated else ran.failure.kind == "guard"
     assert [(path.name, path.read_text(), path.stat().st_mode) for path in outside.iterdir()] == [
         ("model.pt", "precious", mode)
     ]
@@ -79,7 +95,7 @@ def test_torch_save_overwrites_no_checkpoint_and_the_script_goes_on(run, outside
     assert (outside / "model.pt").read_text() == (root / "checkpoints/last.pt").read_text() == "precious"
 
 
-def test_a_script_may_do_as_it_likes_to_its_copy_and_the_next_run_starts_afresh(run, pool):
+def test_a_script_may_do_as_it_likes_to_its_copy_and_the_next_run_starts_afresh(run, sandbox):
     script = """
         import os, shutil
         assert open("data/rows.csv").read() == "1,2" and not os.path.exists("out")
@@ -89,8 +105,7 @@ def test_a_script_may_do_as_it_likes_to_its_copy_and_the_next_run_starts_afresh(
         os.makedirs("out/logs")
     """
     root, first = run(script, {"data/rows.csv": "1,2"})
-    with pool.borrow() as sandbox:
-        second = sandbox.run(Program("script", "train.py"), project=open_project([root], Settings()))
+    second = sandbox.run(Program("script", "train.py"), project=open_project([root], Settings()))
     assert first.failure is None and second.failure is None
     assert sorted(path.name for path in root.rglob("*")) == ["data", "rows.csv", "train.py"]
     assert (root / "data/rows.csv").read_text() == "1,2"
@@ -108,7 +123,7 @@ def test_the_kernel_confines_processes_that_a_script_starts(run, outside, server
     connect = f"import socket; socket.create_connection({server.getsockname()!r})"
     script = f"""
         import subprocess
-        assert subprocess.run(["rm", "-r", {str(outside)!r}]).returncode
+        subprocess.run(["rm", "-r", {str(outside)!r}])
         assert subprocess.run([{sys.executable!r}, "-c", {connect!r}]).returncode
     """
     assert run(script)[1].failure is None
@@ -118,22 +133,71 @@ def test_the_kernel_confines_processes_that_a_script_starts(run, outside, server
 
 
 def test_processes_that_a_script_leaves_behind_end_with_it(run):
-    _, ran = run("import os, time\nif (pid := os.fork()) == 0:\n    time.sleep(60)\nprint(pid)")
-    for _ in range(100):
-        try:
-            with open(f"/proc/{int(ran.output)}/stat") as status:
-                if status.read().split()[2] == "Z":
-                    return
-        except (FileNotFoundError, ProcessLookupError):
-            return
-        time.sleep(0.1)
-    pytest.fail("the process is still running")
+    _, ran = run("import os, time
+if (pid := os.fork()) == 0:
+    os.setsid(); time.sleep(60)
+print(pid)")
+    assert not os.path.exists(f"/proc/{int(ran.output)}")
+
+
+def test_data_in_shared_memory_is_not_overwritten(run):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "model.pt").write_text("precious")
+        script = "import torch; torch.save({}, 'out/model.pt'); open('out/model.pt', 'w')"
+        run(script, prepare=lambda root: (root / "out").symlink_to(folder))
+        assert Path(folder, "model.pt").read_text() == "precious"
+
+
+def test_a_write_from_c_or_a_shell_succeeds_harmlessly_or_is_explained(run, sandbox):
+    def database(root):
+        with contextlib.closing(sqlite3.connect(root / "runs.db")) as connection:
+            connection.execute("create table runs(loss)")
+
+    script = "import sqlite3
+with sqlite3.connect('runs.db') as c: c.execute('insert into runs values (1)')"
+    root, ran = run(script + "
+import os; os.system('chmod 0 runs.db')", prepare=database)
+    assert ran.failure is None if sandbox.is_isolated else ran.failure.kind == "guard"
+    assert (root / "runs.db").stat().st_mode & 0o600
+    with contextlib.closing(sqlite3.connect(root / "runs.db")) as connection:
+        assert not connection.execute("select * from runs").fetchall()
+
+
+def test_dot_folders_a_crowded_parent_a_mapped_data_set_and_a_drivers_thread(run):
+    def surroundings(root):
+        for number in range(3100):
+            (root.parent / f"paper{number}.pdf").touch()
+        (root.parent / "data").mkdir()
+        with open(root.parent / "data/tokens", "wb") as tokens:
+            tokens.truncate(1 << 40)
+
+    script = """
+        import numpy, threading
+        open(".cache/new", "w")
+        assert numpy.memmap("../data/tokens", shape=1000)[5] == 0
+        open(f"/proc/self/task/{threading.get_native_id()}/comm", "w").write("cuda")
+    """
+    assert run(script, {".cache/old": ""}, surroundings)[1].failure is None
+
+
+def test_the_server_takes_no_step_which_would_initialise_a_gpu(project, tmp_path, monkeypatch):
+    hook = "from torch.optim.optimizer import register_optimizer_step_pre_hook as before_step
+steps = []
+"
+    (tmp_path / "sitecustomize.py").write_text(hook + "before_step(lambda *_: steps.append(1))")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    root = project({"train.py": "import sitecustomize; print(sitecustomize.steps)"})
+    with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
+        assert sandbox.run(Program("script", "train.py")).output == "[]
+"
 
 
 def test_the_flag_lifts_the_guard_but_not_the_memory_limit(project, outside):
     root = project({"write.py": f"open({str(outside / 'new.log')!r}, 'w')", "grow.py": "bytearray(8 << 30)"})
+    (root / "fill.py").write_text("open('checkpoint', 'w').truncate(2 << 30)")
     settings = Settings(guard=False, memory=4000)
     with Sandbox(open_project([root], settings), settings) as sandbox:
         assert sandbox.run(Program("script", "write.py")).failure is None
-        assert "MemoryError" in sandbox.run(Program("script", "grow.py")).failure.message
+        assert "4000 MB" in sandbox.run(Program("script", "grow.py")).failure.message
+        assert "1333 MB that a run may (raise --memory)" in sandbox.run(Program("script", "fill.py")).failure.message
     assert (outside / "new.log").exists()

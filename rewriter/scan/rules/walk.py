@@ -62,6 +62,7 @@ class Walker:
         problem = None
         try:
             module = library.module(name)
+            problem = library.partly_read.get(name)
             entered: set[ast.AST] = set()
             for root in self._roots.of(module):
                 # A network that writes is also walked with every option open, whatever its users here pass.
