@@ -74,7 +74,12 @@ class _Files:
             if not isinstance(node, ast.FunctionDef | ast.ClassDef):
                 for call in (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)):
                     called = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
-                    if called in defined or naming.STARTS_TRAINING.search(called):
+                    started = (getattr(each.value, "id", "") for each in call.keywords if each.arg == "target")
+                    if (
+                        called in defined
+                        or any(name in defined for name in started)
+                        or naming.STARTS_TRAINING.search(called)
+                    ):
                         return True
         return False
 

@@ -143,12 +143,12 @@ def build(version: str) -> Server:
         return None
 
     @server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([types.CodeActionKind.QuickFix]))
-    def actions(params: types.CodeActionParams) -> list[types.CodeAction]:
+    def actions(params: types.CodeActionParams) -> list[types.Command | types.CodeAction]:
         uri, kind = params.text_document.uri, types.CodeActionKind.QuickFix
         found = server.at(uri, params.range.start, params.range.end)
         # A command, since editors resolve an action's edit unasked, and this one runs the user's code.
         command = types.Command(title="Repair and verify", command=REPAIR, arguments=[uri])
-        offers = [types.CodeAction(command.title, kind, found, command=command)] if found else []
+        offers: list[types.Command | types.CodeAction] = [command] if found else []
         for each in found:
             edit = convert.suppressing(server.workspace.get_text_document(uri), each.range.start.line, str(each.code))
             offers.append(types.CodeAction(f"Ignore {each.code} on this line", kind, [each], edit=edit))

@@ -1,4 +1,4 @@
-"""Two ways to show a run the project with edits: a `Layer` where Linux can lay one over it, and else a `Mirror`."""
+"""Two ways to show a run the project with edits: a `EditLayer` where Linux can lay one over it, and else a `Mirror`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ ANCESTORS = 2  # so that `../data` and `../../data` still resolve
 UNTOUCHED = 1_000_000_000  # the mtime that we give everything, so that any change by a run shows
 
 
-class Layer:
+class EditLayer:
     """Only the files that differ. The run finds the project where it really is."""
 
     def __init__(self, project: Project, folder: Path) -> None:

@@ -21,7 +21,7 @@ from rewriter.protocol.request import NOT_ISOLATED, Program, Reply, Request, Tra
 from rewriter.sandbox.collect import collect
 from rewriter.sandbox.interpreter import Interpreter, find_python
 from rewriter.sandbox.log import log_run
-from rewriter.sandbox.overlay import Layer, Mirror
+from rewriter.sandbox.overlay import EditLayer, Mirror
 from rewriter.settings import Settings
 
 _DISTRIBUTED = re.compile(r"torchrun|distributed|accelerate|deepspeed|ddp")
@@ -42,7 +42,7 @@ class Sandbox:
         self.scratch = self._folder.path
         for name in ("tmp", "cache"):
             (self.scratch / name).mkdir()
-        self._overlays: dict[Path, Layer | Mirror] = {}
+        self._overlays: dict[Path, EditLayer | Mirror] = {}
         self._is_closed = False
         self._preparing = threading.Lock()
         self._preload: set[str] = set()
@@ -95,7 +95,7 @@ class Sandbox:
         self, project: Project, program: Program, edits: Mapping[str, str], options: TraceOptions, timeout: float
     ) -> Request:
         if project.root not in self._overlays:
-            self._overlays[project.root] = Layer(project, self.scratch / f"tree{len(self._overlays)}")
+            self._overlays[project.root] = EditLayer(project, self.scratch / f"tree{len(self._overlays)}")
         overlay, results = self._overlays[project.root], self.scratch / "results"
         overlay.lay(edits, notebooks_as_python=program.kind != "shell")
         for folder in (results, self.scratch / "tmp"):
@@ -111,7 +111,7 @@ class Sandbox:
             options,
             root=str(project.root),
             overlay=str(overlay.root),
-            layer=str(overlay.folder) if isinstance(overlay, Layer) else None,
+            layer=str(overlay.folder) if isinstance(overlay, EditLayer) else None,
             scratch=str(self.scratch),
             results=str(results),
             timeout=timeout,

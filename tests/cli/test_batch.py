@@ -68,7 +68,13 @@ def test_a_folder_of_repositories_gives_patches_and_a_table_of_errors(tree, sh, 
         }
     )
     sh("rewriter", "batch", "all", code=2)
-    results = {"faulty": "repaired", "opted-out": "clean", "misspelt": "failed", "no-python": "failed", "old": "clean"}
+    results = {
+        "faulty": "repaired",
+        "opted-out": "clean",
+        "misspelt": "failed",
+        "no-python": "failed",
+        "old": "incomplete",
+    }
     assert {name: row["result"] for name, row in summary().items()} == results
     with open(OUTPUT / "summary.csv") as table:
         assert {row["name"]: row["result"] for row in csv.DictReader(table)} == results

@@ -10,9 +10,6 @@ import pexpect
 import pytest
 
 import codemods
-import rewriter
-
-HOOKS = Path(rewriter.__file__).parent.parent / ".pre-commit-hooks.yaml"
 
 
 @pytest.fixture
@@ -32,9 +29,13 @@ def test_a_suspect_in_every_format(tree, sh, broken):
     )
     assert re.search(r"changed here +train\.py:12 +h \+= x", text)
     assert "rewriter fix" in text
-    assert concise.startswith("train.py:12: out-of-place [suspect] ")
-    assert github.startswith("::warning title=rewriter (out-of-place),file=train.py,line=12::")
+    assert concise.startswith("train.py:12:9: out-of-place [suspect] ")
+    assert github.startswith(
+        "::warning title=rewriter (out-of-place),file=train.py,line=12,col=9,endLine=12,endColumn=15::"
+    )
     assert json.loads(sarif)["runs"][0]["results"][0]["ruleId"] == "out-of-place"
+    rules = json.loads(sarif)["runs"][0]["tool"]["driver"]["rules"]
+    assert all(rule["shortDescription"]["text"] in rule["fullDescription"]["text"] for rule in rules)
     document = json.loads(as_json)
     (finding,) = document["findings"]
     assert (document["version"], document["skipped"]) == (1, [])
@@ -139,22 +140,22 @@ def test_version_explain_and_completion(sh):
     assert set(codemods.rules()) <= set(sh("rewriter", "explain").stdout.split())
     assert "+=" in sh("rewriter", "explain", "out-of-place").stdout
     typed = {"_REWRITER_COMPLETE": "complete_bash", "COMP_WORDS": "rewriter explain det", "COMP_CWORD": "2"}
-    assert sh("rewriter", env={**os.environ, **typed}).stdout.split() == ["detach-state", "detach-rollout"]
+    assert sh("rewriter", env={**os.environ, **typed}).stdout.split() == ["detach-rollout", "detach-state"]
 
 
-def test_the_hook_stops_a_commit_until_the_fault_is_gone(tree, sh, broken, tmp_path, monkeypatch):
-    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
-    tree({"../hooks/.pre-commit-hooks.yaml": HOOKS.read_text(), "train.py": broken, "notes.txt": "h += x"})
-    for folder in ("../hooks", "."):
-        sh("git", "init", "-q", folder)
-        sh("git", "-C", folder, "add", ".")
-    sh("git", "-C", "../hooks", "commit", "-m", "hooks")
-    revision = sh("git", "-C", "../hooks", "rev-parse", "HEAD").stdout.strip()
-    # `system` uses the installed command, where the hook's own language would install torch once more.
-    hooks = {"repo": str(tmp_path / "hooks"), "rev": revision, "hooks": [{"id": "rewriter", "language": "system"}]}
-    tree({".pre-commit-config.yaml": json.dumps({"repos": [hooks]})})
-    sh("pre-commit", "install")
-    sh("git", "add", ".")
-    assert "train.py:12: out-of-place" in sh("git", "commit", "-m", "train", code=1).stderr
-    tree({"train.py": broken.replace("h += x", "h = h + x")})
-    assert "Passed" in sh("git", "commit", "-am", "train").stderr
+def test_standard_input_is_checked_in_place_of_a_file(tree, sh, broken):
+    tree({"train.py": broken.replace("h += x", "h = h + x"), "pyproject.toml": ""})
+    wide = broken.replace("h += x", "é = '残差'; h += (\n            x)").encode()
+    for name in ("train.py", "not/saved/yet.py"):
+        done = sh("rewriter", "check", "-q", "--output-format=json", "--stdin-filename", name, input=wide, code=1)
+        (finding,) = json.loads(done.stdout)["findings"]
+        assert [finding[key] for key in ("path", "line", "column", "end_line", "end_column")] == [name, 12, 9, 13, 15]
+    sh("rewriter", "check")
+
+
+def test_odd_names_and_special_files(tree, sh, broken):
+    tree({"TRAIN.PY": broken, "red\x1b[31m.py": broken})
+    os.mkfifo("pipe.py")
+    said = sh("rewriter", "check", "--output-format", "github", code=1).stdout
+    assert "file=TRAIN.PY" in said and "pipe.py::not a regular file" in said
+    assert "\x1b" not in said

@@ -56,7 +56,7 @@ def test_an_installed_copy_repairs_the_demo(source, repository, tmp_path):
 def test_the_hook_stops_a_commit_without_installing_torch(repository, tmp_path):
     project = shutil.copytree(CHECKOUT / "demo", tmp_path / "demo")
     revision = call("git", "rev-parse", "HEAD", cwd=repository).strip()
-    hook = {"id": "rewriter", "args": ["--select", "out-of-place"]}
+    hook = {"id": "rewriter-check", "args": ["--select", "out-of-place"]}
     (project / ".pre-commit-config.yaml").write_text(
         json.dumps({"repos": [{"repo": str(repository), "rev": revision, "hooks": [hook]}]})
     )

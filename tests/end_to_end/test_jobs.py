@@ -138,20 +138,23 @@ def test_a_fault_at_step_200_needs_no_flag(project):
     assert finding.proof.updates > 200
 
 
+COSTLY = "net(x) * (torch.ones(()).expand(100_000_000).amax() > 0)"
+
+
 def test_a_costly_program_is_traced_briefly_unless_a_later_update_disagrees(product):
-    costly = program(forward="sum(net(x) for _ in range(2100))", steps=5)
+    costly = program(forward=COSTLY, steps=5)
     after, finding = repaired(product, costly)
     assert "h = h + x" in after
     assert finding.proof.updates == 5
     assert any("After 2 of these costly updates" in note for note in finding.notes)
-    second_fault = "y = net(x).sigmoid()\n        if step == 3: y *= 2\n        (y + sum(net(x) for _ in range(2100)))"
+    second_fault = f"y = net(x).sigmoid()\n        if step == 3: y *= 2\n        (y + {COSTLY})"
     after, _ = product.fix(program(forward=second_fault, steps=5), unsafe_fixes=False)
     assert "h = h + x" in after and "y = y * 2" in after
 
 
 def test_a_large_graph_that_is_needed_again_is_kept_after_all(product):
-    forward = "y = (net.layer(x).sum() * torch.ones(20_000_000)).tanh()\n        y.mean().backward()\n        y"
-    _, result = product.fix(program(forward=forward, steps=2), unsafe_fixes=False)
+    forward = "y = (net(x).sum() * torch.ones(17_000_000)).tanh()\n        y.mean().backward()\n        y"
+    _, result = product.fix(program(forward=forward, steps=1).replace("h += x", "pass"), unsafe_fixes=False)
     assert [finding.status for finding in result.findings] == ["fixed"]
 
 

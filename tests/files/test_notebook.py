@@ -102,7 +102,7 @@ def test_an_indented_cell_stays_indented():
     [
         (lambda lines: [line for line in lines if "notebook cell" not in line], "merge or reorder"),
         (lambda lines: [line for line in lines if "!ls" not in line], "magic or a shell line in cell 2"),
-        (lambda lines: [line.replace("a = 1", "if a:") for line in lines], "cell 2: syntax error"),
+        (lambda lines: [line.replace("a = 1", "if a:") for line in lines], "does not fit the notebook"),
     ],
 )
 def test_an_edit_that_breaks_the_cells_is_refused(change, reason):
@@ -120,9 +120,14 @@ def test_an_edit_that_breaks_the_cells_is_refused(change, reason):
         (json.dumps({"cells": [], "metadata": {"kernelspec": {"language": "R"}}}), "in R, not Python"),
         (json.dumps({"cells": [{"cell_type": "Code", "source": "x"}]}), "cell 1 has the unknown type 'Code'"),
         (json.dumps({"cells": [{"cell_type": "code", "source": 3}]}), "cell 1 is not text"),
-        (json.dumps(notebook("a = 1", "b = 1\nb = = 2")), "cell 3: syntax error on line 2"),
     ],
 )
 def test_an_unusable_notebook_is_refused_with_the_reason(document, reason):
     with pytest.raises(RewriterError, match=reason):
         decode("a.ipynb", document.encode())
+
+
+def test_a_cell_that_does_not_parse_is_left_out():
+    source = load("a = 1", "b = 1\nb = = 2", "c = 3")
+    assert source.problem.startswith("cell 3 is left out: syntax error on line 2")
+    assert b"c = 4" in source.encode(source.text.replace("c = 3", "c = 4"))

@@ -13,7 +13,7 @@ import pytest
 from rewriter.files.project import open_project
 from rewriter.harness.process import landlock
 from rewriter.protocol.request import Program
-from rewriter.sandbox.overlay import Layer
+from rewriter.sandbox.overlay import EditLayer
 from rewriter.sandbox.sandbox import Sandbox
 from rewriter.settings import Settings
 
@@ -26,7 +26,7 @@ def sandbox(request, tmp_path_factory):
         (root / "empty.py").touch()
         with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
             assert sandbox.run(Program("script", "empty.py")).failure is None
-            sandbox.is_isolated = isinstance(sandbox._overlays[root], Layer)
+            sandbox.is_isolated = isinstance(sandbox._overlays[root], EditLayer)
             if request.param == "with namespaces" and not sandbox.is_isolated:
                 pytest.skip("this system gives no mount namespace")
             yield sandbox
@@ -133,10 +133,7 @@ def test_the_kernel_confines_processes_that_a_script_starts(run, outside, server
 
 
 def test_processes_that_a_script_leaves_behind_end_with_it(run):
-    _, ran = run("import os, time
-if (pid := os.fork()) == 0:
-    os.setsid(); time.sleep(60)
-print(pid)")
+    _, ran = run("import os, time\nif (pid := os.fork()) == 0:\n    os.setsid(); time.sleep(60)\nprint(pid)")
     assert not os.path.exists(f"/proc/{int(ran.output)}")
 
 
@@ -153,10 +150,8 @@ def test_a_write_from_c_or_a_shell_succeeds_harmlessly_or_is_explained(run, sand
         with contextlib.closing(sqlite3.connect(root / "runs.db")) as connection:
             connection.execute("create table runs(loss)")
 
-    script = "import sqlite3
-with sqlite3.connect('runs.db') as c: c.execute('insert into runs values (1)')"
-    root, ran = run(script + "
-import os; os.system('chmod 0 runs.db')", prepare=database)
+    script = "import sqlite3\nwith sqlite3.connect('runs.db') as c: c.execute('insert into runs values (1)')"
+    root, ran = run(script + "\nimport os; os.system('chmod 0 runs.db')", prepare=database)
     assert ran.failure is None if sandbox.is_isolated else ran.failure.kind == "guard"
     assert (root / "runs.db").stat().st_mode & 0o600
     with contextlib.closing(sqlite3.connect(root / "runs.db")) as connection:
@@ -181,15 +176,12 @@ def test_dot_folders_a_crowded_parent_a_mapped_data_set_and_a_drivers_thread(run
 
 
 def test_the_server_takes_no_step_which_would_initialise_a_gpu(project, tmp_path, monkeypatch):
-    hook = "from torch.optim.optimizer import register_optimizer_step_pre_hook as before_step
-steps = []
-"
+    hook = "from torch.optim.optimizer import register_optimizer_step_pre_hook as before_step\nsteps = []\n"
     (tmp_path / "sitecustomize.py").write_text(hook + "before_step(lambda *_: steps.append(1))")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     root = project({"train.py": "import sitecustomize; print(sitecustomize.steps)"})
     with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
-        assert sandbox.run(Program("script", "train.py")).output == "[]
-"
+        assert sandbox.run(Program("script", "train.py")).output == "[]\n"
 
 
 def test_the_flag_lifts_the_guard_but_not_the_memory_limit(project, outside):

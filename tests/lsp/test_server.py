@@ -17,7 +17,7 @@ async def actions(editor, uri, found):
 
 
 def run(editor, action):
-    params = types.ExecuteCommandParams(action.command.command, action.command.arguments)
+    params = types.ExecuteCommandParams(action.command, action.arguments)
     return asyncio.ensure_future(editor.workspace_execute_command_async(params))
 
 
@@ -39,7 +39,7 @@ def test_from_an_unsaved_edit_to_a_verified_repair(project):
             )
             assert hover.contents.value.startswith("# out-of-place")
             repair, _ = await actions(editor, uri, found)
-            assert (repair.title, repair.edit, editor.progress.empty()) == ("Repair and verify", None, True)
+            assert (repair.title, editor.progress.empty()) == ("Repair and verify", True)
             assert await run(editor, repair)
             assert editor.documents[uri].source == typed.replace("h += x", "h = h + x")
             assert await editor.findings(uri) == []

@@ -55,5 +55,6 @@ def test_a_job_reports_what_any_of_its_processes_saw():
     job = joined([RunReport(), REPORT])
     assert job.processes == (Observations(), *REPORT.processes)
     assert (job.failure, job.hazards, job.retained, job.stopped) == (REPORT.failure, REPORT.hazards, {*STACK}, True)
-    assert [stream.name for stream in job.streams.values()] == ["opt in process 1"]
+    names = [stream.name for stream in joined([REPORT, REPORT]).streams.values()]
+    assert names == ["opt in process 0", "opt in process 1"]
     assert joined([REPORT, REPORT]).hazards == REPORT.hazards

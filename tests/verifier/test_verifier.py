@@ -168,26 +168,28 @@ def test_a_layer_of_zeros_does_not_hide_a_cut_gradient(verdict):
     assert not verdict(program.format("h += branch(h)"), program.format("h = h + branch(h.detach())")).accepted
 
 
-@pytest.mark.parametrize(
-    ("feature", "call"),
-    [
-        ("checkpointing", "torch.utils.checkpoint.checkpoint(net, x, use_reentrant=False)"),
-        ("checkpointing", "torch.utils.checkpoint.checkpoint(net, x.requires_grad_(), use_reentrant=True)"),
-        ("torch.compile", "torch.compile(net)(x)"),
-        ("torch.func", "net(torch.func.grad(torch.sum)(x))"),
-    ],
-)
-def test_what_cannot_be_judged_is_said_and_never_passed(verdict, feature, call):
-    program = f"""
-        import torch, torch.utils.checkpoint
+def test_what_cannot_be_judged_is_said_and_never_passed(verdict):
+    program = """
+        import torch
+
+        class Checkpoint(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, function, x):
+                ctx.run_function = function
+                return function(x)
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return None, gradient
+
         net, x = torch.nn.Linear(3, 3), torch.randn(4, 3)
-        h = {call}.tanh()
-        {{}}
+        h = Checkpoint.apply(torch.clone, net(x)).tanh()
+        {}
         h.sum().backward()
     """
     found = verdict(program.format("h += 1"), program.format("h = h + 1"))
     assert not found.accepted and not found.judged
-    assert feature in found.reason and "cannot be judged" in found.reason
+    assert "checkpointing that is not torch's own" in found.reason and "cannot be judged" in found.reason
 
 
 def test_unseeded_noise_is_reported_as_such(verdict):

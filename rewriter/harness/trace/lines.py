@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
 from types import FrameType
 from typing import Any
@@ -26,6 +27,7 @@ class Lines:
     def install(self) -> None:
         if self._wanted:
             sys.settrace(self._enter)
+            threading.settrace(self._enter)
 
     def watch(self, saved: Saved, snapshots: Snapshots) -> None:
         """Find the line that changes a saved tensor behind torch's back, through NumPy for instance."""
@@ -41,7 +43,7 @@ class Lines:
     def _step(self, frame: FrameType, event: str, arg: object) -> Any:
         line = (self._stacks.file(frame.f_code.co_filename) or "", frame.f_lineno)
         if event == "line" and line in self._wanted:
-            self._wanted.remove(line)
+            self._wanted.discard(line)
             self.reached.add(line)
         if self._watched:
             self._blame_last_line()
