@@ -138,7 +138,7 @@ def test_a_fault_at_step_200_needs_no_flag(project):
     assert finding.proof.updates > 200
 
 
-COSTLY = "net(x) * (torch.ones(()).expand(100_000_000).amax() > 0)"
+COSTLY = "(net(x) * torch.ones(()).expand(100_000_000).amax())"
 
 
 def test_a_costly_program_is_traced_briefly_unless_a_later_update_disagrees(product):

@@ -10,6 +10,7 @@ import shutil
 import socket
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -71,6 +72,8 @@ class Guard:
     def install(self) -> None:
         self._divert_torch_save()
         _private_memory_maps()
+        if self._attachment.request.layer:
+            os.rename, os.replace = _across_mounts(os.rename), _across_mounts(os.replace)
         check = self._check
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -152,6 +155,25 @@ class Guard:
 
 def _names_a_thread(path: str) -> bool:
     return path.startswith("/proc/") and path.endswith("/comm")
+
+
+def _across_mounts(rename: Callable[..., None]) -> Any:
+    """Folders that share a disk may each have an overlay of their own."""
+
+    def renaming(old: Any, new: Any, **folders: Any) -> None:
+        try:
+            rename(old, new, **folders)
+        except OSError as error:
+            if error.errno != errno.EXDEV or folders:
+                raise
+            if os.path.isdir(old):
+                shutil.copytree(old, new, symlinks=True, dirs_exist_ok=True)
+                shutil.rmtree(old)
+            else:
+                shutil.copy2(old, new, follow_symlinks=False)
+                os.remove(old)
+
+    return functools.partial(renaming)  # which, like the original, does not become a method in a class
 
 
 def _private_memory_maps() -> None:
