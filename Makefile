@@ -23,7 +23,7 @@ test-oldest: .venv/.installed-dev .venv/oldest
 	REWRITER_TEST_PYTHON=.venv/oldest/bin/python $(BIN)/pytest --quiet tests/end_to_end/test_elsewhere.py
 
 .venv/oldest:
-	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.9 'pytorch=2.3.1=cpu_generic*' 'numpy<2'
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.9 'pytorch=2.4.1=cpu_generic*' 'numpy<2'
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -86,8 +86,10 @@ def check_project(
     configured: config.Config,
     baseline_mode: Literal["apply", "write", "ignore"] = "apply",
     progress: Progress | None = None,
+    *,
+    from_callers: bool = True,
 ) -> Result:
-    scanned = _scan(project, configured.settings)
+    scanned = _scan(project, configured.settings, from_callers=from_callers)
     confident = (suspect for suspect in scanned.suspects if suspect.confident)
     findings = [as_finding(project, suspect) for suspect in wanted(project, confident, configured.settings)]
     if baseline_mode == "write" or (baseline_mode == "apply" and configured.baseline):
@@ -218,10 +220,10 @@ def _open(paths: Sequence[StrPath], options: Options) -> tuple[Project, config.C
     return open_project(given, configured.settings), configured
 
 
-def _scan(project: Project, settings: Settings) -> Scan:
+def _scan(project: Project, settings: Settings, *, from_callers: bool = True) -> Scan:
     from rewriter.scan import scan
 
-    return scan(project, settings)
+    return scan(project, settings, from_callers=from_callers)
 
 
 def _untried(project: Project, scanned: Scan, findings: Sequence[Finding]) -> list[str]:

@@ -22,7 +22,7 @@ from rewriter.reports.manual import pages
 from rewriter.results import Finding, Place
 
 REPAIR = "rewriter.repair"
-PAUSE = 0.02  # seconds; keystrokes that queued up during a check are then taken as one
+PAUSE, LONG_PAUSE = 0.005, 0.5  # seconds; keystrokes that queued up during a check are then taken as one
 
 
 class Server(LanguageServer):
@@ -31,6 +31,7 @@ class Server(LanguageServer):
         self.findings: dict[str, list[types.Diagnostic]] = {}
         self._projects: dict[str, tuple[Project, Config]] = {}
         self._checking: asyncio.Task[None] | None = None
+        self._need_callers: set[str] = set()
         self._complaints: set[str] = set()
 
     @property
@@ -47,25 +48,38 @@ class Server(LanguageServer):
         self._checking = asyncio.ensure_future(self._check_all(first))
 
     async def _check_all(self, first: str) -> None:
-        for uri in sorted((document.uri for document in self.documents), key=lambda uri: uri != first):
+        """What starts in the edited file is quick. The walks from its callers wait until the typing pauses."""
+        documents = sorted(self.documents, key=lambda document: document.uri != first)
+        quick = None
+        await asyncio.sleep(PAUSE)
+        if documents and documents[0].uri == first:
+            quick = self._check(documents[0], from_callers=False)
+            if first not in self._need_callers:  # or its findings would flicker
+                self.publish(first, quick, documents[0].version)
+                await asyncio.sleep(LONG_PAUSE)
+        for document in documents:
+            found = self._check(document, from_callers=True)
+            self.publish(document.uri, found, document.version)
+            if document.uri == first:
+                self._need_callers.discard(first) if found == quick else self._need_callers.add(first)
             await asyncio.sleep(PAUSE)
-            document = self.workspace.get_text_document(uri)
-            try:
-                found = self._check(document)
-            except RewriterError as error:
-                found = []
-                if str(error) not in self._complaints:
-                    self._complaints.add(str(error))
-                    self.tell(types.MessageType.Error, str(error))
-            self.publish(uri, found, document.version)
 
-    def _check(self, document: TextDocument) -> list[types.Diagnostic]:
+    def _check(self, document: TextDocument, *, from_callers: bool) -> list[types.Diagnostic]:
+        try:
+            return self._diagnostics(document, from_callers)
+        except RewriterError as error:
+            if str(error) not in self._complaints:
+                self._complaints.add(str(error))
+                self.tell(types.MessageType.Error, str(error))
+            return []
+
+    def _diagnostics(self, document: TextDocument, from_callers: bool) -> list[types.Diagnostic]:
         if document.uri not in self._projects:
             self._projects[document.uri] = api.open_unsaved(Path(document.path), {}, {"jobs": 1})
         project, configured = self._projects[document.uri]
         unsaved = {Path(each.path): source.as_saved(each.source) for each in self.documents}
         found = []
-        for finding in api.check_project(project.with_unsaved(unsaved), configured).findings:
+        for finding in api.check_project(project.with_unsaved(unsaved), configured, from_callers=from_callers).findings:
             places: list[Finding | Place] = [finding, *finding.related]
             here = [place for place in places if os.path.realpath(place.path) == os.path.realpath(document.path)]
             found += [convert.diagnostic(self.workspace, finding, place) for place in here[:1]]

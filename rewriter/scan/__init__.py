@@ -27,9 +27,9 @@ class Scan:
     """The doubtful ones past `MOST_DOUBTFUL`."""
 
 
-def scan(project: Project, settings: Settings) -> Scan:
+def scan(project: Project, settings: Settings, *, from_callers: bool = True) -> Scan:
     """The suspects that touch `project.targets`, and the targets that could not be analysed."""
-    reports = _reports(project, [*sorted(project.targets), *callers(project)], settings)
+    reports = _reports(project, [*sorted(project.targets), *(callers(project) if from_callers else ())], settings)
     found = [
         suspect
         for _, report in sorted(reports.items())

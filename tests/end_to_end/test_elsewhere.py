@@ -43,5 +43,6 @@ def test_the_golden_cases(tmp_path):
         (tmp_path / case).mkdir(parents=True)
         (tmp_path / case / "before.py").write_text(moved((GOLDEN / case / "before.py").read_text()))
     result = rewriter.fix(tmp_path, python=PYTHON, min_evidence="program", unsafe_fixes=True, cache=False)
-    assert not result.skipped
-    assert [case for case in cases if (tmp_path / case / "before.py").read_text() != moved(expected(case))] == []
+    assert [skipped.reason for skipped in result.skipped] == []
+    others = [case for case in cases if (tmp_path / case / "before.py").read_text() != moved(expected(case))]
+    assert not others, " ".join(others)

@@ -88,7 +88,7 @@ def test_an_unsaved_file_counts_for_the_files_that_use_it(project):
     async def session():
         async with editing(root) as editor:
             block, train = editor.open(root / "block.py"), editor.open(root / "train.py")
-            assert await editor.findings(train) == []
+            assert await editor.findings(train) == await editor.findings(block) == []
             editor.type(block, "def broken(:")
             assert await editor.findings(block) == []
             editor.type(block, model)

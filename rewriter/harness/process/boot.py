@@ -8,7 +8,7 @@ import sys
 import types
 
 PACKAGE = "_rewriter"
-OLDEST_PYTHON, OLDEST_TORCH = (3, 9), (2, 3)
+OLDEST_PYTHON, OLDEST_TORCH = (3, 9), (2, 4)
 
 
 def load(name: str) -> types.ModuleType:

@@ -10,7 +10,7 @@ from ..reference.cuts import SUM
 from .calls import SAMPLE
 from .graph import marks_of
 
-COMPARISON, EXPONENTIAL = "comparison", "exponential"
+COMPARISON, EXPONENTIAL, SCALAR = "comparison", "exponential", "scalar"
 NUMBER = "number"  # the node saved a Python number, which passes the saved-tensor hooks unseen
 
 SUBTRACTS = {"sub", "sub_", "subtract", "rsub", "__sub__", "__isub__", "__rsub__"}
@@ -31,6 +31,8 @@ def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.
         marks[EXPONENTIAL] = True
     elif operation in PRODUCTS and len(operands) == 1:
         marks[NUMBER] = True
+    if result.numel() == 1:
+        marks[SCALAR] = True
     if comparison:
         marks[COMPARISON] = comparison
     if all(operand.numel() == 1 for operand in trained):

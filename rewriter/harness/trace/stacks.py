@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import linecache
 import os
 import sys
@@ -12,6 +11,7 @@ from types import CodeType, FrameType, TracebackType
 import torch
 
 from ...protocol.hazard import Frame, Stack
+from .columns import position_of
 
 _HARNESS, _TORCH = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__) + os.sep
 COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
@@ -90,9 +90,7 @@ class Stacks:
     def _position(self, code: CodeType, offset: int, frame: FrameType) -> Frame:
         key = (id(code), offset)  # hashing a code object is slow; the entry keeps it alive
         if key not in self._positions:
-            line, end_line, column, end_column = None, None, None, None
-            if hasattr(code, "co_positions") and offset >= 0:
-                line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
+            line, end_line, column, end_column = position_of(code, offset)
             line = line or frame.f_lineno or code.co_firstlineno
             file = self.file(code.co_filename) or ""
             self._positions[key] = Frame(file, line, end_line or line, column, end_column, code.co_name), code

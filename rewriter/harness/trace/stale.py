@@ -9,7 +9,7 @@ from ..reference.cuts import from_earlier_iteration
 from ..reference.snapshot import StorageWrite
 from .calls import BackwardCall, Steppers
 from .graph import Graph, Node, Timeline, born
-from .marks import COMPARISON, EXPONENTIAL
+from .marks import COMPARISON, EXPONENTIAL, SCALAR
 from .updates import parameters
 
 MOST_OPERATIONS = 300
@@ -53,7 +53,7 @@ class StaleGraphRecord:
                 (child, result, timeline.stack_of(node)) for child, result in graph.inputs[node] if child in old
             ]
         for node, result, consumer in sorted(entries, key=lambda entry: (born(entry[0]), entry[1], repr(entry[2]))):
-            is_scalar = all(size == 1 for size in node._input_metadata[result].shape)
+            is_scalar = _is_scalar(node, result)
             for producer in self._producers(graph, node, timeline):
                 holders, _ = self.crossings.setdefault((producer, consumer), (set(), is_scalar))
                 holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
@@ -106,6 +106,12 @@ class StaleGraphRecord:
             is_carried=2 * self.times_renewed > self.times and not is_stored,
             holds_old_value=bool(self.rollout),
         )
+
+
+def _is_scalar(node: Node, result: int) -> bool:
+    if not hasattr(node, "_input_metadata"):  # before torch 2.5
+        return SCALAR in node.metadata
+    return all(size == 1 for size in node._input_metadata[result].shape)
 
 
 def _holds_old_value(graph: Graph, stale: set[Node]) -> bool:
