@@ -8,10 +8,12 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from rewriter import api, stopping
+from rewriter.drivers.entry_scripts import entry_scripts
 from rewriter.errors import RewriterError
 from rewriter.files import source
 from rewriter.reports import text, wording
@@ -49,6 +51,9 @@ def _work(path: str, buffers: Mapping[str, str]) -> RepairOutcome:
     unsaved = {Path(name): source.as_saved(content) for name, content in buffers.items()}
     os.chdir(api.open_unsaved(Path(path), unsaved, {})[0].root)  # configured commands and reports start there
     project, configured = api.open_unsaved(Path(path), unsaved, {})
+    # A program's faults are verified together, wherever they lie.
+    together = (script.imports for script in entry_scripts(project))
+    project = replace(project, targets=project.targets.union(*together))
     result, edits = api.fix_project(project, configured.settings, progress=_send)
     texts = {}
     for name, new in edits.items():

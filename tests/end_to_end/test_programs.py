@@ -155,22 +155,23 @@ def test_an_exception_in_the_tracer_is_not_blamed_on_the_program(project):
 def test_what_a_second_process_observes_is_compared(project):
     job = """
         import torch
-        import torch.distributed as dist
 
-        dist.init_process_group("gloo")
-        net = torch.nn.Linear(3, 3)
-        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-        for x in torch.randn(3, 4, 3):
-            h = net(x).tanh()
-            {}
-            optimizer.zero_grad()
-            h.square().mean().backward()
-            optimizer.step()
-            print((h + {}).mean().item())
+        def train(rank):
+            net = torch.nn.Linear(3, 3)
+            optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+            for x in torch.randn(3, 4, 3):
+                h = net(x).tanh()
+                {}
+                optimizer.zero_grad()
+                h.square().mean().backward()
+                optimizer.step()
+                print((h + {}).mean().item())
+
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
     """
-    before = project({"job.py": job.format("h += x", "dist.get_rank()")})
-    after = project({"job.py": job.format("h = h + x", "2 * dist.get_rank()")})
-    verdict = rewriter.verify(before, after, run=["torchrun --standalone --nproc_per_node 2 job.py"])
+    before = project({"job.py": job.format("h += x", "rank")})
+    after = project({"job.py": job.format("h = h + x", "2 * rank")})
+    verdict = rewriter.verify(before, after, run=["python job.py"])
     assert (verdict.accepted, verdict.judged) == (False, True)
     assert "it prints" in verdict.reason
 
