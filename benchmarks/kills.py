@@ -14,26 +14,33 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 DEMO = Path(__file__).parents[1] / "demo"
-COMMANDS = {"fix": ["fix", "-q"], "batch": ["batch", ".", "-q", "--output", "../out"]}
+COMMANDS = {"fix": ["fix"], "batch": ["batch", ".", "--output", "../out"]}
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+JOBS = 2
 
 
 def start(command: str, folder: Path) -> subprocess.Popen[bytes]:
     variables = {**os.environ, "TMPDIR": str(folder / "scratch"), "REWRITER_CACHE_DIR": str(folder / "cache")}
-    line, nowhere = [sys.executable, "-m", "rewriter", *COMMANDS[command]], subprocess.DEVNULL
+    line, nowhere = [sys.executable, "-m", "rewriter", *COMMANDS[command], "-q", "--steps", "2"], subprocess.DEVNULL
     return subprocess.Popen(line, cwd=folder / "demo", env=variables, stdout=nowhere, stderr=nowhere)
+
+
+def reset(folder: Path) -> None:
+    shutil.rmtree(folder)
+    shutil.copytree(DEMO, folder / "demo", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "scratch").mkdir()
 
 
 @contextlib.contextmanager
 def fresh() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(DEMO, Path(folder, "demo"), ignore=shutil.ignore_patterns("__pycache__"))
-        Path(folder, "scratch").mkdir()
+        reset(Path(folder))
         yield Path(folder)
 
 
@@ -56,32 +63,44 @@ def survives(folder: Path) -> bool:
     return True
 
 
-def main() -> int:
-    seconds, wanted = {}, {}
-    for command in COMMANDS:
-        with fresh() as folder:
-            original, started = contents(folder), time.perf_counter()
-            start(command, folder).wait()
-            seconds[command], wanted[command] = time.perf_counter() - started, contents(folder)
-            assert wanted[command] != original, f"{command} repairs nothing"
-    outcomes: Counter[str] = Counter()
-    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 1000):
-        chance = random.Random(seed)
-        command, number = chance.choice([*COMMANDS]), chance.choice(SIGNALS)
-        with fresh() as folder:
+def undisturbed(command: str) -> tuple[float, dict[str, bytes]]:
+    """How long the command takes, and what it leaves."""
+    with fresh() as folder:
+        original, started = contents(folder), time.perf_counter()
+        start(command, folder).wait()
+        assert contents(folder) != original, f"{command} repairs nothing"
+        return time.perf_counter() - started, contents(folder)
+
+
+def harm(normal: dict[str, tuple[float, dict[str, bytes]]], seed: int) -> list[str]:
+    chance = random.Random(seed)
+    command, number = chance.choice([*COMMANDS]), chance.choice(SIGNALS)
+    seconds, wanted = normal[command]
+    with fresh() as folder:
+        original = contents(folder)
+        while True:
             with start(command, folder) as process:
-                time.sleep(chance.uniform(0, seconds[command]))
-                process.send_signal(number)
-            problems = ["a process is left"] * survives(folder)
-            now = contents(folder)
-            problems += [f"{n} is damaged" for n in original if now.get(n) not in (original[n], wanted[command][n])]
-            start(command, folder).wait()
-            problems += ["the next run ends otherwise"] * (contents(folder) != wanted[command])
-        outcomes.update(problems or ["unharmed"])
-        if problems:
-            print(f"seed {seed}, {command}, {number.name}: {'; '.join(problems)}", flush=True)
-    print(dict(outcomes))
-    return int(outcomes.keys() != {"unharmed"})
+                try:
+                    process.wait(chance.uniform(0, seconds))
+                except subprocess.TimeoutExpired:
+                    process.send_signal(number)
+                    break
+            reset(folder)  # it ended first, which is no kill
+        problems = ["a process is left"] * survives(folder)
+        now = contents(folder)
+        problems += [f"{name} is damaged" for name in original if now.get(name) not in (original[name], wanted[name])]
+        start(command, folder).wait()
+        problems += ["the next run ends otherwise"] * (contents(folder) != wanted)
+    print(f"seed {seed}, {command}, {number.name}: {'; '.join(problems) or 'unharmed'}", flush=True)
+    return problems
+
+
+def main() -> int:
+    with ThreadPoolExecutor(JOBS) as pool:
+        normal = dict(zip(COMMANDS, pool.map(undisturbed, COMMANDS), strict=True))
+        found = list(pool.map(partial(harm, normal), range(int(sys.argv[1]) if sys.argv[1:] else 1000)))
+    print(f"{len(found)} kills, {sum(map(bool, found))} did harm")
+    return int(any(found))
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Watch(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self.is_on or torch._utils.is_compiling():
+        if not self.is_on or torch.compiler.is_compiling():
             return func(*args, **kwargs)
         if func in _BACKWARDS:
             return self._run_backward(func, args, kwargs)

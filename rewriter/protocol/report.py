@@ -29,6 +29,8 @@ class Failure:
     """The name of the exception's class."""
     module: str = ""
     """The module that could not be found."""
+    in_backward: bool = False
+    """A backward raised it, as one does that meets a saved index which has since moved out of range."""
 
 
 @dataclass(frozen=True)

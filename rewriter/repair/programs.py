@@ -146,6 +146,8 @@ def problem_with(revision: ProgramRevision) -> str | None:
         )
         return f"{revision.describe(error)}; {cause}"
     if plain.failure is not None:
+        if faults(revision):
+            return None
         last_words = plain.output.strip().rpartition("\n")[2][:200]
         said = f": {last_words}" if plain.failure.kind == "exit" and last_words else ""
         return revision.describe(plain.failure) + said

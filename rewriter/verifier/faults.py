@@ -28,20 +28,23 @@ def loud(run: RunReport) -> list[Hazard]:
 
 def faults(revision: ProgramRevision) -> list[Hazard]:
     """What makes plain torch fail or, if nothing does, what silently changes its gradients."""
-    if autograd_error(revision.plain) is not None:
+    plain = revision.plain
+    if autograd_error(plain) is not None:
         return loud(revision.traced())
-    return (
-        silent_faults(revision, revision.traced()) if revision.plain.failure is None and revision.plain.streams else []
-    )
+    may_be_spoilt = plain.failure.in_backward if plain.failure else bool(plain.streams)
+    return silent_faults(revision, revision.traced()) if may_be_spoilt else []
 
 
 def silent_faults(revision: ProgramRevision, trace: RunReport) -> list[Hazard]:
-    """A change of saved values is real only if it changes a gradient."""
+    """A change of saved values is real only if it changes a gradient, or makes a backward raise."""
     # Checkpointing and compiling take torch's own check away.
     silent = [replace(hazard, is_silent=True) for hazard in trace.hazards if hazard.is_silent or trace.switched_off]
-    if not silent or revision.plain.failure is not None or trace.unsupported:
+    failure = revision.plain.failure
+    if not silent or (failure and not failure.in_backward) or trace.unsupported:
         return []
     snapshot = revision.traced(TraceOptions())
+    if failure:  # with the values as they were saved, it must not raise
+        return [] if snapshot.failure else [replace(hazard, is_silent=False) for hazard in silent]
     try:
         compare(snapshot, revision.plain, pinned=False)
     except Rejected:

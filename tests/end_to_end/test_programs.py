@@ -196,6 +196,23 @@ def test_a_fault_is_not_repaired_while_the_program_fails_for_another_reason(proj
     assert (root / "train.py").read_text() == before
 
 
+def test_an_error_in_a_backward_is_not_blamed_on_a_write_that_does_not_cause_it(project):
+    script = """
+        import numpy as np, torch
+
+        w = torch.ones(6, requires_grad=True)
+        w.register_hook(lambda gradient: 1 / 0)
+        rows = np.array([0, 3])
+        loss = w[rows].square().sum()
+        rows += 1
+        loss.backward()
+        torch.optim.SGD([w], lr=0.1).step()
+    """
+    result = rewriter.fix(project({"train.py": script}), min_evidence="program")
+    assert {finding.status for finding in result.findings} == {"unreached"}
+    assert "ZeroDivisionError" in result.skipped[0].reason
+
+
 def test_an_interpreter_that_cannot_be_used_is_named(project, tmp_path):
     root = project({"train.py": BROKEN})
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)

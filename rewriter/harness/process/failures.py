@@ -45,7 +45,10 @@ def describe(error: BaseException, stacks: Stacks, request: Request) -> Failure 
     if _is_ours(error, stacks):
         return our_own(error)
     module = error.name if isinstance(error, ModuleNotFoundError) else None
-    return Failure("exception", _text(error), stack, type(error).__name__, module or "")
+    in_backward = any(
+        frame.f_globals.get("__name__") == "torch.autograd" for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return Failure("exception", _text(error), stack, type(error).__name__, module or "", in_backward)
 
 
 def _limit_met(error: BaseException, request: Request) -> str | None:
