@@ -84,7 +84,10 @@ def _collected_without_graph(hazard: Hazard, related: list[Hazard], code: Code) 
     for below in range(2):
         collectors: dict[Statement, File] = {}
         for stack in (stack for other in related for stack in other.graph.built if stack):
-            frame = stack[min(shared_depth(stack, hazard.backward) + below, len(stack) - 1)]
+            depth = shared_depth(stack, hazard.backward)
+            if depth == len(stack):  # a call that also trains, such as a framework's `fit`
+                continue
+            frame = stack[min(depth + below, len(stack) - 1)]
             if (statement := code.statement(frame)) is not None:
                 collectors[statement] = code.file(frame.file)
         # A generator that pauses inside `no_grad` would leave it on for its caller.

@@ -92,6 +92,14 @@ def test_an_unsafe_repair_is_shown_but_not_written(tmp_path):
         assert (tmp_path / f"train{number}.py").read_text() == (GOLDEN / case / "before.py").read_text()
 
 
+def test_no_grad_never_goes_around_the_call_that_trains(tmp_path, monkeypatch):
+    monkeypatch.setattr("codemods.detach_rollout._detached_where_made", lambda *_: ())
+    shutil.copy(GOLDEN / "detach-rollout/thread_001_lightning_rollout/before.py", tmp_path)
+    (finding,) = rewriter.fix(tmp_path, cache=False).findings
+    assert finding.patch.count("with torch.no_grad():") == 1
+    assert ".fit(" not in finding.patch
+
+
 def test_each_codemod_has_cases_of_both_kinds():
     assert sorted(codemod.name for codemod in discover()) == codemods.rules()
     for rule in codemods.rules():

@@ -6,6 +6,9 @@ import textwrap
 import pytest
 
 import rewriter
+from rewriter.files.project import open_project
+from rewriter.protocol.request import Program
+from rewriter.settings import Settings
 
 BLOCK = """
 import torch
@@ -171,6 +174,22 @@ def test_a_notebook_as_jupyter_runs_it(project):
     assert [(finding.status, finding.cell) for finding in result.findings] == [("fixed", 4)]
     assert "cell 3 is left out" in result.skipped[0].reason
     assert "this cell is prose" in (root / "train.ipynb").read_text()
+
+
+def test_a_run_draws_the_same_numbers_whether_or_not_it_loads_a_package(project, pool, tmp_path):
+    draw = "random.random(), numpy.random.rand(), torch.rand(1)"
+    library = tmp_path / "site-packages" / "dice.py"
+    library.parent.mkdir()
+    library.write_text(f"import numpy, random, torch\n{draw}\n")
+    script = f"import numpy, random, sys, torch\nsys.path.append({str(library.parent)!r})\n%s\nprint({draw})\n"
+    root = project({"loads.py": script % "import dice", "bare.py": script % ""})
+    with pool.borrow() as sandbox:
+        loads, bare = (
+            sandbox.run(Program("script", name), project=open_project([root], Settings()))
+            for name in ("loads.py", "bare.py")
+        )
+    assert "tensor" in loads.output
+    assert loads.output == bare.output
 
 
 def test_a_write_in_an_installed_package_is_named_and_not_edited(project, tmp_path):

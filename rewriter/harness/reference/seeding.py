@@ -6,9 +6,12 @@ import contextlib
 import os
 import random
 import sys
+from types import ModuleType
 from typing import Any
 
 import torch
+
+from ..trace.tensors import pass_on
 
 SEED = 0
 
@@ -22,6 +25,28 @@ def seed_everything() -> None:
         # `default_rng()`, and the simulators built on it, ask the system for entropy here.
         with contextlib.suppress(AttributeError):
             numpy.random.bit_generator.randbits = random.Random(SEED).getrandbits
+    _undo_draws_of_imports(numpy)
+
+
+def _undo_draws_of_imports(numpy: Any) -> None:
+    """A package may draw numbers as it loads, and in some runs the server has loaded it beforehand."""
+    generators: list[Any] = [
+        (random.getstate, random.setstate),
+        (torch.default_generator.get_state, torch.default_generator.set_state),
+        *([(numpy.random.get_state, numpy.random.set_state)] if numpy else ()),
+    ]
+    machinery: Any = sys.modules["_frozen_importlib"]
+    find_and_load = machinery._find_and_load
+
+    def loading(*args: object) -> object:
+        states = [(restore, save()) for save, restore in generators]
+        module = pass_on(find_and_load, *args)
+        if isinstance(module, ModuleType) and "site-packages" in str(vars(module).get("__file__")):
+            for restore, state in states:
+                restore(state)
+        return module
+
+    machinery._find_and_load = loading
 
 
 def repeatable_kernels() -> None:
