@@ -6,12 +6,11 @@ import contextlib
 import os
 import random
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
-
-from ..trace.tensors import pass_on
 
 SEED = 0
 
@@ -36,17 +35,20 @@ def _undo_draws_of_imports(numpy: Any) -> None:
         *([(numpy.random.get_state, numpy.random.set_state)] if numpy else ()),
     ]
     machinery: Any = sys.modules["_frozen_importlib"]
-    find_and_load = machinery._find_and_load
+    locked = machinery._ModuleLockManager
 
-    def loading(*args: object) -> object:
+    # The lock spans the loading. Unlike a wrapper, it puts no frame between a module and the code that imports it.
+    @contextlib.contextmanager
+    def loading(name: str) -> Iterator[None]:
         states = [(restore, save()) for save, restore in generators]
-        module = pass_on(find_and_load, *args)
+        with locked(name):
+            yield
+        module = sys.modules.get(name)
         if isinstance(module, ModuleType) and "site-packages" in str(vars(module).get("__file__")):
             for restore, state in states:
                 restore(state)
-        return module
 
-    machinery._find_and_load = loading
+    machinery._ModuleLockManager = loading
 
 
 def repeatable_kernels() -> None:
