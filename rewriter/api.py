@@ -19,6 +19,7 @@ from rewriter.reports.suspects import as_finding, wanted
 from rewriter.results import Choice, Evidence, Finding, Place, Proof, Result, Skipped, Update, Verdict
 
 if TYPE_CHECKING:
+    from rewriter.crash.places import Crash
     from rewriter.scan import Scan
     from rewriter.settings import Settings
 
@@ -109,14 +110,20 @@ def check_project(
 def fix(
     *paths: StrPath,
     diff: bool = False,
+    traceback: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     review: Callable[[Finding], Choice] | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Run the code in `paths`, repair its faults, and write the repairs that verify. With `diff`, write nothing."""
+    """Run the code in `paths`, repair its faults, and write the repairs that verify. With `diff`, write nothing.
+
+    `traceback` is the log of a job that failed: its text, or a `Path` to it.
+    """
+    from rewriter.crash import log, places
     from rewriter.files.write import tidy_up
 
     project, configured = _open(paths, options)
+    text = log.read(Path(traceback)) if isinstance(traceback, os.PathLike) else traceback
     for path in () if diff else tidy_up(project.leftovers):
         if progress:
             progress(f"Put back {display(path)}, whose repair was cut off")
@@ -124,7 +131,9 @@ def fix(
     def listing() -> Project:
         return open_project([Path(path) for path in paths or ["."]], configured.settings)
 
-    return fix_project(project, configured.settings, None if diff else listing, progress=progress, review=review)[0]
+    crash = None if text is None else places.crash_in(text, project)
+    write_if_like = None if diff else listing
+    return fix_project(project, configured.settings, write_if_like, progress=progress, review=review, crash=crash)[0]
 
 
 def fix_project(
@@ -134,6 +143,7 @@ def fix_project(
     *,
     progress: Progress | None = None,
     review: Callable[[Finding], Choice] | None = None,
+    crash: Crash | None = None,
 ) -> tuple[Result, dict[str, str]]:
     """Also gives the verified texts. They are written if `write_if_like` lists the project unchanged."""
     from rewriter.files import edits
@@ -142,7 +152,8 @@ def fix_project(
 
     snapshot = Snapshot(project)
     scanned = _scan(project, settings)
-    repairs = repair(project, wanted(project, scanned.suspects, settings), settings, progress=progress, review=review)
+    suspects, dropped = (wanted(project, found, settings) for found in (scanned.suspects, scanned.dropped))
+    repairs = repair(project, suspects, settings, progress=progress, review=review, crash=crash, dropped=dropped)
     findings = list(repairs.findings)
     patches: list[str] = []
     verified: dict[str, str] = {}

@@ -30,6 +30,9 @@ def fix(
     diff: Annotated[bool, Option("--diff", help="Write nothing; print a patch for `git apply`.")] = False,
     interactive: Annotated[bool, Option("--interactive", "-i", help="Ask about each repair.")] = False,
     run: flags.Run = None,
+    traceback: Annotated[
+        str | None, Option(metavar="FILE", help="The log of a job that failed; - for standard input.")
+    ] = None,
     python: flags.Python = None,
     unsafe_fixes: flags.UnsafeFixes = None,
     all_inplace: flags.AllInplace = False,
@@ -50,15 +53,21 @@ def fix(
 ) -> None:
     """Run the code, repair its faults, and prove each repair."""
     from rewriter.cli.review import Review
+    from rewriter.crash.log import text_of
 
     request = output.Invocation("fix", output_format, paths or (), run or (), diff, interactive)
     output.require_report_path(report)
     options = _scanning(select, ignore, exclude, jobs, no_cache) | _running(python, steps, timeout, memory, no_guard)
     options |= {"run": run or None, "unsafe_fixes": unsafe_fixes, "all_inplace": all_inplace or None}
     options["min_evidence"] = min_evidence.value if min_evidence else None
+    log: str | Path | None = None if traceback is None else Path(traceback)
+    if traceback == "-":
+        if interactive:
+            raise RewriterError("--interactive needs standard input for your answers; give the traceback as a file")
+        log = text_of(sys.stdin.buffer, "standard input")
     with StatusLine(quiet=quiet, verbose=verbose) as status:
         review = Review(status) if interactive else None
-        result = rewriter.fix(*request.paths, diff=diff, progress=status, review=review, **options)
+        result = rewriter.fix(*request.paths, diff=diff, traceback=log, progress=status, review=review, **options)
     _finish(result, request, report)
 
 

@@ -8,10 +8,8 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.files.syntax import parse
-from rewriter.index.imports import Imports
+from rewriter.index.imports import ImportGraph
 from rewriter.protocol.driver import Driver
 from rewriter.protocol.request import Program
 from rewriter.tables import naming
@@ -34,10 +32,12 @@ def entry_scripts(project: Project) -> list[EntryScript]:
     for name in project.files:
         if PurePosixPath(name).name not in NEVER_ENTRIES and files.acts(name):
             closure = files.closure(name)
-            if closure & project.targets and any(TRAINS.search(files.text(file)) for file in closure):
+            if closure & project.targets and any(TRAINS.search(project.text_or_nothing(file)) for file in closure):
                 found.append(EntryScript(name, files.driver(name), frozenset(closure)))
     imported = {name for script in found for name in script.imports - {script.name}}
-    return [script for script in found if script.name not in imported or "__main__" in files.text(script.name)]
+    return [
+        script for script in found if script.name not in imported or "__main__" in project.text_or_nothing(script.name)
+    ]
 
 
 def from_root(driver: Driver) -> Driver | None:
@@ -45,26 +45,10 @@ def from_root(driver: Driver) -> Driver | None:
     return replace(driver, program=replace(driver.program, cwd=".")) if driver.program.cwd != "." else None
 
 
-class _Files:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self.text = project.text_or_nothing
-        self._names = set(project.files)
-        self._resolver = Imports(project.files, project.root.name)
-        self._trees: dict[str, ast.Module | None] = {}
-        self._imports: dict[str, set[str]] = {}
-
-    def _tree(self, name: str) -> ast.Module | None:
-        if name not in self._trees:
-            try:
-                self._trees[name] = parse(name, self.text(name))
-            except RewriterError:
-                self._trees[name] = None
-        return self._trees[name]
-
+class _Files(ImportGraph):
     def acts(self, name: str) -> bool:
         """Does running the file do more than define things?"""
-        tree = self._tree(name)
+        tree = self.tree(name)
         defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)} if tree else ()
         for node in tree.body if tree else ():
             if isinstance(node, ast.For | ast.While | ast.With):
@@ -83,26 +67,15 @@ class _Files:
                         return True
         return False
 
-    def closure(self, name: str) -> set[str]:
-        found, pending = set[str](), [name]
-        while pending:
-            file = pending.pop()
-            if file not in found:
-                found.add(file)
-                if file not in self._imports:
-                    tree = self._tree(file)
-                    self._imports[file] = self._resolver.run_by(file, tree) if tree else set()
-                pending += self._imports[file]
-        return found
-
     def driver(self, name: str) -> Driver:
-        path, tree = PurePosixPath(name), self._tree(name)
+        path, tree = PurePosixPath(name), self.tree(name)
         if tree and any(isinstance(node, ast.ImportFrom) and node.level for node in tree.body):
             top = next(
-                (folder for folder in path.parents[1:] if str(folder / "__init__.py") not in self._names), path.parent
+                (folder for folder in path.parents[1:] if str(folder / "__init__.py") not in self.project.files),
+                path.parent,
             )
             module = ".".join(path.with_suffix("").relative_to(top).parts)
             return Driver("program", f"python -m {module}", Program("module", module, cwd=str(top), accommodate=True))
-        shown = shlex.quote(self._project.display(name))
+        shown = shlex.quote(self.project.display(name))
         label = f"the cells of {shown}" if path.suffix == ".ipynb" else f"python {shown}"
         return Driver("program", label, Program("script", name, cwd=str(path.parent), accommodate=True))

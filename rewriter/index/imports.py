@@ -9,6 +9,10 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
+from rewriter.errors import RewriterError
+from rewriter.files.project import Project
+from rewriter.files.syntax import parse
+
 # Their meaning comes from the tables, even when their own source is what is checked.
 ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)\s(?:[^(\n]*\([^)]*\)|.*)", re.MULTILINE)
@@ -90,3 +94,34 @@ class Imports:
         paths = [path.split("/") for path in self.named_by(importer, ast.walk(tree))]
         around = ("/".join(parts[: depth + 1]) for parts in paths for depth in range(len(parts)))
         return {self.files[path] for path in around if path in self.files}
+
+
+class ImportGraph:
+    """Parses a file only when something leads to it."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._resolver = Imports(project.files, project.root.name)
+        self._trees: dict[str, ast.Module | None] = {}
+        self._imports: dict[str, set[str]] = {}
+
+    def tree(self, name: str) -> ast.Module | None:
+        if name not in self._trees:
+            try:
+                self._trees[name] = parse(name, self.project.text_or_nothing(name))
+            except RewriterError:
+                self._trees[name] = None
+        return self._trees[name]
+
+    def closure(self, name: str) -> set[str]:
+        """The file, and every other that it may import."""
+        found, pending = set[str](), [name]
+        while pending:
+            file = pending.pop()
+            if file not in found:
+                found.add(file)
+                if file not in self._imports:
+                    tree = self.tree(file)
+                    self._imports[file] = self._resolver.run_by(file, tree) if tree else set()
+                pending += self._imports[file]
+        return found

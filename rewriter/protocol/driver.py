@@ -46,6 +46,8 @@ class Driver:
     file: str = ""
     function: str = ""
     """What a synthetic driver calls in `file`; nothing if it runs the file as a script."""
+    is_logged: bool = False
+    """It raises the error of the user's traceback, which settles its guesses."""
 
 
 @dataclass(frozen=True)

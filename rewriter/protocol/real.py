@@ -52,6 +52,8 @@ class RealBrief:
     hints: dict[str, list[Hint]]
     offered: dict[str, list[str]]
     frozen: frozenset[str]
+    producer: str
+    """The operation that a traceback names, which an option may choose by name."""
 
 
 class ValueRecipe(NamedTuple):

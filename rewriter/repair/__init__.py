@@ -18,6 +18,7 @@ from rewriter.sandbox.pool import Pool
 from rewriter.settings import Settings
 
 if TYPE_CHECKING:
+    from rewriter.crash.places import Crash
     from rewriter.repair.loop import Repairs
     from rewriter.scan.suspect import Suspect
 
@@ -33,7 +34,10 @@ def repair(
     *,
     progress: Progress | None = None,
     review: Callable[[Finding], Choice] | None = None,
+    crash: Crash | None = None,
+    dropped: Sequence[Suspect] = (),
 ) -> Repairs:
+    """The `dropped` suspects are tried only as causes of the `crash`."""
     from rewriter.repair.programs import plan
 
     planned, skipped = plan(project, settings)
@@ -42,12 +46,14 @@ def repair(
 
         return loop.Repairs(skipped=loop.unusable(skipped))
     cores = settings.jobs or min(machine.cores(), MOST_INTERPRETERS)
-    size = max(min(cores, len(planned) // PROGRAMS_PER_INTERPRETER), 1) if planned or suspects else 0
+    size = max(min(cores, len(planned) // PROGRAMS_PER_INTERPRETER), 1) if planned or suspects or crash else 0
     with Pool(project, settings, size) as pool:
         from rewriter.repair import loop
 
         pool.report_to(progress or _quiet)
-        return loop.run(project, planned, suspects, pool, progress or _quiet, review) if size else loop.Repairs()
+        if not size:
+            return loop.Repairs()
+        return loop.run(project, planned, suspects, pool, progress or _quiet, review, crash, dropped)
 
 
 def diagnose(project: Project, command: str, settings: Settings, *, progress: Progress | None = None) -> Result:

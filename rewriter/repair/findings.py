@@ -89,7 +89,8 @@ def describe(hazards: Sequence[Hazard], revision: ProgramRevision, driver: Drive
 def assumed(driver: Driver) -> tuple[str, ...]:
     conditions = " and ".join(guess.condition for guess in driver.latent)
     latent = f"The code fails only if {conditions}, which the source does not show."
-    return (*([latent] if driver.latent else []), *driver.assumptions)
+    logged = "This run raises the error of your traceback, and no other place that was tried does."
+    return (*[logged] * driver.is_logged, *[latent] * bool(driver.latent), *driver.assumptions)
 
 
 def _why(hazard: Hazard) -> str:

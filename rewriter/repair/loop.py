@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rewriter.config import ruff_undoes_repairs
+from rewriter.crash.places import Crash
+from rewriter.drivers.synthetic import Synthetic
 from rewriter.files.project import Project
 from rewriter.repair import preventive
-from rewriter.repair.overlap import sharing_files
+from rewriter.repair.logged import LogSearch
+from rewriter.repair.overlap import overlapping
 from rewriter.repair.programs import FirstRun, FirstRuns, Planned, in_turn
 from rewriter.repair.session import RepairSession
 from rewriter.repair.suspects import lines_of, pursue
+from rewriter.reports.suspects import wanted
 from rewriter.results import Choice, Finding, Skipped
 from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
@@ -42,6 +46,8 @@ def run(
     pool: Pool,
     progress: Callable[[str], None],
     review: Callable[[Finding], Choice] | None,
+    crash: Crash | None = None,
+    dropped: Sequence[Suspect] = (),
 ) -> Repairs:
     watch = {line for suspect in suspects for line in lines_of(suspect)}
     outcomes = FirstRuns(project, pool, watch, progress, may_be_brief=True).of(planned)
@@ -66,7 +72,13 @@ def run(
             total.findings += session.findings
             total.explained |= session.explained
             total.witnesses |= session.witnesses
-    pursue(total, suspects, outcomes)
+    synthetic = Synthetic(project, pool.any())
+    search = crash and LogSearch(crash, total, synthetic)
+    if search:
+        suspects = [*suspects, *wanted(project, search.follow([*suspects, *dropped], outcomes), pool.settings)]
+        ran += search.doubts
+    pursue(total, synthetic, suspects, outcomes)
+    skipped += search.report_a_miss() if search else ()
     if total.doubtful:
         ran.append(f"Could not be run, and may well be harmless: {', '.join(total.doubtful)}. --verbose says why")
     kept = _best(total.findings)
@@ -130,5 +142,5 @@ def _best(found: Iterable[tuple[Finding, frozenset[str]]]) -> list[tuple[Finding
 def _written_together(
     kept: Sequence[tuple[Finding, frozenset[str]]],
 ) -> tuple[tuple[tuple[str, ...], tuple[int, ...]], ...]:
-    groups = sharing_files((files, index) for index, (_, files) in enumerate(kept) if files)
+    groups = overlapping((files, index) for index, (_, files) in enumerate(kept) if files)
     return tuple((tuple(sorted(files)), tuple(indexes)) for files, indexes in sorted(groups, key=lambda g: min(g[0])))

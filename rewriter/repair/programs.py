@@ -12,7 +12,7 @@ from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.protocol.driver import Driver
 from rewriter.protocol.report import Failure, Line
-from rewriter.repair.overlap import sharing_files
+from rewriter.repair.overlap import overlapping
 from rewriter.results import Skipped
 from rewriter.sandbox.pool import Pool
 from rewriter.settings import LEAST_STEPS, Settings
@@ -160,4 +160,4 @@ def problem_with(revision: ProgramRevision) -> str | None:
 def in_turn(outcomes: Sequence[FirstRun]) -> list[list[FirstRun]]:
     """Programs that load the same file must be repaired one after another."""
     loaded = ((o.revision.plain.files | o.revision.traced().files, o) for o in outcomes if o.revision is not None)
-    return [members for _, members in sharing_files(loaded)]
+    return [members for _, members in overlapping(loaded)]

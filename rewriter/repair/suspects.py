@@ -28,15 +28,16 @@ def lines_of(suspect: Suspect) -> set[Line]:
     return {(site.file, site.line) for site in (suspect.site, suspect.saved, suspect.changed) if site is not None}
 
 
-def pursue(session: RepairSession, suspects: Sequence[Suspect], outcomes: Sequence[FirstRun]) -> None:
-    synthetic = Synthetic(session.project, session.pool.any())
+def pursue(
+    session: RepairSession, synthetic: Synthetic, suspects: Sequence[Suspect], outcomes: Sequence[FirstRun]
+) -> None:
     for suspect in sorted(suspects, key=lambda suspect: not suspect.confident):
         if session.has_quit or lines_of(suspect) <= session.explained:
             continue
         ran = next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None)
         if ran is None:
             session.progress(f"Building a driver for {session.project.display(suspect.site.file)}:{suspect.site.line}")
-            _drive(session, suspect, synthetic.drivers(suspect), outcomes)
+            drive(session, suspect, synthetic.drivers(suspect), outcomes)
         else:
             reason = (
                 f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
@@ -60,7 +61,7 @@ def _ends_well(outcome: FirstRun, suspect: Suspect) -> bool:
     return is_about_it and not plain.stopped and not faults(outcome.revision)
 
 
-def _drive(
+def drive(
     session: RepairSession, suspect: Suspect, drivers: Sequence[Driver | Blocked], outcomes: Sequence[FirstRun]
 ) -> None:
     failed = (o for o in outcomes if o.problem and suspect.site.file in (o.planned.imports or ()))

@@ -111,8 +111,6 @@ class Cache:
 
 
 def _suspect(fields: list[Any]) -> Suspect:
-    fault, rule, message, site, saved, changed, backward, via, confident = fields
+    fault, rule, message, site, saved, changed, backward, via, *rest = fields
     saved, changed, backward = (place and Site(*place) for place in (saved, changed, backward))
-    return Suspect(
-        fault, rule, message, Site(*site), saved, changed, backward, tuple(Site(*at) for at in via), confident
-    )
+    return Suspect(fault, rule, message, Site(*site), saved, changed, backward, tuple(Site(*at) for at in via), *rest)

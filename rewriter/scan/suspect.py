@@ -39,6 +39,10 @@ class Suspect:
     """Calls that join the sites above, outermost first: where a driver should start."""
     confident: bool = True
     """`check` reports only these; `fix` also tries to reproduce the others."""
+    is_fed: bool = False
+    """Every argument of its function is taken to need a gradient, as it may when a library calls it."""
+    producer: str = ""
+    """The operation that made the tensor, if a traceback names it."""
 
 
 @dataclass(frozen=True)

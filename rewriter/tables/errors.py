@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Optional
+from typing import NamedTuple, Optional
 
 from ..protocol.hazard import Kind
 
@@ -13,10 +13,34 @@ _WORDS: dict[str, Kind] = {
     "modified inplace": "view-write",
     "out=... arguments": "out-argument",
 }
+_IN_A_BACKWARD = ("overwritten", "freed")
 
 
 def fault_in(text: str) -> Optional[Kind]:
     return next((kind for words, kind in _WORDS.items() if words in text), None)
+
+
+class Signature(NamedTuple):
+    """What an error says that depends neither on the data nor on the release of torch."""
+
+    kind: Kind
+    producer: str = ""
+    """The operation that made the overwritten tensor; nothing for a leaf."""
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.kind not in _IN_A_BACKWARD
+
+    @property
+    def may_be_a_weight(self) -> bool:
+        """A linear layer saves its weight transposed."""
+        return self.producer in ("", "T", "AsStrided")
+
+
+def signature(text: str) -> Optional[Signature]:
+    kind = fault_in(text)
+    made = re.search(r"is output \d+ of ([\w:]+?)(?:Backward\d*)?,", text)
+    return kind and Signature(kind, made[1] if made and kind == "overwritten" else "")
 
 
 def is_autograd_fault(error: BaseException) -> bool:
@@ -26,7 +50,7 @@ def is_autograd_fault(error: BaseException) -> bool:
 def refusal(error: BaseException) -> Optional[Kind]:
     """The kind of a write that torch refuses on the spot, and not later in a backward."""
     kind = fault_in(str(error))
-    return None if kind in ("overwritten", "freed") else kind
+    return None if kind in _IN_A_BACKWARD else kind
 
 
 def shape_and_version(text: str) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from rewriter.drivers.synthetic.planning import Planning
@@ -18,8 +19,10 @@ class Synthetic:
         planning = Planning(project, sandbox)
         self._weakest = sandbox.settings.min_evidence
         self.real, self.shapeless = RealTensors(planning), ShapelessTensors(planning)
+        self.drivers = functools.cache(self._drivers)
+        self._rehearsed = functools.cache(self.shapeless.answer)
 
-    def drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
+    def _drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
         """Those that the settings allow, with the ones that rest on a guess last."""
         if self._weakest == "program":
             return []
@@ -27,7 +30,7 @@ class Synthetic:
         # Stand-ins would train code that is only run for inference, and invent a fault.
         if (unit.blocked and unit.blocked.code == "inference") or (self._weakest == "unit" and not unit.driver):
             return [unit.blocked] if unit.blocked else []
-        rehearsed = self.shapeless.answer(suspect)
+        rehearsed = self._rehearsed(replace(suspect, is_fed=False, producer=""))
         first = _as_used(unit.driver, rehearsed) if unit.driver else unit.blocked
         last = rehearsed.driver or rehearsed.blocked
         if isinstance(last, Driver) and unit.driver and unit.driver.function != last.function and _is_fed(last):

@@ -46,7 +46,14 @@ class RealTensors:
         if model.calls.only_for_inference(innermost) or (statement and model.calls.in_inference_branch(statement)):
             return Answer(None, _INFERENCE, 0)
         known = self._answers.setdefault(
-            (innermost, suspect.fault == "leaf-write", suspect.fault == "derived-once"), []
+            (
+                innermost,
+                suspect.fault == "leaf-write",
+                suspect.fault == "derived-once",
+                suspect.is_fed,
+                suspect.producer,
+            ),
+            [],
         )
         for answer in known:
             is_clean = not suspect.confident and not answer.faulty and lines & answer.reached
@@ -61,11 +68,12 @@ class RealTensors:
 
     def _brief(self, suspect: Suspect, model: ProjectIndex, innermost: Definition, lines: frozenset[Line]) -> RealBrief:
         subjects, hints = self._subjects(model), self._hints(model)
-        levels = subjects.levels(innermost, suspect)
+        levels = subjects.levels(innermost, suspect)[: 1 if suspect.is_fed else None]
+        describe = functools.partial(subjects.describe, is_fed=suspect.is_fed)
         return RealBrief(
             fault=suspect.fault,
             work=WORK[suspect.confident] / (3 if self._spent > HURRIED_AFTER else 1),
-            levels=[[subjects.describe(each, levels[:depth]) for each in level] for depth, level in enumerate(levels)],
+            levels=[[describe(each, levels[:depth]) for each in level] for depth, level in enumerate(levels)],
             lines=lines,
             blamed=lines.union(subjects.lines(suspect.site)),
             saved=(suspect.saved.file, suspect.saved.line) if suspect.saved else None,
@@ -73,6 +81,7 @@ class RealTensors:
             hints=hints.table(),
             offered=hints.offered(),
             frozen=frozenset(model.training.frozen),
+            producer=suspect.producer,
         )
 
 

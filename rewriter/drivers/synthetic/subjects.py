@@ -84,7 +84,7 @@ class Subjects:
             return "Module" in names_in(subject.owner.node if subject.owner else node)
         return any(isinstance(part, ast.Return) and part.value for part in ast.walk(node))
 
-    def describe(self, subject: Target, inner: list[list[Target]]) -> Subject:
+    def describe(self, subject: Target, inner: list[list[Target]], *, is_fed: bool = False) -> Subject:
         """The subject as the planner reads it. `inner` holds the levels below its own."""
         function, arguments = subject.function, self.arguments
         makers = []
@@ -99,7 +99,7 @@ class Subjects:
             file=function.file,
             function=function.qualified,
             makers=[(maker.file, maker.name) for maker in makers],
-            computed=[name for name in parameters if name in shown or arguments.computed(function, name)],
+            computed=[name for name in parameters if is_fed or name in shown or arguments.computed(function, name)],
             shown=shown,
             given=arguments.given(function),
             is_called=bool(self.calls.of(function)),

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import torch
+
 from ....protocol.real import Choices, RealBrief, RealPlan, ValueRecipe
 from ....tables import naming
 from ..budget import Budget
@@ -45,6 +47,14 @@ def _larger_inputs(plan: RealPlan) -> Iterator[Change]:
         yield {p: v._replace(shape=(*v.shape[:2], *(n * factor for n in v.shape[2:]))) for p, v in images.items()}
     if batches := {path: value for path, value in inputs.items() if value.shape[0] == 2}:
         yield {path: value._replace(shape=(6, *value.shape[1:])) for path, value in batches.items()}
+
+
+def _named_like(known: str, operation: str) -> list[ValueRecipe]:
+    """The operation's name, if the option names a layer: in lower case, or as `torch.nn` has it."""
+    layers = {name.lower(): name for name in dir(torch.nn)}
+    if not (known.lower() in layers and operation.lower() in layers):
+        return []
+    return [code(operation.lower() if known.islower() else layers[operation.lower()])]
 
 
 class ArgumentSearch:
@@ -197,7 +207,8 @@ class ArgumentSearch:
         if type(known) is bool:
             return [code(not known)]
         if type(known) is str:
-            return [other for other in (*self.guesses.compared(slot), *candidates) if other.text[:1] == "'"][:6]
+            others = [*_named_like(known, self.goal.brief.producer), *self.guesses.compared(slot), *candidates]
+            return [other for other in others if other.text[:1] == "'"][:6]
         if naming.DROPOUT.search(slot.name) and not known:
             return [code(0.1)]
         if known is None and (guards or slot.in_call or self.guesses.is_passed(slot)):

@@ -1,0 +1,1 @@
+"""What the traceback of a failed job says about the project."""
