@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -92,20 +93,30 @@ class LogSearch:
                 stacks = (hazard.changed or hazard.backward for hazard in faults(revision))
                 causes = {locator.line(stack[-1]) for stack in stacks if stack}
                 shown.append((driver, causes))
-                if any(locator.lines(hazard) & lines_of(suspect) for hazard in self._fitting(revision)):
+                fitting = self._fitting(revision, on_stand_ins=driver.evidence == "stand-ins")
+                if any(locator.lines(hazard) & lines_of(suspect) for hazard in fitting):
                     fault |= causes
         drivers = [driver for driver, causes in shown if causes and causes <= fault]
         return Match(suspect, drivers, frozenset(fault)) if drivers else None
 
-    def _fitting(self, revision: ProgramRevision) -> list[Hazard]:
+    def _fitting(self, revision: ProgramRevision, *, on_stand_ins: bool = False) -> list[Hazard]:
         error = autograd_error(revision.plain)
         raised = signature(error.message) if error else None
         if raised is None or raised.kind != self._crash.signature.kind:
             return []
         locator = Locator(revision)
-        return [hazard for hazard in faults(revision) if self._fits(hazard, locator.lines(hazard), raised.producer)]
+        is_made_up = on_stand_ins and raised.producer
+        made = ((each, self._spelled(each, locator) if is_made_up else raised.producer) for each in faults(revision))
+        return [hazard for hazard, producer in made if self._fits(hazard, locator.lines(hazard), producer)]
 
-    def _fits(self, hazard: Hazard, lines: set[Line], producer: str) -> bool:
+    def _spelled(self, hazard: Hazard, locator: Locator) -> str | None:
+        """The logged operation, if the line that saved its own result calls it. Stand-ins raise with other names."""
+        places = filter(None, (locator.place("saved", save.stack) for save in hazard.saves if save.is_result))
+        called = {name.replace("_", "").lower() for place in places for name in re.findall(r"(\w+)\(", place.code)}
+        producer = self._crash.signature.producer
+        return producer if producer.lower() in called else None
+
+    def _fits(self, hazard: Hazard, lines: set[Line], producer: str | None) -> bool:
         """A backward that a driver adds is on none of the project's lines."""
         crash, logged = self._crash, self._crash.signature
         if (hazard.backward or logged.is_refusal) and not lines.issuperset(crash.failed[-1:]):

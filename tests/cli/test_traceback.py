@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 import rewriter
+from rewriter.drivers.synthetic.real import RealTensors
+from rewriter.protocol.driver import Answer, Blocked
 
 LAYER = """
 
@@ -74,6 +76,13 @@ def test_a_log_of_another_operation_confirms_nothing_and_is_reported(tree, sh):
     result = rewriter.fix(traceback=Path("job.log"))
     assert ("train.py", 12, "unreached") in [(found.path, found.line, found.status) for found in result.findings]
     assert Path("layers.py").read_text() == source
+
+
+def test_on_stand_ins_the_operation_is_the_one_in_the_source(tree, sh, monkeypatch):
+    _, log = failed_job(tree, sh, ["Second"])
+    monkeypatch.setattr(RealTensors, "answer", lambda *_: Answer(None, Blocked("no real input fits"), 0))
+    fixed = [finding for finding in rewriter.fix(traceback=log).findings if finding.status == "fixed"]
+    assert [(finding.line, finding.evidence) for finding in fixed] == [(27, "stand-ins")]
 
 
 def test_a_log_that_cannot_serve_exits_2(tree, sh):
