@@ -152,7 +152,8 @@ def fix_project(
 
     snapshot = Snapshot(project)
     scanned = _scan(project, settings)
-    suspects, dropped = (wanted(project, found, settings) for found in (scanned.suspects, scanned.dropped))
+    suspects = wanted(project, scanned.suspects, settings)
+    dropped = wanted(project, scanned.dropped, settings) if crash else ()
     repairs = repair(project, suspects, settings, progress=progress, review=review, crash=crash, dropped=dropped)
     findings = list(repairs.findings)
     patches: list[str] = []

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from rewriter.crash.places import Crash
 from rewriter.files.project import Project
-from rewriter.index.definitions import last_name, names_in
+from rewriter.index.definitions import has_write_keyword, last_name, names_in
 from rewriter.index.imports import ImportGraph
 from rewriter.index.scopes import own_nodes
 from rewriter.protocol.report import Line
@@ -69,16 +69,18 @@ class LoggedJob:
         return set(unused)
 
     def _writes(self, file: str) -> Iterator[tuple[tuple[bool, ...], Line]]:
-        nodes, producer = list(ast.walk(self._trees[file])), self._crash.signature.producer.lower()
-        stores = (node for node in nodes if isinstance(node, ast.Assign) and any(map(_asks_for_it, ast.walk(node))))
+        nodes, signature = list(ast.walk(self._trees[file])), self._crash.signature
+        is_by_index = signature.producer.lower().endswith("copyslices")
+        stores = (n for n in nodes if isinstance(n, ast.Assign) and any(map(has_write_keyword, ast.walk(n))))
         layers = {last_name(store.targets[0]) for store in stores if isinstance(store.targets[0], ast.Attribute)}
         for function in (node for node in nodes if isinstance(node, ast.FunctionDef) and node.name != "__init__"):
             lines = range(function.lineno, (function.end_lineno or 0) + 1)
             saves = any(name == file and line in lines for name, line in self._crash.saved)
-            called = {last_name(n).replace("_", "").lower() for n in own_nodes(function) if isinstance(n, ast.Call)}
-            for node in own_nodes(function):
+            own = list(own_nodes(function))
+            calls_it = signature.is_made_by(last_name(node) for node in own if isinstance(node, ast.Call))
+            for node in own:
                 if isinstance(node, ast.stmt | ast.Call) and _may_write(node, layers):
-                    is_named = producer in called or (producer.endswith("copyslices") and isinstance(node, ast.Assign))
+                    is_named = calls_it or (is_by_index and isinstance(node, ast.Assign))
                     yield (not saves, not is_named, function.name != "forward"), (file, node.lineno)
 
 
@@ -92,16 +94,12 @@ def _lead(fault: Fault, line: Line) -> Suspect:
     return Suspect(fault, "out-of-place", "this may cause the traceback's error", site, changed=site, confident=False)
 
 
-def _asks_for_it(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and any(each.arg in ("inplace", "out") for each in node.keywords)
-
-
 def _may_write(node: ast.AST, layers: set[str]) -> bool:
     match node:
         case ast.Call():
             name = last_name(node)
             is_method = name.endswith("_") and not name.startswith("_") and name != "requires_grad_"
-            return is_method or name in layers or _asks_for_it(node)
+            return is_method or name in layers or has_write_keyword(node)
         case ast.AugAssign(op=ast.Add(), value=ast.Constant(value=int() | str())):  # a counter
             return False
         case ast.Assign(targets=[ast.Subscript(slice=ast.Constant(value=str()) | ast.JoinedStr())]):  # a dict

@@ -42,8 +42,8 @@ def crash_in(log: str, project: Project) -> Crash:
             "the traceback has no error that rewriter repairs, such as 'modified by an inplace operation' or "
             "'backward through the graph a second time'. Give the log as far as its `RuntimeError` line"
         )
-    crashes = [Crash(e.signature, _lines(e.failed, project), _lines(e.saved, project)) for e in reversed(errors)]
-    return next((crash for crash in crashes if crash.lines), crashes[0])
+    crashes = (Crash(e.signature, _lines(e.failed, project), _lines(e.saved, project)) for e in reversed(errors))
+    return next((crash for crash in crashes if crash.lines), Crash(errors[-1].signature, (), ()))
 
 
 def _lines(frames: Iterable[LoggedFrame], project: Project) -> tuple[Line, ...]:
@@ -61,7 +61,8 @@ def _line(frame: LoggedFrame, project: Project) -> Line | None:
                     _common_end(name, frame.path),
                     project.source(name).locate(number)[1] == frame.line,
                 )
-    best = [line for line, rank in ranked.items() if rank == max(ranked.values())]
+    highest = max(ranked.values(), default=None)
+    best = [line for line, rank in ranked.items() if rank == highest]
     return best[0] if len(best) == 1 else None
 
 

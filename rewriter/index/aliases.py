@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rewriter.index.callees import SAME_MEMORY, Callee, Callees, bound, layer_name
-from rewriter.index.definitions import Function, last_name
+from rewriter.index.definitions import Function, has_write_keyword, last_name
 from rewriter.index.liveness import METADATA
 from rewriter.index.scopes import FILLS, Scope, blocks, own_nodes, parameters
 from rewriter.tables.operations import FACTORIES, words
@@ -331,7 +331,7 @@ class Flow:
         for name in callee.operations:
             if name == "setattr":
                 self._escape(given)
-            is_written = name.endswith("_") or any(keyword.arg in ("inplace", "out") for keyword in call.keywords)
+            is_written = name.endswith("_") or has_write_keyword(call)
             is_written |= any(isinstance(argument, ast.Constant) and argument.value is True for argument in call.args)
             self._written |= (receiver if is_tensor_method else given) if is_written else NOTHING
             if name in _MAY_GIVE_AN_ARGUMENT or "dropout" in name or name[:1].isupper() or is_written:

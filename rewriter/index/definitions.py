@@ -69,6 +69,11 @@ def names_in(node: ast.AST) -> set[str]:
     return {last_name(part) for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute)}
 
 
+def has_write_keyword(node: ast.AST) -> bool:
+    """A call with `inplace=` or `out=`, whatever the value."""
+    return isinstance(node, ast.Call) and any(keyword.arg in ("inplace", "out") for keyword in node.keywords)
+
+
 def entries(node: ast.AST) -> dict[str, ast.expr]:
     """The items of `{"a": 1}` or `dict(a=1)`."""
     if isinstance(node, ast.Dict):

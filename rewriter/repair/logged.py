@@ -69,10 +69,9 @@ class LogSearch:
         if rivals:
             places = ", ".join(where(as_finding(self._session.project, suspect)) for suspect in rivals)
             doubt = "it does not tell them apart" if used else "nothing shows that its job uses that code"
-            self.doubts += [
-                f"The traceback's error can be raised at {places}, but {doubt}",
-                *self._advice() * bool(used),
-            ]
+            self.doubts.append(f"The traceback's error can be raised at {places}, but {doubt}")
+            if used:
+                self.doubts += self._advice()
         return rivals
 
     def _is_in_use(self, suspect: Suspect) -> bool:
@@ -94,27 +93,32 @@ class LogSearch:
                 causes = {locator.line(stack[-1]) for stack in stacks if stack}
                 shown.append((driver, causes))
                 fitting = self._fitting(revision, on_stand_ins=driver.evidence == "stand-ins")
-                if any(locator.lines(hazard) & lines_of(suspect) for hazard in fitting):
+                if any(lines & lines_of(suspect) for lines in fitting):
                     fault |= causes
         drivers = [driver for driver, causes in shown if causes and causes <= fault]
         return Match(suspect, drivers, frozenset(fault)) if drivers else None
 
-    def _fitting(self, revision: ProgramRevision, *, on_stand_ins: bool = False) -> list[Hazard]:
+    def _fitting(self, revision: ProgramRevision, *, on_stand_ins: bool = False) -> list[set[Line]]:
+        """The lines of each hazard that could be the logged one."""
         error = autograd_error(revision.plain)
         raised = signature(error.message) if error else None
         if raised is None or raised.kind != self._crash.signature.kind:
             return []
         locator = Locator(revision)
-        is_made_up = on_stand_ins and raised.producer
-        made = ((each, self._spelled(each, locator) if is_made_up else raised.producer) for each in faults(revision))
-        return [hazard for hazard, producer in made if self._fits(hazard, locator.lines(hazard), producer)]
+        fitting = []
+        for hazard in faults(revision):
+            lines = locator.lines(hazard)
+            producer = self._spelled(hazard, locator) if on_stand_ins and raised.producer else raised.producer
+            if self._fits(hazard, lines, producer):
+                fitting.append(lines)
+        return fitting
 
     def _spelled(self, hazard: Hazard, locator: Locator) -> str | None:
         """The logged operation, if the line that saved its own result calls it. Stand-ins raise with other names."""
         places = filter(None, (locator.place("saved", save.stack) for save in hazard.saves if save.is_result))
-        called = {name.replace("_", "").lower() for place in places for name in re.findall(r"(\w+)\(", place.code)}
-        producer = self._crash.signature.producer
-        return producer if producer.lower() in called else None
+        called = (name for place in places for name in re.findall(r"(\w+)\(", place.code))
+        logged = self._crash.signature
+        return logged.producer if logged.is_made_by(called) else None
 
     def _fits(self, hazard: Hazard, lines: set[Line], producer: str | None) -> bool:
         """A backward that a driver adds is on none of the project's lines."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import NamedTuple, Optional
 
 from ..protocol.hazard import Kind
@@ -35,6 +36,10 @@ class Signature(NamedTuple):
     def may_be_a_weight(self) -> bool:
         """A linear layer saves its weight transposed."""
         return self.producer in ("", "T", "AsStrided")
+
+    def is_made_by(self, functions: Iterable[str]) -> bool:
+        """Whether the producer is one of these: `log_softmax` makes a `LogSoftmax`."""
+        return self.producer.lower() in {name.replace("_", "").lower() for name in functions}
 
 
 def signature(text: str) -> Optional[Signature]:
