@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,6 +24,7 @@ DEMO = Path(__file__).parents[1] / "demo"
 COMMANDS = {"fix": ["fix"], "batch": ["batch", ".", "--output", "../out"]}
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 JOBS = 2
+Normal = tuple[deque[float], dict[str, bytes]]
 
 
 def start(command: str, folder: Path) -> subprocess.Popen[bytes]:
@@ -63,16 +65,16 @@ def survives(folder: Path) -> bool:
     return True
 
 
-def undisturbed(command: str) -> tuple[float, dict[str, bytes]]:
-    """How long the command takes, and what it leaves."""
+def undisturbed(command: str) -> Normal:
+    """How long the command took lately, so that kills cover its whole run on a busy machine too, and what it leaves."""
     with fresh() as folder:
         original, started = contents(folder), time.perf_counter()
         start(command, folder).wait()
         assert contents(folder) != original, f"{command} repairs nothing"
-        return time.perf_counter() - started, contents(folder)
+        return deque([time.perf_counter() - started], maxlen=3), contents(folder)
 
 
-def harm(normal: dict[str, tuple[float, dict[str, bytes]]], seed: int) -> list[str]:
+def harm(normal: dict[str, Normal], seed: int) -> list[str]:
     chance = random.Random(seed)
     command, number = chance.choice([*COMMANDS]), chance.choice(SIGNALS)
     seconds, wanted = normal[command]
@@ -81,7 +83,7 @@ def harm(normal: dict[str, tuple[float, dict[str, bytes]]], seed: int) -> list[s
         while True:
             with start(command, folder) as process:
                 try:
-                    process.wait(chance.uniform(0, seconds))
+                    process.wait(chance.uniform(0, max(seconds)))
                 except subprocess.TimeoutExpired:
                     process.send_signal(number)
                     break
@@ -89,9 +91,12 @@ def harm(normal: dict[str, tuple[float, dict[str, bytes]]], seed: int) -> list[s
         problems = ["a process is left"] * survives(folder)
         now = contents(folder)
         problems += [f"{name} is damaged" for name in original if now.get(name) not in (original[name], wanted[name])]
+        started = time.perf_counter()
         start(command, folder).wait()
+        seconds.append(time.perf_counter() - started)
         problems += ["the next run ends otherwise"] * (contents(folder) != wanted)
-    print(f"seed {seed}, {command}, {number.name}: {'; '.join(problems) or 'unharmed'}", flush=True)
+    moment = "after" if any(now.get(name) != original[name] for name in original) else "before"
+    print(f"seed {seed}, {command}, {number.name} {moment} a write: {'; '.join(problems) or 'unharmed'}", flush=True)
     return problems
 
 
