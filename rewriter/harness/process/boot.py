@@ -1,5 +1,6 @@
 """Started by path in the user's interpreter, where `rewriter` need not be installed. Any Python 3 can read this."""
 
+import gc
 import importlib
 import json
 import os
@@ -33,6 +34,7 @@ def main() -> None:
     problem = too_old("Python", sys.version.split()[0], OLDEST_PYTHON)
     if not problem:
         load("namespaces").enter(sys.argv[1:])  # before torch starts a thread
+        gc.disable()  # or a third of the start goes into looking for garbage
         try:
             problem = too_old("torch", importlib.import_module("torch").__version__, OLDEST_TORCH)
         except Exception as error:

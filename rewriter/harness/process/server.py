@@ -31,6 +31,8 @@ GPUS = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
 def serve(replies: IO[str]) -> None:
     family.adopt_orphans()
     _warm_up()
+    gc.freeze()
+    gc.enable()
     has_gpu = bool(torch.version.cuda or torch.version.hip) and any(map(glob.glob, GPUS))
     for line in sys.stdin:
         request = loads(Request, line)
