@@ -1,0 +1,1 @@
+"""The benchmark of injected faults: see `__main__` for the method."""
