@@ -4,7 +4,8 @@
 
 Sometimes the write is the point: a caller may read the tensor afterwards, or it fills one slice of a larger state.
 Making it out of place would lose it. One `.clone()` separates what autograd saves from what gets written. It goes
-on the result of the operation that saved it, on the operand where it is read, or just before the write.
+on the result of the operation that saved it, on the operand where it is read, or just before the write. A forward
+hook writes into a copy of the output, and returns it. An `inplace=True` layer that is given a leaf gets a copy of it.
 
 ## Example
 
@@ -41,7 +42,7 @@ import libcst as cst
 from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.file import File, Statement, walk
+from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.uses import callee, dotted, loads, reads, root, writes
 from rewriter.protocol.hazard import Frame, Hazard, Save
 
@@ -54,10 +55,13 @@ def applies(hazard: Hazard) -> bool:
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    if hazard.kind == "leaf-write" and hazard.write.is_option:
+        yield from _leaf_copied(hazard, code)
     written = _written(hazard, code)
     name = dotted(written[1]) if written else None
     onlooker = None
     if written and name and not hazard.write.is_numpy:
+        yield from _in_hook(code, written, name)
         yield from _at_entry(hazard, code, written, name)
         onlooker = code.facts().onlooker_at(written[0].frame(written[0].statement_of(written[1])), name)
     notes = (f"The write is kept, because the tensor {onlooker.how}.",) if onlooker else ()
@@ -91,6 +95,37 @@ def _outside_loops(file: File, write: Statement, name: str, hazard: Hazard, code
             break
         write = around
     return write
+
+
+def _leaf_copied(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    """An in-place layer stays as it is for its other inputs. No code can have relied on its writing to a leaf."""
+    for frame in reversed(hazard.changed):
+        file = code.file(frame.file)
+        for call in (node for node in file.operations(frame) if isinstance(node, cst.Call)):
+            for value in (argument.value for argument in call.args if not argument.star and dotted(argument.value)):
+                if code.facts().is_leaf(file.frame(value)):
+                    edit = Edit(file)
+                    edit.call_method(value, "clone()")
+                    yield Candidate(edit.texts(), f"Give the in-place layer a copy of the leaf `{file.source(value)}`.")
+
+
+def _in_hook(code: Code, written: Place, name: str) -> Iterator[Candidate]:
+    """What a forward hook returns takes the place of the module's output."""
+    file, target = written
+    write, hook = file.statement_of(target), file.scope(target)
+    if not isinstance(hook, cst.FunctionDef):
+        return
+    first = next((statement for statement in statements(hook.body) if name in writes(statement)), write)
+    if code.facts().is_hook_output(file.frame(first), name):
+        edit = Edit(file)
+        edit.insert_before(first, f"{name} = {name}.clone()")
+        for way_out in (node for node in walk(hook) if isinstance(node, cst.Return) and file.scope(node) is hook):
+            if way_out.value is None or dotted(way_out.value) == "None":
+                edit.replace(way_out, f"return {name}")
+        if not isinstance(last := statements(hook.body)[-1], cst.Return):
+            edit.insert_after(last, f"return {name}")
+        summary = f"Let the hook `{hook.name.value}` write into a copy of the output, and return that."
+        yield Candidate(edit.texts(), summary, covers_unrun=True)
 
 
 def _at_entry(hazard: Hazard, code: Code, written: Place, name: str) -> Iterator[Candidate]:

@@ -84,7 +84,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         readings = list(_readings(file, *pair, code))
         if not readings:
             code.declined.append("the step cannot wait: a line before the next backward may need it")
-        for moved, limited in itertools.product(readings, (1, 0, 2)):
+        for moved, limited in itertools.product(readings, (0,) if hazard.graph.is_restored else (1, 0, 2)):
             edits = Edits()
             backwards = [hazard.graph.needed_by, hazard.graph.earlier][:limited]
             found = [(backward_call(code, call.stack), call.inputs) for call in backwards if call is not None]

@@ -41,7 +41,7 @@ from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edits
 from codemods.syntax.file import File, Statement, walk
-from codemods.syntax.training import detached, taking_up
+from codemods.syntax.training import detach_where_made, detached, taking_up
 from rewriter.protocol.hazard import Crossing, Hazard
 
 
@@ -68,14 +68,8 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
 def _detached_where_made(crossings: list[Crossing], code: Code, outward: int) -> Iterator[Candidate]:
     edits = Edits()
     for crossing in crossings:
-        if len(crossing.producer) <= outward:
+        if len(crossing.producer) <= outward or not detach_where_made(edits, code, crossing.producer[-1 - outward]):
             return
-        frame = crossing.producer[-1 - outward]
-        file = code.file(frame.file)
-        made = [node for node in file.operations(frame)[:1] if isinstance(node, cst.BaseExpression)]
-        if not made:
-            return
-        edits.of(file).call_method(made[0], "detach()")
     yield Candidate(edits.texts(), "Detach what the rollout stores, so that the old values are constants.")
 
 

@@ -4,7 +4,11 @@
 
 A hidden state, a running average or a running loss that outlives an update still points into that update's graph.
 The next backward follows it there, and finds the weights changed or the graph freed. The state is detached after the
-step, and not at each time step, which would stop the gradient through time. A running loss is reset instead.
+step, and not at each time step, which would stop the gradient through time. A running loss is reset instead, also
+between two passes that share it. A recurrent trunk that serves several updates in turn is detached after each.
+
+If the class has a method of its own that sets just this state, such as `reset` or `detach_hidden`, that is called. If
+it would change the values, the state is detached, and the report offers the method.
 
 ## Example
 
@@ -35,6 +39,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import libcst as cst
 
@@ -64,11 +69,19 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if boundary is None or not any(held):
             continue
         chosen = [_most_likely(code, c, here) for c, here in zip(crossings, held, strict=True) if here]
+        fewest = _fewest(chosen)
+        if hazard.graph.is_running_sum:
+            yield from _reset_between(hazard, code, {holder.expression for holder in fewest})
+        own = _own_methods(code, file, boundary, fewest)
+        for call in own:
+            edit = Edit(file)
+            edit.insert_after(_end_of_update(file, boundary), call)
+            yield Candidate(edit.texts(), f"Call `{call}` when the update ends.")
         if all(crossing.is_scalar for crossing in crossings):
-            yield from _reset(file, boundary, _fewest(chosen))
-        yield from _detached_after(file, boundary, _fewest(chosen))
-        for groups in (chosen, held):
-            yield from _detached_after(file, boundary, [holder for group in groups for holder in group])
+            yield from _reset(file, boundary, fewest)
+        notes = tuple(f"If each update should start from a fresh state, call `{call}` instead." for call in own[:1])
+        for holders in (fewest, *([holder for group in groups for holder in group] for groups in (chosen, held))):
+            yield from (replace(candidate, notes=notes) for candidate in _detached_after(file, boundary, holders))
     yield from _detached_where_read(hazard, code)
 
 
@@ -87,6 +100,17 @@ def _fewest(choices: list[list[Holder]]) -> list[Holder]:
         picked.append(Counter(holder for holders in choices for holder in holders).most_common(1)[0][0])
         choices = [holders for holders in choices if picked[-1] not in holders]
     return picked
+
+
+def _own_methods(code: Code, file: File, boundary: Statement, holders: list[Holder]) -> list[str]:
+    """Calls of the methods, such as `reset`, that set these attributes of one object and do nothing else."""
+    owners = {holder.expression.rpartition(".")[0] for holder in holders}
+    owner = min(owners, default="")
+    if len(owners) != 1 or not re.fullmatch(r"[\w.]+", owner) or not isinstance(boundary, cst.Expr):
+        return []
+    attributes = {holder.expression.rpartition(".")[2] for holder in holders}
+    methods = [] if guards(file, boundary, owner) else code.facts().setters(attributes)
+    return [f"{owner}.{method}()" for method in methods]
 
 
 def _end_of_update(file: File, boundary: Statement) -> Statement:
@@ -128,18 +152,31 @@ def _first_mention(file: File, expression: str) -> int:
     return found.start() if found else 0
 
 
+def _reset_between(hazard: Hazard, code: Code, names: set[str]) -> Iterator[Candidate]:
+    """A total that serves two passes starts again just before the second, so a log between them still has it."""
+    for crossing in hazard.graph.crossings[:1]:
+        for file, change, adding, _ in code.shared_levels(hazard.changed, crossing.consumer):
+            pair = file.meet(change, adding)
+            earlier = [s for around in file.nest(adding)[::-1] for s in file.preceding(around)]
+            starts = [statement for statement in earlier if _starts(file, statement, names)]
+            if pair and starts and file.span(pair[0]) < file.span(pair[1]):
+                # A branch before it may add to the total too.
+                second = next((s for s in file.following(pair[0]) if writes(s) & names), pair[1])
+                edit = Edit(file)
+                edit.insert_before(min(second, pair[1], key=file.span), edit.piece(starts[-1]))
+                yield Candidate(edit.texts(), f"Start `{min(writes(starts[-1]))}` afresh for the second pass.")
+
+
+def _starts(file: File, statement: Statement, names: set[str]) -> bool:
+    is_own = isinstance(statement, cst.Assign) and writes(statement) <= names
+    return is_own and bool(EMPTY.fullmatch(file.source(statement.value)))  # type: ignore[union-attr]
+
+
 def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
     """A loss that adds up across updates starts again from where it started at first."""
     names = {holder.expression for holder in holders}
     loops = [statement for statement in file.nest(boundary) if isinstance(statement, Loop)]
-    starts = [
-        statement
-        for loop in loops
-        for statement in file.preceding(loop)
-        if isinstance(statement, cst.Assign)
-        and writes(statement) <= names
-        and EMPTY.fullmatch(file.source(statement.value))
-    ]
+    starts = [statement for loop in loops for statement in file.preceding(loop) if _starts(file, statement, names)]
     summary = f"Start {', '.join(f'`{name}`' for name in sorted(names))} afresh for each update."
     if starts:
         start, loop = starts[0], loops[0]

@@ -81,7 +81,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     def is_private(target: cst.BaseExpression, *, is_rebound: bool) -> bool:
         rebound = (dotted(root(target)) or "") if is_rebound else ""
         # torch has never let anyone see a recorded write to a parameter.
-        is_alias = hazard.write.is_weight and isinstance(target, cst.Name)
+        is_alias = hazard.write.is_weight and (isinstance(target, cst.Name) or _is_leaf(file, target, hazard, code))
         onlooker = None if is_alias else code.facts().onlooker(file.frame(target), rebound)
         code.declined.extend(
             [f"the write must stay, because `{file.source(target)}` {onlooker.how}"] if onlooker else []
@@ -103,6 +103,10 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             yield from _without_underscore(Edit(file), node, hazard.write, code, is_private)
     for file, call in built[:1]:
         yield from _flag_turned_off(file, call)
+
+
+def _is_leaf(file: File, target: cst.BaseExpression, hazard: Hazard, code: Code) -> bool:
+    return hazard.write.is_option and code.facts().is_leaf(file.frame(target))
 
 
 def _needs_cast(

@@ -9,7 +9,11 @@ and a call that is random or unknown is made once and its result reused. If the 
 the new one gets a name of its own.
 
 A tensor that is derived from parameters once, in `__init__` or in a cache, has the same fault. It is computed where
-it is used instead.
+it is used instead. So is one in a cache that is keyed by the value of an input that needs a gradient. A cache of
+torch's own, `parametrize.cached()` or that of `autocast`, is kept from spanning a step.
+
+A loss that was computed at trial weights, which the code then restores, is never computed again: see `delay-step` and
+`take-gradients-early`.
 
 ## Example
 
@@ -46,25 +50,49 @@ from collections.abc import Iterator
 import libcst as cst
 
 from codemods.interface.codemod import Candidate, Codemod
-from codemods.syntax import derived
+from codemods.syntax import caches, derived
 from codemods.syntax.code import Code, same_function
+from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement
+from codemods.syntax.renaming import rename
 from codemods.syntax.repeat import Repeat
-from codemods.syntax.training import steps, zeroes
-from codemods.syntax.uses import writes
+from codemods.syntax.training import UnusedForward, feeding, steps, unused_forward, zeroes
+from codemods.syntax.uses import dotted, reads, writes
 from rewriter.protocol.hazard import Hazard, Stack
 
 
 def applies(hazard: Hazard) -> bool:
-    # While the weights stand still, keeping the graph is cheaper, and exact.
-    return hazard.is_stale and hazard.graph.is_outdated and not hazard.graph.holds_old_value
+    graph = hazard.graph
+    if graph.holds_old_value or graph.is_restored or graph.is_running_sum:
+        return False
+    # Within one update, and while the weights stand still, keeping the graph is cheaper, and exact.
+    return hazard.is_stale and (graph.is_outdated or graph.is_cached)
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    if unused := unused_forward(hazard, code):
+        yield from _taken_up(unused)
+        return
+    yield from caches.held_for_one_update(hazard, code)
     for file, step, backward, depth in code.shared_levels(hazard.changed, hazard.backward):
         yield from _within_function(hazard, code, file, step, backward, depth)
     if not hazard.graph.is_carried:
         yield from derived.computed_at_each_use(hazard, code)
+
+
+def _taken_up(unused: UnusedForward) -> Iterator[Candidate]:
+    """The code repeats the forward already, on the same inputs, and then goes on with the first result."""
+    file, first, again, backward = unused
+    old, new = (dotted(statement.targets[0].target) for statement in (first, again))
+    block = file.siblings(again)
+    if old and new and first.value.deep_equals(again.value) and first in block and backward in block:
+        between = block[block.index(first) + 1 : block.index(backward)]
+        later = between[between.index(again) + 1 :]
+        if not any(writes(statement) & {old, *reads(first.value)} for statement in between):
+            edit = Edit(file)
+            for statement in (*feeding(file, later, [backward]), backward):
+                rename(edit, statement, {old: new}, ())
+            yield Candidate(edit.texts(), f"Take the loss from `{new}`, which was computed for it, instead of `{old}`.")
 
 
 def _within_function(

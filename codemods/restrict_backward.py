@@ -5,7 +5,8 @@
 A discriminator's or a critic's loss is often computed from another network's output, so its backward runs on into
 that network. The gradient that lands there is thrown away by the next `zero_grad`. But if that network has stepped,
 the backward fails; and if it has not, the backward frees a graph that is still needed. The repair detaches the tensor
-where it is consumed, or names the parameters that the backward is for.
+where it is consumed, or names the parameters that the backward is for. Data or targets that were computed once, with a
+graph, are detached where they are made.
 
 ## Example
 
@@ -42,27 +43,46 @@ from collections.abc import Iterator
 import libcst as cst
 
 from codemods.interface.codemod import Candidate, Codemod
-from codemods.syntax.code import Code
+from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.training import backward_call, taking_up
+from codemods.syntax.file import Loop
+from codemods.syntax.training import backward_call, detach_where_made, taking_up
 from codemods.syntax.uses import dotted, keyword, loads, writes
 from rewriter.protocol.hazard import Backward, Hazard
 
 
 def applies(hazard: Hazard) -> bool:
-    return hazard.is_stale and (
-        hazard.graph.is_needless or (hazard.kind == "freed" and hazard.changed != hazard.backward)
-    )
+    is_shared = hazard.kind == "freed" and hazard.changed != hazard.backward
+    return hazard.is_stale and (hazard.graph.is_needless or is_shared) and not hazard.graph.is_running_sum
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     graph = hazard.graph
+    if graph.is_needless and (graph.is_cached or graph.is_stored):
+        yield from _detached_where_made(hazard, code)
     if graph.is_needless:
         yield from _detached_where_consumed(hazard, code)
         yield from _with_inputs(graph.needed_by, code)
     if hazard.kind == "freed" and graph.earlier is not None and graph.earlier.inputs != graph.needed_by.inputs:
         yield from _detached_before_freeing(hazard, code)
         yield from _with_inputs(graph.earlier, code)
+
+
+def _detached_where_made(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    """Data that is made once, before the loop. The functions that it passed through may have other callers."""
+    edits = Edits()
+    for crossing in hazard.graph.crossings:
+        stack = crossing.producer
+        depth = shared_depth(stack, hazard.backward)
+        if shared_depth(stack, crossing.consumer) > depth or depth == len(stack):
+            return
+        statement = code.statement(stack[depth])
+        if statement is None or any(isinstance(outer, Loop) for outer in code.file(stack[depth].file).nest(statement)):
+            return
+        depth += stack[depth + 1 :][:1] != () and stack[depth + 1].function == "__init__"
+        if not detach_where_made(edits, code, stack[depth]):
+            return
+    yield Candidate(edits.texts(), "Detach the data where it is made, since nothing is trained through it.")
 
 
 def _detached_where_consumed(hazard: Hazard, code: Code) -> Iterator[Candidate]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -38,6 +39,12 @@ class Facts(Protocol):
 
     def may_be_number(self, variable: Frame) -> bool: ...
 
+    def is_leaf(self, variable: Frame) -> bool:
+        """Wherever its value comes from, it is made a leaf that needs a gradient."""
+
+    def may_lack_an_index(self, variable: Frame) -> bool:
+        """The source shows a place where it is given a generator, or something else that can only be iterated."""
+
     def only_computes(self, call: Frame, *, whole: bool = True) -> bool:
         """Nothing shows that it draws random numbers or has an effect. Unless `whole`, its arguments do not count."""
 
@@ -50,5 +57,11 @@ class Facts(Protocol):
 
     def is_used_outside(self, inside: Frame, attribute: str) -> bool:
         """Code outside the class around `inside` may use this attribute of an instance."""
+
+    def setters(self, attributes: Set[str]) -> list[str]:
+        """The methods without arguments that set or empty these attributes of `self`, and change nothing else."""
+
+    def is_hook_output(self, statement: Frame, variable: str) -> bool:
+        """The variable is the `output` of a function that serves only as a forward hook, and nothing else has it."""
 
     def touches_weights(self, statement: Frame) -> bool: ...

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from codemods.interface.codemod import Candidate
+from codemods.syntax import caches
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
@@ -23,35 +24,9 @@ def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if statement is not None and isinstance(function := file.scope(statement), cst.FunctionDef):
             builders.setdefault(function, (file, set()))[1].add(statement)
     for function, (file, stale) in builders.items():
-        yield from _uncached(file, function, stale, held)
+        yield from caches.uncached(file, function, stale, held)
         if file.enclosing(function, cst.ClassDef) is not None:
             yield from _out_of_constructor(code, file, function, stale)
-
-
-def _uncached(file: File, function: cst.FunctionDef, stale: set[Statement], held: set[str]) -> Iterator[Candidate]:
-    summary = f"Let `{function.name.value}` compute its result each time, instead of caching it."
-    for decorator in function.decorators:
-        spelling = file.source(decorator.decorator)
-        if "cache" in spelling:
-            edit = Edit(file)
-            line = file.line_range(decorator)[0]
-            replacement = f"{file.indent(decorator)}@property\n" if "property" in spelling else ""
-            edit.splice(file.offset(line), file.offset(line + 1), replacement)
-            yield Candidate(edit.texts(), summary)
-    for test in (node for node in walk(function.body) if isinstance(node, cst.If) and node.orelse is None):
-        body = statements(test.body)
-        tested = set(re.findall(r"\w+", file.source(test.test)))
-        stored = {name.rpartition(".")[2] for name in writes(test) if "." in name}
-        if isinstance(file.parent(test), cst.If) or not tested & (held | stored):
-            continue
-        edit = Edit(file)
-        if any(file.contains(test, statement) for statement in stale) and not has_effects(test.body):
-            edit.take(test)
-            edit.insert_before(test, *map(edit.piece, body))
-            yield Candidate(edit.texts(), summary)
-        elif len(body) == 1 and isinstance(body[0], cst.Return):
-            edit.take(test)
-            yield Candidate(edit.texts(), summary)
 
 
 def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: set[Statement]) -> Iterator[Candidate]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import libcst as cst
 
-from codemods.syntax.file import File, Statement, walk
+from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.uses import calls, reads
 
 ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript)
@@ -83,6 +83,14 @@ class Edit:
             return self.piece(statement)
         start, end = self._own_lines(statement)
         return _shifted(self._rendered(start, end - 1), self.file.indent(statement), "")
+
+    def unwrap(self, statement: cst.With) -> None:
+        """Put the body, with its comments, in the statement's place."""
+        first, last = self.file.line_range(statement)
+        body = statements(statement.body)
+        start, end = self.file.offset(self.file.line_range(statement.items[-1])[1] + 1), self.file.offset(last + 1)
+        text = _shifted(self.file.text[start:end], self.file.indent(body[0]), self.file.indent(statement))
+        self.splice(self.file.offset(first), end, text)
 
     def piece(self, node: cst.CSTNode) -> str:
         """The node's source with the edits so far, without the comments around it."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import libcst as cst
 
 from codemods.syntax.code import Code, shared_depth
-from codemods.syntax.edit import Edit
+from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, walk
 from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
-from rewriter.protocol.hazard import Crossing, Hazard, Stack
+from rewriter.protocol.hazard import Crossing, Frame, Hazard, Stack
 
 STEPPERS = re.compile(r"opt|sched|scaler|(^|[._])lr", re.IGNORECASE)
 
@@ -60,20 +61,34 @@ def feeding(file: File, earlier: Sequence[Statement], last: Sequence[Statement])
     return found[::-1]
 
 
-def unused_forward(hazard: Hazard, code: Code) -> tuple[str, tuple[str, int]] | None:
-    """A variable that is given the stale forward's result anew, between the change and the backward, and never read."""
-    stale = {code.statement(frame) for stack in hazard.graph.built for frame in stack}
-    forwards = {dotted(s.value.func) for s in stale if isinstance(s, cst.Assign) and isinstance(s.value, cst.Call)}
+class UnusedForward(NamedTuple):
+    file: File
+    first: cst.Assign
+    again: cst.Assign
+    backward: Statement
+
+
+def unused_forward(hazard: Hazard, code: Code) -> UnusedForward | None:
+    """The stale forward is run anew, between the change and the backward, and its result is never read."""
+    stale = (code.statement(frame) for stack in hazard.graph.built for frame in stack)
+    forwards = {dotted(s.value.func): s for s in stale if isinstance(s, cst.Assign) and isinstance(s.value, cst.Call)}
     for file, change, backward, _ in list(code.shared_levels(hazard.changed, hazard.backward))[:1] if forwards else ():
         scope = file.scope(backward)
-        for node in walk(scope):
-            value = node.value if isinstance(node, cst.Assign) else None
-            if isinstance(value, cst.Call) and dotted(value.func) in forwards:
-                names = sorted(writes(node) - {"_"})
+        for node in (node for node in walk(scope) if isinstance(node, cst.Assign)):
+            if isinstance(node.value, cst.Call) and (first := forwards.get(dotted(node.value.func))):
+                names = writes(node) - {"_"}
                 is_unused = names and not any("." in name or name in reads(scope) for name in names)
                 if is_unused and file.span(change) < file.span(node) < file.span(backward):
-                    return names[0], (file.name, file.line_range(node)[0])
+                    return UnusedForward(file, first, node, backward)
     return None
+
+
+def detach_where_made(edits: Edits, code: Code, frame: Frame) -> bool:
+    file = code.file(frame.file)
+    made = [node for node in file.operations(frame)[:1] if isinstance(node, cst.BaseExpression)]
+    for node in made:
+        edits.of(file).call_method(node, "detach()")
+    return bool(made)
 
 
 def backward_call(code: Code, stack: Stack) -> tuple[File, cst.Call] | None:

@@ -270,6 +270,8 @@ class Flow:
                 held = flat(self._value(inner))
                 if name in METADATA:
                     return NOTHING
+                if name == "saved_tensors":  # they are lent to a custom backward, and nobody means it to spoil them
+                    return _fresh(node)
                 is_record = bool(held) and all(map(self._is_record, held))
                 return held if is_record or name in ("data", "T", "mT", "real", "imag") else FOREIGN | held
             case ast.Subscript(inner, index):

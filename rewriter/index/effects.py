@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 
 from rewriter.index.callees import Callees
 from rewriter.index.definitions import Function, last_name, names_in
@@ -91,6 +91,28 @@ class Effects:
             if isinstance(getattr(node, "ctx", None), ast.Load)
         )
         return bool(changed & read - _WEIGHTS - {"data"})
+
+    def setters(self, attributes: Set[str]) -> list[str]:
+        """A name counts only if each method of that name, in a class that has the attributes, is such a one."""
+        mentions = self._index.mentions.get(min(attributes), ())
+        homes = {mention.scope.owner: None for mention in mentions if mention.scope and mention.scope.owner}
+        methods = [(name, method.node) for owner in homes for name, method in owner.methods.items()]
+        others = {name for name, method in methods if not self._only_sets(method, attributes)}
+        return sorted({name for name, _ in methods if not name.startswith("__")} - others)
+
+    def _only_sets(self, method: ast.AST, attributes: Set[str]) -> bool:
+        if not isinstance(method, ast.FunctionDef) or method.decorator_list or parameters(method) != ["self"]:
+            return False
+        changed = set()
+        for node in ast.walk(method):
+            match node:
+                case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
+                    changed.add(ast.unparse(node).partition("[")[0])
+                case ast.Call(ast.Attribute(target, "clear" | "detach_")):
+                    changed.add(ast.unparse(target))
+                case ast.Call() if self._callees.of(node).is_unknown or not self.only_computes(node, whole=False):
+                    return False
+        return changed == {f"self.{name}" for name in attributes} and not self.runs_layers(method)
 
     def runs_layers(self, call: ast.AST) -> bool:
         return any(isinstance(node, ast.Call) and self._callees.of(node).is_module for node, _ in self._reached(call))

@@ -12,7 +12,7 @@ from rewriter.index.aliases import Aliases, overlap, passes_through
 from rewriter.index.callees import bound, layer_name
 from rewriter.index.definitions import Function, last_name
 from rewriter.index.liveness import is_read_after, reads
-from rewriter.index.scopes import FILLS
+from rewriter.index.scopes import FILLS, Scope, parameters
 
 _DEPTH = 4
 
@@ -36,6 +36,10 @@ class Escapes:
         memory, state = flow.evaluate(node, statement)
         if overlap(memory, state.escaped):
             return Onlooker("has been stored, or comes from elsewhere", place)
+        if any(getattr(m.origin, "attr", "") == "saved_tensors" for m in memory) and not _is_used(
+            scope, statement, node
+        ):
+            return Onlooker("is written only for the sake of whoever gave it to the forward", place, is_named=True)
         if reader := self.later_reader(statement, node, rebound):
             return reader
         arguments = sorted({m.origin for m in memory if isinstance(m.origin, str)})
@@ -76,6 +80,37 @@ class Escapes:
             if not all(map(self._aliases.flow(function).only_reads, names)):
                 return False
         return True
+
+    def is_hook_output(self, statement: ast.stmt, variable: str) -> bool:
+        hook = self._scopes.of(statement)
+        if not isinstance(hook, Function) or parameters(hook)[-1:] != [variable] or hook.decorator_list:
+            return False
+        uses = [self._index.parent(mention.node) for mention in self._index.mentions.get(hook.name, ())]
+        flow = self._aliases.flow(hook)
+        if (
+            not uses
+            or not all(map(self._hooks_a_new_tensor, uses))
+            or self._aliases.has_hooks
+            or statement not in flow.before
+        ):
+            return False
+        name = ast.Name(variable, ast.Load())
+        memory, state = flow.evaluate(name, statement)
+        return not overlap(memory, state.escaped) and not self.later_reader(statement, name, variable)
+
+    def _hooks_a_new_tensor(self, use: ast.AST | None) -> bool:
+        if not isinstance(use, ast.Call) or not isinstance(use.func, ast.Attribute):
+            return False
+        module = self._callees.built(use.func.value)
+        # A later member of a sequence can only hand on what an earlier one has made.
+        layers = (
+            module.layers[:1] if module.in_sequence and isinstance(use.func.value, ast.Subscript) else module.layers
+        )
+        flows = map(self._aliases.flow, module.functions)
+        is_new = not any(map(passes_through, layers)) and all(
+            f.gives_a_new_tensor and not f.keeps_its_result for f in flows
+        )
+        return use.func.attr == "register_forward_hook" and module.is_module and not module.is_unknown and is_new
 
     def _caller(self, function: Function, parameter: str, depth: int) -> Onlooker | None:
         how = f"is an argument of `{function.name}`, which a caller may read"
@@ -150,3 +185,9 @@ class Escapes:
             if not all(map(passes_through, member.layers)) or any(flow.gives_a_new_tensor for flow in flows):
                 return True
         return False
+
+
+def _is_used(scope: Scope, write: ast.stmt, target: ast.expr) -> bool:
+    """Does the function go on with what it has written?"""
+    is_bare = isinstance(write, ast.AugAssign | ast.Expr)
+    return not is_bare or is_read_after(scope, write, last_name(target))

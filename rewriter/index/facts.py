@@ -5,23 +5,30 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 
 from codemods.interface.facts import Onlooker
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.index.aliases import Aliases
-from rewriter.index.callees import Callees
+from rewriter.index.callees import Callees, bound
 from rewriter.index.calls import CallSites
-from rewriter.index.definitions import Index, closeness, last_name
+from rewriter.index.definitions import Function, Index, closeness, last_name
 from rewriter.index.dtypes import Dtypes
 from rewriter.index.effects import Effects
 from rewriter.index.escapes import Escapes
 from rewriter.index.imports import imported_words, module_name
-from rewriter.index.scopes import Scopes, statement_at
+from rewriter.index.liveness import binds
+from rewriter.index.scopes import Scopes, blocks, statement_at
 from rewriter.index.training import Training
 from rewriter.protocol.hazard import Frame
+from rewriter.tables.operations import words
+
+_UNINDEXED = (ast.GeneratorExp, ast.Dict, ast.DictComp, ast.Set, ast.SetComp)
+_ITERATORS = words("iter map filter zip reversed chain values keys set parameters buffers")
+_MAKES_A_LEAF = re.compile(r"(requires_grad ?= ?True[^()]*\)?|\.requires_grad_\((True)?\)|\bParameter\(.*\))$")
 
 
 def facts_around(loaded: Collection[str], files: Iterable[str], read: Callable[[str], str]) -> ProjectIndex:
@@ -98,6 +105,45 @@ class ProjectIndex:
         node = self.expression(variable)
         return isinstance(node, ast.Name) and any(isinstance(v, ast.Constant) for v in self.scopes.values(node))
 
+    def reaching(self, variable: ast.Name | ast.Attribute) -> list[ast.AST]:
+        """The values that it may hold here: only one, if the same block has just assigned it."""
+        statement = self.index.statement(variable)
+        block = next(block for block in blocks(self.index.parent(statement) or statement) if statement in block)
+        for earlier in reversed(block[: block.index(statement)]) if isinstance(variable, ast.Name) else ():
+            if isinstance(earlier, ast.Assign) and binds(earlier, last_name(variable)):
+                return [earlier.value]
+            if any(
+                isinstance(n, ast.Name) and n.id == last_name(variable) and _is_stored(n) for n in ast.walk(earlier)
+            ):
+                break
+        return self.scopes.values(variable)
+
+    def is_leaf(self, variable: Frame) -> bool:
+        node = self.expression(variable)
+        if not isinstance(node, ast.Name | ast.Attribute):
+            return False
+        values = self.reaching(node)
+        # Only a leaf lets its flag be assigned.
+        flags = (mention.node for mention in self.index.mentions.get("requires_grad", ()) if _is_stored(mention.node))
+        is_flagged = len(values) == 1 and any(
+            ast.unparse(flag) == f"{ast.unparse(node)}.requires_grad"
+            and self.index.parent(self.index.statement(flag)) is self.index.parent(self.index.statement(node))
+            for flag in flags
+        )
+        return is_flagged or (bool(values) and all(_MAKES_A_LEAF.search(ast.unparse(value)) for value in values))
+
+    def may_lack_an_index(self, variable: Frame) -> bool:
+        node = self.expression(variable)
+        values = self.reaching(node) if isinstance(node, ast.Name | ast.Attribute) else []
+        for parameter in [value for value in values if isinstance(value, ast.arg)]:
+            calls = (n for tree in self.index.trees.values() for n in ast.walk(tree) if isinstance(n, ast.Call))
+            function = self.scopes.of(parameter)
+            for call in calls:
+                if isinstance(function, Function) and function in self.functions_called(call):
+                    passed = bound(call, function).get(parameter.arg, call)
+                    values += self.reaching(passed) if isinstance(passed, ast.Name | ast.Attribute) else [passed]
+        return any(isinstance(value, _UNINDEXED) or last_name(value) in _ITERATORS for value in values)
+
     def only_computes(self, call: Frame, *, whole: bool = True) -> bool:
         node = self.expression(call)
         return isinstance(node, ast.Call) and self.effects.only_computes(node, whole=whole)
@@ -105,6 +151,9 @@ class ProjectIndex:
     def is_known(self, call: Frame) -> bool:
         node = self.expression(call)
         return isinstance(node, ast.Call) and not self._callees.of(node).is_unknown
+
+    def functions_called(self, call: ast.Call) -> tuple[Function, ...]:
+        return self._callees.of(call).functions
 
     def runs_layers(self, call: Frame) -> bool:
         node = self.expression(call)
@@ -123,9 +172,20 @@ class ProjectIndex:
         nodes = (use.node for use in outside if isinstance(use.node, ast.Attribute))
         return any(last_name(node.value) != "self" or owner in self.scopes.family(node) for node in nodes)
 
+    def setters(self, attributes: Set[str]) -> list[str]:
+        return self.effects.setters(attributes)
+
+    def is_hook_output(self, statement: Frame, variable: str) -> bool:
+        node = self.statement(statement)
+        return node is not None and self.escapes.is_hook_output(node, variable)
+
     def touches_weights(self, statement: Frame) -> bool:
         node = self.statement(statement)
         return node is None or self.effects.touches_weights(node)
+
+
+def _is_stored(node: ast.expr) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _lost(place: Frame) -> Onlooker:

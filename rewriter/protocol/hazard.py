@@ -57,6 +57,8 @@ class Write:
     """The path, line number and text, if an installed package wrote."""
     is_update: bool = False
     """A write to a leaf that is meant to last: an initialisation, or an update between two forwards."""
+    is_option: bool = False
+    """`inplace=True` asked for it, and the code goes on with the result."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class StaleGraph:
     """A loop consumes a different part of it in each iteration."""
     is_carried: bool = False
     """Each update hands a new piece of it to the next."""
+    is_running_sum: bool = False
+    """What it carries is an earlier backward's loss, in a total that began at zero and is still being added to."""
+    is_cached: bool = False
+    """It was built once, and round after round of a loop uses it."""
+    is_restored: bool = False
+    """It was built on trial weights, and the change put the earlier ones back."""
     holds_old_value: bool = False
     """It is subtracted from, or divides, a fresh computation of the same quantity."""
 

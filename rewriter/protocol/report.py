@@ -116,6 +116,10 @@ class Observations:
     events: Mapping[str, tuple[str, list[Event]]] = field(default_factory=dict)
     """For each weight: its name for people, and what happened to it."""
     loss_ages: tuple[Mapping[str, int], ...] = ()
+    forward_ages: tuple[int, ...] = ()
+    """For each backward: how many entries of `schedule` came before the last use of a weight in its graph."""
+    gradients_taken: int = 0
+    """The calls of `autograd.grad` that built no graph, and so may stand for a backward."""
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from codemods import recompute_forward
 from codemods.interface.codemod import UNSAFE, Candidate, Codemod, RelationName, discover
 from codemods.syntax import retain_graph
 from codemods.syntax.code import Code
 from codemods.syntax.training import unused_forward
+from codemods.syntax.uses import writes
 from rewriter.errors import RewriterError
 from rewriter.files import lines
 from rewriter.files.syntax import require_shallow
@@ -117,20 +119,23 @@ class RepairSearch:
         rejections: list[tuple[str, str]],
     ) -> Iterator[tuple[ProposedEdit, ProgramRevision]]:
         """Edits that clear the hazard, then those that clear a part of it; the unsafe only if none is safe."""
+        allowed = discover()
         with contextlib.suppress(RewriterError):  # each codemod reports a file that it cannot read
             if unused := unused_forward(hazard, code_of(current, (), self.policy)):
-                place = self.verifier.before.show(current.alignment.original(unused[1]))
+                line = (unused.file.name, unused.file.line_range(unused.again)[0])
+                name = min(writes(unused.again) - {"_"})
+                place = self.verifier.before.show(current.alignment.original(line))
                 self.advice = (
-                    f"`{unused[0]}` at {place} is computed after the weights change, and never used: the loss below it "
+                    f"`{name}` at {place} is computed after the weights change, and never used: the loss below it "
                     "takes the old result instead. Use the new one there. Keeping the graph would only hide the slip."
                 )
-                return
+                allowed = (recompute_forward.CODEMOD,)
         was = current.pinned(_relations(edits)).hazards
         tried: list[Mapping[str, str]] = []
         any_safe = False
         for is_unsafe in (False, True):
             partial = []
-            codemods = [c for c in discover() if (c.relation in UNSAFE) == is_unsafe and not (is_unsafe and any_safe)]
+            codemods = [c for c in allowed if (c.relation in UNSAFE) == is_unsafe and not (is_unsafe and any_safe)]
             for codemod, candidate in self._candidates(codemods, hazard, current, was, rejections):
                 if candidate.texts in tried or self._trials <= 0:
                     continue

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ import torch.utils.checkpoint
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from ..trace.graph import Graph, node_of
+from ..trace.operations import WritesInBackward
 from ..trace.tensors import address, pass_on, tensors_in, unseen
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Features:
         self._without_scripting()
         self._without_transforms()
         self._with_saves_on_ctx()
+        self._with_writes_in_backwards()
 
     def _note(self, feature: str) -> None:
         self.switched_off[feature] = None
@@ -79,6 +82,19 @@ class Features:
             return thing
 
         library.jit.script = scripting
+        meta, script_method = type(library.jit.ScriptModule), library.jit.script_method
+        declare = meta.__init__
+
+        def method(function: Any) -> Any:
+            return function if stacks.file(function.__code__.co_filename) else script_method(function)
+
+        def declaring(kind: Any, name: str, bases: Any, members: dict[str, Any]) -> None:
+            declare(kind, name, bases, members)
+            if stacks.file(sys._getframe(1).f_code.co_filename):
+                self._note("TorchScript")
+                kind.__init__ = kind.__init__.__wrapped__  # the wrapper compiles each instance
+
+        library.jit.script_method, meta.__init__ = method, declaring
 
     def _without_transforms(self) -> None:
         """`grad` is taken by plain autograd. The other transforms refuse hooks, and run unseen."""
@@ -142,6 +158,19 @@ class Features:
             return result
 
         library.autograd.Function.apply = classmethod(applying)
+
+    def _with_writes_in_backwards(self) -> None:
+        node = library.autograd.function.BackwardCFunction
+
+        def watched(apply: Callable[..., Any]) -> Callable[..., Any]:
+            def applying(*args: Any) -> Any:
+                with library._C._EnableTorchFunction(), WritesInBackward(self._tracer):
+                    return pass_on(apply, *args)
+
+            return applying
+
+        for name in {"apply", "apply_boxed"} & vars(node).keys():
+            setattr(node, name, watched(getattr(node, name)))
 
 
 def _is_called_by_torch() -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import re
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import torch
 
-from ...protocol.hazard import Stack
+from ...protocol.hazard import Stack, Write
 from ...protocol.report import LeafWrite
 from ..trace.graph import Graph, marks_of
+from ..trace.instructions import use_in
 from ..trace.stacks import by_line
 from ..trace.tensors import fingerprint, tensors_in
 
@@ -22,7 +21,6 @@ SETTLES = re.compile(
     r"(clamp|clip)(_min|_max)?|renorm|abs|relu|sign|round|tri[lu]|nan_to_num|lerp|copy|zero|setitem|fill.*"
 )
 """Writes that do not build on each other from one forward to the next: projections, assignments, an average."""
-STORES_VARIABLE = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
 def as_slices(value: Any) -> Any:
@@ -47,21 +45,6 @@ def through_result(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
     return kwargs["out"]
 
 
-def assignment_kind(frame: FrameType) -> str | None:
-    """Whether the frame is running an augmented assignment, to a "variable" or to some "part" of an object."""
-    return _assignments(frame.f_code).get(frame.f_lasti)
-
-
-@functools.lru_cache(maxsize=256)
-def _assignments(code: CodeType) -> dict[int, str]:
-    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    return {
-        this.offset: "variable" if following.opname.startswith(STORES_VARIABLE) else "part"
-        for this, following in zip(instructions, instructions[1:])
-        if this.opname.startswith("INPLACE_") or (this.opname == "BINARY_OP" and this.argrepr.endswith("="))
-    }
-
-
 class LeafWrites:
     """A write that is part of a forward goes to a copy. One that is meant to last is made unrecorded."""
 
@@ -76,18 +59,20 @@ class LeafWrites:
         self._backwards = 0
 
     def meet(
-        self, operation: str, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool
+        self, how: Write, stack: Stack, frame: FrameType | None, operands: list[torch.Tensor], in_forward: bool
     ) -> LeafWrite:
+        operation = how.operation
         leaf, sources = _base(operands[0]), Graph(operands[1:]).leaves()
         if by_line(stack) not in self._writes:
             is_parameter = isinstance(leaf, torch.nn.Parameter) or id(leaf) in self._owned
-            is_rebinding = frame is not None and assignment_kind(frame) == "variable"
+            is_rebinding = how.is_option or use_in(frame).augments == "variable"
             # A buffer made with `requires_grad=True` and filled from a network is no weight.
             is_local = (
                 in_forward and is_rebinding if is_parameter else in_forward or any(s is not leaf for s in sources)
             )
-            is_copied = is_local != (by_line(stack) in self._flip)
+            is_copied = how.is_option or is_local != (by_line(stack) in self._flip)
             write = LeafWrite(stack, is_copied, is_rebinding, self._backwards == 0, is_parameter, in_forward)
+            write.settles = not how.is_option  # an activation, although `relu_` on its own is a projection
             self._writes[by_line(stack)] = write
         write, name = self._writes[by_line(stack)], operation.strip("_").removeprefix("i" * ("__i" in operation))
         operand = fingerprint(operands[1]) if len(operands) > 1 else ""

@@ -27,6 +27,8 @@ class StorageWrite:
     is_update: bool = False
     optimizer: object = None
     is_put_back: bool = False
+    restores: bool = False
+    """It undoes earlier changes to a weight."""
     write: Write = field(default_factory=Write)
     tick: float = 0
     when: int = 0
@@ -147,7 +149,7 @@ class Snapshots:
         def restore(_: object) -> None:
             for name, saved in kept.items():
                 value = self._unpack(saved)
-                if value is saved.copy:
+                if value is not saved.live:
                     setattr(torch._C._current_autograd_node(), name, value)
 
         if kept:
@@ -235,7 +237,9 @@ class Snapshots:
                     )
                 if is_refused:
                     self.overwritten_kinds.add(saved.kind)
-            return saved.copy if differs and saved.copy is not None else saved.live
+            if not differs or saved.copy is None:
+                return saved.live
+            return saved.copy.clone() if hasattr(node, "_forward_cls") else saved.copy  # a custom backward may write
 
 
 def kind_of(tensor: torch.Tensor) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import weakref
 import zlib
@@ -10,7 +11,8 @@ from collections.abc import Iterable
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from ..trace.tensors import address, fingerprint
+from ...protocol.codec import Sketch
+from ..trace.tensors import address, fingerprint, sketch
 
 
 class Weights:
@@ -20,6 +22,8 @@ class Weights:
         """The `id` of every tensor that an optimizer was given."""
         self._by_address: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
         self._nudged: dict[int, torch.Tensor] = {}
+        self._as_built: dict[int, Sketch] = {}
+        self._shifts: dict[int, Sketch] = {}
         self._ordinals: dict[int, int] = {}
         self._registered: list[torch.Tensor] = []
         self._file = f"{shared_file}.{os.environ.get('RANK', 0)}" if pin and shared_file else None
@@ -58,6 +62,7 @@ class Weights:
         self._by_address[address(weight)] = weight
         if is_new:
             self._nudged[id(weight)] = weight
+            self._as_built[id(weight)] = _sample(weight)
             if earlier is not None and earlier is not weight and _same_numbers(earlier, weight):
                 return  # a new Parameter around one that is nudged already
             shared = self._shared.get(self._ordinals.get(id(weight), -1))
@@ -65,6 +70,18 @@ class Weights:
                 weight.data.copy_(shared)
             elif weight.is_floating_point() and weight.layout == torch.strided and address(weight):
                 _nudge(weight.data)
+
+    def is_restored(self, weight: torch.Tensor, pin: torch.Tensor, *, by_copy: bool) -> bool:
+        """Does the write that a pinned weight has just taken copy it back, or undo the write before it?"""
+        if not weight.is_floating_point() or weight.layout != torch.strided:
+            return False
+        shift, last = sketch(weight.detach() - pin), self._shifts.pop(id(weight), ())
+        if by_copy and (not any(shift) or _sample(weight) == self._as_built.get(id(weight))):
+            return True
+        if len(last) == len(shift) and math.dist(last, [-each for each in shift]) < 0.01 * math.hypot(*shift):
+            return True
+        self._shifts[id(weight)] = shift
+        return False
 
     def trained(self, leaves: Iterable[torch.Tensor]) -> None:
         """Any leaf that receives a gradient may be updated by hand."""
@@ -81,6 +98,11 @@ class Weights:
         if self._file is not None and self.was_initialised_late and not os.path.exists(self._file):
             pins = {self._ordinals[key]: w.detach() for key, w in self._nudged.items() if key in self._ordinals}
             torch.save(pins, self._file)
+
+
+def _sample(weight: torch.Tensor) -> Sketch:
+    is_plain = weight.layout == torch.strided and address(weight)
+    return sketch(weight.detach().reshape(-1)[:32] if is_plain else None)
 
 
 def _same_numbers(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...protocol.hazard import Hazard, Holder, Kind, Save, Stack, StaleGraph
+from ..reference.cuts import recurring, summed_on
 from ..reference.snapshot import InvalidSavedTensor, Saved, StorageWrite
 from . import names
 from .calls import BackwardCall
@@ -135,6 +136,12 @@ class Hazards:
         hazard.graph.is_outdated |= change.is_update or any(self.outdated(graph, node) for node in graph.below(nodes))
         # A first layer saves no weight, but what it computed is as out of date as the rest.
         nodes |= {node for node in graph.inputs if born(node) < change.when and self._outdated_by(change, graph, node)}
+        hazard.graph.is_restored |= change.restores and not any("traversed" in node.metadata for node in nodes)
+        on_path = graph.above(nodes)
+        is_summed_on = not on_path.isdisjoint(summed_on(graph, call))
+        hazard.graph.is_running_sum |= is_summed_on
+        states = recurring(graph, call, self._timeline, self.updated)
+        hazard.graph.is_handed_on |= is_summed_on or not on_path.isdisjoint(states)
         hazard.graph.add(graph, nodes, change, self._timeline, is_stored=is_stored)
 
     def _outdated_by(self, change: StorageWrite, graph: Graph, node: Node) -> bool:

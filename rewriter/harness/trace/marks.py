@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from types import FrameType
 from typing import Any
 
 import torch
 
-from ..reference.cuts import SUM
+from ..reference.cuts import SUM, TOTAL
 from .calls import SAMPLE
-from .graph import marks_of
+from .graph import marks_of, node_of
+from .instructions import use_in
 
 COMPARISON, EXPONENTIAL, SCALAR = "comparison", "exponential", "scalar"
 NUMBER = "number"  # the node saved a Python number, which passes the saved-tensor hooks unseen
@@ -22,7 +24,10 @@ SCALES = {"neg", "__neg__", "mean", "sum"} | PRODUCTS
 SPLITS = {"unbind", "split", "chunk", "select", "__iter__"}
 
 
-def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.Tensor, comparison: str | None) -> None:
+def mark(
+    operation: str, args: Any, operands: list[torch.Tensor], result: torch.Tensor, meanings: dict[str, str | None]
+) -> None:
+    """`meanings` has the marks that had to be worked out before the operation."""
     marks = marks_of(result)
     trained = [operand for operand in operands if operand.requires_grad]
     if operation in SPLITS or (operation == "__getitem__" and _picks_one(args[1])):
@@ -33,8 +38,7 @@ def mark(operation: str, args: Any, operands: list[torch.Tensor], result: torch.
         marks[NUMBER] = True
     if result.numel() == 1:
         marks[SCALAR] = True
-    if comparison:
-        marks[COMPARISON] = comparison
+    marks.update((name, meaning) for name, meaning in meanings.items() if meaning)
     if all(operand.numel() == 1 for operand in trained):
         marks[SUM] = operation in ADDS or operation in SUBTRACTS or (operation in SCALES and len(trained) == 1)
 
@@ -50,6 +54,20 @@ def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:
     if left.any() and torch.allclose(left, right, rtol=1e-3, atol=1e-6):
         return "equal"
     return "ratio" if operation in DIVIDES else "difference"
+
+
+def total_in(operation: str, args: Any, frame: FrameType | None) -> str | None:
+    """The variable, if this is `total += loss` on a total that began at zero, or `total /= n` on one."""
+    name = use_in(frame).target if operation in ADDS or operation in PRODUCTS else None
+    if name is None or any(isinstance(value, torch.Tensor) and value.numel() != 1 for value in args):
+        return None
+    for value in args[:2]:
+        if isinstance(value, torch.Tensor) and value.requires_grad:
+            if node_of(value) is not None and marks_of(value).get(TOTAL) == name:
+                return name
+        elif operation in ADDS and not getattr(value, "is_meta", False) and value == 0:
+            return name
+    return None
 
 
 def _picks_one(index: object) -> bool:

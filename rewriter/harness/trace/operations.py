@@ -13,9 +13,11 @@ from torch.overrides import TorchFunctionMode
 from ...protocol.hazard import Hazard, Stack, Write
 from ...tables.errors import refusal
 from ..reference import refusals
+from ..reference.cuts import TOTAL
 from ..reference.snapshot import StorageWrite
 from . import marks, names
 from .graph import node_of
+from .instructions import use_in
 from .readings import LEAVES_TORCH
 from .stacks import by_line
 from .tensors import address, tensors_in
@@ -30,6 +32,7 @@ IGNORED = {
     "_has_compatible_shallow_copy_type",
 }
 SHARES_MEMORY = {"numpy", "__array__", "__dlpack__", "data_ptr", "storage", "untyped_storage"}
+HANDS_ON = {"clone", "detach", "to", "view", "view_as", "reshape", "__getitem__"}
 COMPUTED_PROPERTIES = {"T", "mT", "H", "mH"}
 WRITING_OPERATORS = {
     "__setitem__",
@@ -75,6 +78,8 @@ class Operations(TorchFunctionMode):
         super().__init__()
         self._tracer = tracer
         self._last_writes: dict[int, StorageWrite] = {}
+        self._just_computed = 0
+        """The address of the last operation's result, unless that only handed a tensor on."""
         self.is_paused = False
         self.on_next_forward: Callable[[], None] | None = None
         self.weight_reads = 0
@@ -105,9 +110,11 @@ class Operations(TorchFunctionMode):
             func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stacks.of(frames)
         )
         self._use_weights(call)
+        self._tracer.twins.note(call.operands)
         if self.on_next_forward and torch.is_grad_enabled() and any(each.requires_grad for each in call.operands):
             self.on_next_forward()
         comparison = marks.comparison_in(name, call.operands) if torch.is_grad_enabled() else None
+        total = marks.total_in(name, call.args, call.frame) if torch.is_grad_enabled() else None
         snapshots = self._tracer.snapshots
         outer, snapshots.operation, snapshots.fresh = snapshots.operation, call.stack, []
         try:
@@ -115,7 +122,7 @@ class Operations(TorchFunctionMode):
         finally:
             snapshots.operation = outer
         self._tracer.timeline.claim(call.stack)
-        self._note(call, result, comparison)
+        self._note(call, result, {marks.COMPARISON: comparison, TOTAL: total})
         return result
 
     def _use_weights(self, call: TorchCall) -> None:
@@ -144,15 +151,15 @@ class Operations(TorchFunctionMode):
             return self._write_leaf(call)
         # A view may be refused only when it is read, after a write to its base.
         earlier = (self._last_writes.get(address(operand)) for operand in call.operands if not call.targets)
-        self._tracer.hazards.refused(kind, next(filter(None, earlier), None) or self._change(call))
+        self._tracer.hazards.refused(kind, next(filter(None, earlier), None) or self.change_by(call))
         if kind == "out-argument":
             return refusals.through_result(call.func, call.args, call.kwargs)
         return call.func(*refusals.as_slices(call.args), **call.kwargs)
 
     def _write_leaf(self, call: TorchCall) -> Any:
         tracer = self._tracer
-        write = tracer.leaf_writes.meet(call.name, call.stack, call.frame, call.operands, self._in_forward(call))
-        change = self._change(call)
+        change = self.change_by(call)
+        write = tracer.leaf_writes.meet(change.write, call.stack, call.frame, call.operands, self._in_forward(call))
         change.write = replace(change.write, is_update=not write.is_copied, is_weight=write.is_parameter)
         tracer.hazards.refused("leaf-write", change)
         tracer.weights.was_initialised_late |= not tracer.has_trained
@@ -165,13 +172,11 @@ class Operations(TorchFunctionMode):
         call.targets = [tracer.leaf_writes.copy_of(target, write, call.frame)]
         result = call.func(call.targets[0], *call.args[1:], **call.kwargs)
         # `self.weight *= x` assigns its result, which must still be the Parameter.
-        return (
-            target if call.frame and refusals.assignment_kind(call.frame) == "part" and result is not None else result
-        )
+        return target if use_in(call.frame).augments == "part" and result is not None else result
 
     def _write(self, call: TorchCall) -> Any:
         tracer = self._tracer
-        change = self._change(call)
+        change = self.change_by(call)
         weights = [weight for weight in map(tracer.weights.behind, call.targets) if weight is not None]
         values = [weight.detach().clone() for weight in weights] if tracer.weights.is_pinning else []
         aliases = [target.detach() for target in call.targets]
@@ -188,6 +193,8 @@ class Operations(TorchFunctionMode):
         for weight, value in zip(weights, values):
             tracer.order.note_write(weight, call.name, [*call.args, *call.kwargs.values()])
             if weight.shape == value.shape:
+                by_copy = call.name in ("copy_", REBIND) and address(call.operands[-1]) != self._just_computed
+                change.restores |= tracer.weights.is_restored(weight, value, by_copy=by_copy)
                 weight.data.copy_(value) if call.name != REBIND else setattr(weight, "data", value.to(weight))
         change.is_update = bool(weights) and not self._in_forward(call)
         change.is_put_back = bool(values) and call.name != REBIND
@@ -205,28 +212,32 @@ class Operations(TorchFunctionMode):
         if len(self._last_writes) > 1000:
             self._last_writes.clear()
         self._last_writes[address(call.targets[0])] = change
-        if call.frame and torch.is_grad_enabled() and refusals.assignment_kind(call.frame):
+        if torch.is_grad_enabled() and use_in(call.frame).augments:
             line = by_line(call.stack[-1:])
             known = self.augmented.setdefault(line, Hazard("overwritten", call.stack, write=change.write))
             if change.write.promotes:
                 self.augmented[line] = replace(known, write=replace(known.write, promotes=True))
 
-    def _change(self, call: TorchCall) -> StorageWrite:
+    def change_by(self, call: TorchCall) -> StorageWrite:
         target, others = (call.targets or call.operands)[0], call.operands[1:]
         promotes = any(
             other.dtype != torch.bool and torch.result_type(target, other) != target.dtype for other in others
         )
         takes_numbers = all(other.dtype == torch.bool for other in others)
         module, library = self._tracer.modules.in_place_layer(), self._tracer.stacks.library_line()
-        return StorageWrite(call.stack, write=Write(call.name, promotes, takes_numbers, module=module, library=library))
+        is_option = bool(call.kwargs.get("inplace")) and not use_in(call.frame).is_discarded
+        write = Write(call.name, promotes, takes_numbers, module=module, library=library, is_option=is_option)
+        return StorageWrite(call.stack, write=write)
 
     def _in_forward(self, call: TorchCall) -> bool:
         return bool(self._tracer.modules.running) or any(frame.function == "forward" for frame in call.stack)
 
-    def _note(self, call: TorchCall, returned: object, comparison: str | None) -> None:
+    def _note(self, call: TorchCall, returned: object, meanings: dict[str, str | None]) -> None:
         tracer = self._tracer
         results = list(tensors_in([returned]))
         result = results[0] if results else None
+        if call.name not in HANDS_ON:
+            self._just_computed = address(result) if result is not None and not call.targets else 0
         self.work += 1 + sum(operand.numel() for operand in call.operands[:2]) // ELEMENTS_PER_WORK
         is_overwritten = call.targets and tracer.weights.behind(call.targets[0]) is not None
         sources = call.operands[len(call.targets) :] if is_overwritten else call.operands
@@ -252,13 +263,32 @@ class Operations(TorchFunctionMode):
                 tracer.lines.watch(saved, tracer.snapshots)
         is_passed_through = any(result is operand for operand in call.operands[len(call.targets) :])
         if result is not None and not is_passed_through and node_of(result) is not None:
-            marks.mark(call.name, call.args, call.operands, result, comparison)
+            marks.mark(call.name, call.args, call.operands, result, meanings)
         if call.stack and not tracer.modules.is_repeat(call.stack):
             if call.name in LEAVES_TORCH:
                 tracer.readings.note_read(call.stack, call.operands[0], tracer.order.origin(call.operands[:1]))
                 tracer.state.note_array(call.stack, returned)
             elif result is not None:
                 tracer.readings.note_result(call.stack, call.name, call.operands, result)
+
+
+class WritesInBackward(TorchFunctionMode):
+    """Inside a custom backward, where nothing else is traced."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs, tracer = _name_of(func), kwargs or {}, self._tracer
+        if name is None or not is_write(name, kwargs):
+            return func(*args, **kwargs)
+        frames = tracer.stacks.frames()
+        call = TorchCall(func, name, args, kwargs, frames, tracer.stacks.of(frames))
+        for target in call.targets:
+            tracer.snapshots.protect(target)
+            tracer.snapshots.note(target, tracer.operations.change_by(call))
+        return func(*args, **kwargs)
 
 
 def _name_of(func: Any) -> str | None:

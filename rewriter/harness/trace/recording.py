@@ -49,6 +49,7 @@ class Recording:
         if options.trace:
             self._tracer = Tracer(options, stacks, self._updates, self._weights, self._lines, self._unsupported)
         self._losses: list[float] = []
+        self._gradients_taken = 0
         self._loss_dtypes: set[str] = set()
         self._caught: Failure | None = None
         self._stepping = 0
@@ -76,10 +77,16 @@ class Recording:
 
     def finish(self, *, stopped: bool) -> RunReport:
         traced = self._tracer.report() if self._tracer else RunReport()
-        printed = self._printed.report()
+        observations = replace(
+            traced.processes[0],
+            stopped=stopped,
+            losses=tuple(self._losses),
+            printed=self._printed.report(),
+            gradients_taken=self._gradients_taken,
+        )
         return replace(
             traced,
-            processes=(replace(traced.processes[0], stopped=stopped, losses=tuple(self._losses), printed=printed),),
+            processes=(observations,),
             was_brief=self._was_brief,
             streams=self._updates.streams,
             loss_dtypes=frozenset(self._loss_dtypes),
@@ -135,8 +142,10 @@ class Recording:
             leaves = graph.leaves()
             is_owned = any(id(leaf) in self._weights.owned for leaf in leaves)
             self._updates.end_backward(leaves, [leaf.grad for leaf in leaves], is_owned=is_owned)
-        elif not builds_graph and not self._weights.owned and isinstance(result, tuple):
-            self._updates.end_backward(inputs or [], result, is_owned=False)
+        elif not builds_graph:
+            self._gradients_taken += 1
+            if not self._weights.owned and isinstance(result, tuple):
+                self._updates.end_backward(inputs or [], result, is_owned=False)
         return result
 
     def _watch_optimizers(self) -> None:

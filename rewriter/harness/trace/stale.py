@@ -34,6 +34,11 @@ class StaleGraphRecord:
     times_stored: int = 0
     is_freed: bool = False
     is_outdated: bool = False
+    is_restored: bool = False
+    is_running_sum: bool = False
+    is_handed_on: bool = False
+    """State goes from one update to another in the same round of the loop."""
+    is_from_earlier_round: bool = False
 
     def add(
         self, graph: Graph, invalid: set[Node], change: StorageWrite, timeline: Timeline, *, is_stored: bool
@@ -78,6 +83,7 @@ class StaleGraphRecord:
     def _note_renewal(self, graph: Graph, on_path: set[Node]) -> None:
         """Carried state is new at each update; a tensor that was derived once is not."""
         carried = [node for node in on_path if from_earlier_iteration(node, self.call)]
+        self.is_from_earlier_round |= bool(carried)
         self.times_renewed += any(id(self) not in node.metadata for node in carried)
         for node in carried:
             node.metadata[id(self)] = True
@@ -91,6 +97,7 @@ class StaleGraphRecord:
 
     def report(self) -> StaleGraph:
         is_stored = 2 * self.times_stored > self.times
+        is_carried = (2 * self.times_renewed > self.times or self.is_handed_on) and not is_stored
         return StaleGraph(
             built=tuple(self.built),
             crossings=tuple(
@@ -103,7 +110,10 @@ class StaleGraphRecord:
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),
             is_stored=is_stored,
-            is_carried=2 * self.times_renewed > self.times and not is_stored,
+            is_carried=is_carried,
+            is_running_sum=self.is_running_sum and is_carried,
+            is_cached=self.is_from_earlier_round and not is_carried and not is_stored,
+            is_restored=self.is_restored,
             holds_old_value=bool(self.rollout),
         )
 

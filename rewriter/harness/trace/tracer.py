@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import weakref
 from collections import Counter
@@ -19,6 +20,7 @@ from ..reference.features import Features
 from ..reference.modules import Modules
 from ..reference.refusals import LeafWrites
 from ..reference.snapshot import InvalidSavedTensor, Saved, Snapshots, Storage, StorageWrite
+from ..reference.twins import Twins
 from ..reference.weights import Weights
 from .calls import BackwardCall
 from .graph import Graph, Node, Timeline, born, now
@@ -58,6 +60,7 @@ class Tracer:
         self.hazards = Hazards(stacks, self.timeline)
         self.modules = Modules(stacks, self.snapshots, isolate=options.pin, repeats=set(options.repeats))
         self.leaf_writes = LeafWrites(set(options.flip), weights.owned)
+        self.twins = Twins(weights.owned)
         self.readings = Readings()
         self.state = KeptState(stacks, self.modules, updates, is_pinned=options.pin)
         may_change = None if options.order is None else set(options.order)
@@ -70,6 +73,8 @@ class Tracer:
         self._steps = 0
         self._namings: Counter[Stack] = Counter()
         self._schedule: list[tuple[str, int, int]] = []
+        self._scheduled_at: list[int] = []
+        self._forward_ages: list[int] = []
         self._doubtful: dict[int, tuple[weakref.ref[torch.Tensor], Stack]] = {}
         self._step_stacks: set[Stack] = set()
         self._cached: set[Stack] = set()
@@ -126,9 +131,12 @@ class Tracer:
         call.begin(self.updates.optimizers, frames[-1] if frames else None)
         self._unsupported.inspect(graph, self.timeline)
         self.weights.trained(graph.leaves())
+        last_use = max((born(node) for node, leaves in graph.weights.items() if leaves), default=-1)
+        self._forward_ages.append(bisect.bisect_right(self._scheduled_at, last_use))
         is_stored = self.updates.continues_loop = call.continues_loop(graph, self.timeline, self._steps)
-        hooks = self._cuts.apply(graph, call, self._steps)
-        yield
+        hooks = self._cuts.apply(graph, call, self._steps, self.hazards.updated)
+        with self.twins.handing_over(graph):
+            yield
         for hook in hooks:
             hook.remove()
         self.timeline.claim(stack)
@@ -188,8 +196,8 @@ class Tracer:
         elif change.is_update:
             self.updates.overwritten.add(id(weight))
             self.hazards.updated[id(weight)] = now()
-            entry = ("write", self.operations.weight_reads, self._backwards)
-            self._schedule += [entry] if self._schedule[-1:] != [entry] else []
+            if self._schedule[-1:] != [("write", self.operations.weight_reads, self._backwards)]:
+                self._note_in_schedule("write")
             if weight.grad is not None and id(weight) not in self.weights.owned:
                 self._updated(weight)
                 # A target network may have gradients too, but nothing looks at them.
@@ -205,15 +213,20 @@ class Tracer:
     def _count_step(self, key: str, stack: Stack) -> None:
         self._steps += 1
         self._step_stacks.add(stack)
-        self._schedule.append((key, self.operations.weight_reads, self._backwards))
+        self._note_in_schedule(key)
         self.hazards.note_change(stack, self._last_call)
         self.state.note_step(key)
+
+    def _note_in_schedule(self, key: str) -> None:
+        self._schedule.append((key, self.operations.weight_reads, self._backwards))
+        self._scheduled_at.append(now())
 
     def report(self) -> RunReport:
         with unseen():
             self.weights.share()
             observations = Observations(
                 schedule=tuple(self._schedule),
+                forward_ages=tuple(self._forward_ages),
                 dtypes=self.readings.dtypes(),
                 shapes=self.readings.shapes,
                 reads=self.readings.reads,

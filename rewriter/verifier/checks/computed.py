@@ -22,7 +22,9 @@ def _computed(case: Case) -> None:
     is_stale = any(hazard.is_stale for hazard in case.before.pinned(case.relations).hazards)
     for old, new in by_process(before, after):
         _same_dtypes(old, new, case.after.alignment, case.before.show)
-        if not case.resets_a_loss:
+        # A backward that has become `autograd.grad` of its terms has no loss to compare.
+        is_taken_apart = new.gradients_taken > old.gradients_taken and len(new.losses) < len(old.losses)
+        if not case.resets_a_loss and not is_taken_apart:
             _same_losses(old, new, tolerance_of(before))
         if _same_schedule(old, new) or not is_stale:
             _same_shapes(old, new, case.after.alignment, case.before.show)

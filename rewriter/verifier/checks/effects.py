@@ -20,7 +20,11 @@ _LEAVES_A_TRACE = re.compile(r"print|log|append|sched|lr|^[\w., ]+(?<!data) [-+*
 def _same_effects(case: Case) -> None:
     options, before = case.options, case.reference
     same_forwards = all(_same_forwards(*pair) for pair in by_process(before, case.after.pinned(case.relations)))
-    is_exact = same_forwards or not any(hazard.is_stale for hazard in before.hazards)
+    stale = [hazard.graph for hazard in before.hazards if hazard.is_stale]
+    # A cache may have thrown away a forward that it ran all the same. And a loss at trial weights is not to be
+    # computed again at the restored ones, which pinning cannot tell apart.
+    is_refreshed = any(graph.is_cached and graph.is_outdated and not graph.is_needless for graph in stale)
+    is_exact = (same_forwards and not is_refreshed) or not stale or any(graph.is_restored for graph in stale)
     case.is_exact = is_exact and _agrees_with_real_steps(case, replace(options, pin=False, sum_loops=False))
     if case.is_exact:
         return
@@ -65,6 +69,9 @@ def _same_forwards(before: Observations, after: Observations) -> bool:
         found = [count for other, count, _ in run.schedule if other == key]
         return list(dict.fromkeys(found)) if key == "write" else found
 
+    ages = zip(before.forward_ages, after.forward_ages, strict=False)
+    if before.schedule[:8] == after.schedule[:8] and any(new > old for old, new in ages):
+        return False  # the same forwards run, but a loss now takes a later one
     pairs = [(reads(before, key), reads(after, key)) for key in {entry[0] for entry in before.schedule}]
     is_cut_short = before.stopped and after.stopped
     return all(old == new or (is_cut_short and old[: len(new)] == new[: len(old)]) for old, new in pairs)

@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from codemods import take_gradients_early
 from codemods.interface.codemod import UNSAFE
 from codemods.interface.facts import Onlooker
-from rewriter.index.definitions import last_name
+from rewriter.index.definitions import Definition, last_name
 from rewriter.index.facts import ProjectIndex
 from rewriter.index.scopes import blocks, header, own_nodes, parameters
 from rewriter.protocol.hazard import Hazard
@@ -20,8 +21,10 @@ from rewriter.protocol.request import TraceOptions
 from rewriter.verifier.checks.check import Case, Check
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.revision import ProgramRevision
+from rewriter.verifier.separation import train_apart
 
 _CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
+_CUT_NOTHING = {line.strip() for line in take_gradients_early.FUNCTION.split("\n")}  # it serves every leaf
 _CASTS = re.compile(r"\.(to|type_as|type|float)\(")
 _LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
@@ -89,11 +92,19 @@ class Unrun:
             name = last_name(target) if isinstance(target, ast.Name | ast.Subscript) else ""
             if ast.unparse(target) in kept and f"{name} = {name}.clone()" not in text:
                 continue
+            if facts.escapes.is_hook_output(statement, name) and any(map(self._always_returns, edited)):
+                continue
             yield facts.escapes.onlooker(statement, target, name if f"{name} = " in text or "] = " in text else "")
             if isinstance(statement, ast.AugAssign) and ast.unparse(target) not in kept and not _CASTS.search(text):
                 was_number = hazard.write.takes_numbers
                 if facts.dtypes.may_promote(statement.value, ast.unparse(target), was_number=was_number):
                     yield Onlooker("may meet an operand of a wider dtype", place)
+
+    def _always_returns(self, edited: ast.stmt) -> bool:
+        scope = self.after.facts.scopes.of(edited)
+        returns = [node for node in own_nodes(scope) if isinstance(node, ast.Return)]
+        values = (ast.unparse(node.value) if node.value else "None" for node in returns)
+        return scope.body[-1] in returns and "None" not in values
 
     def _stands_for(self, new: ast.stmt, old: ast.stmt) -> bool:
         """Is it the old statement, or one that was put in its place or just before it?"""
@@ -129,12 +140,26 @@ class Unrun:
             raise Rejected("unchecked", reason)
 
     def _cuts(self, revision: ProgramRevision) -> int:
-        return sum(len(_CUTS.findall(revision.text(file))) for file in self.after.alignment.files)
+        lines = (line.strip() for file in self.after.alignment.files for line in revision.text(file).split("\n"))
+        return sum(len(_CUTS.findall(line)) for line in lines if line not in _CUT_NOTHING)
+
+    def _edited_lines(self) -> set[Line]:
+        alignment = self.after.alignment
+        return {*alignment.replaced, *(alignment.original(hunk.first) for hunk in alignment.written)}
+
+    def _owner(self, line: Line) -> Definition | None:
+        around = self.before.facts.index.around(*line)
+        return around and around.owner
 
     def _cut_gradient(self) -> None:
         facts = self.before.facts
         loaded = sorted(self.before.traced().files & facts.index.trees.keys())
         users = {s: (what, is_fixed) for file in loaded for s, what, is_fixed in facts.effects.gradient_users(file)}
+        edited = {self._owner(line) for line in self._edited_lines()}
+        if len(edited) == 1 and (cutting := edited.pop()):
+            owners = {statement: self._owner(facts.scopes.place(statement)) for statement in users}
+            apart = {o for o in set(owners.values()) if o and o is not cutting and train_apart(facts, cutting, o)}
+            users = {statement: use for statement, use in users.items() if owners[statement] not in apart}
         unrun = self._unrun(s for s in users if facts.scopes.place(s) not in self.before.traced().step_lines)
         for statement, (what, is_fixed) in users.items():
             if statement in unrun or not (is_fixed or self.is_whole):

@@ -1,0 +1,86 @@
+"""Whether two classes train apart, so that a gradient which one of them cuts cannot be one that the other wants."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from rewriter.index.callees import bound, results
+from rewriter.index.definitions import Definition, Function, last_name, names_in
+from rewriter.index.facts import ProjectIndex
+
+
+def train_apart(facts: ProjectIndex, cutting: Definition, other: Definition) -> bool:
+    """Each builds its own networks, and nothing that comes from `other` is ever given to `cutting`."""
+    own, others = _instances(facts, cutting), _instances(facts, other)
+    if not own or not others or own & others or _uses_a_global(facts, cutting) or _uses_a_global(facts, other):
+        return False
+    return not _comes_from(facts, _given(facts, cutting, own), others) and not _comes_from(
+        facts, _given(facts, other, set()), own
+    )
+
+
+def _instances(facts: ProjectIndex, owner: Definition) -> set[str]:
+    """The names of its instances. None at all unless each has one name, and is only ever called or opened."""
+    index, names = facts.index, set[str]()
+    for mention in index.references(owner):
+        statement = index.statement(mention.node)
+        if not isinstance(statement, ast.Assign) or not isinstance(index.parent(mention.node), ast.Call):
+            return set()
+        names.update(map(last_name, statement.targets))
+    for use in (mention.node for name in names for mention in index.mentions.get(name, ())):
+        parent = index.parent(use)
+        is_opened = isinstance(parent, ast.Attribute) or getattr(parent, "func", None) is use
+        if not is_opened and not isinstance(getattr(use, "ctx", None), ast.Store):
+            return set()
+    return set() if "" in names else names
+
+
+def _uses_a_global(facts: ProjectIndex, owner: Definition) -> bool:
+    names = (node for node in ast.walk(owner.node) if isinstance(node, ast.Name))
+    shared = (name for name in names if isinstance(facts.scopes.home(name), ast.Module))
+    return any(not isinstance(value, ast.Constant) for name in shared for value in facts.scopes.values(name))
+
+
+def _given(facts: ProjectIndex, owner: Definition, instances: set[str]) -> Iterator[ast.AST]:
+    """The arguments of its constructor and of the calls on these instances, and what their attributes are set to."""
+    index = facts.index
+    for mention in (*index.references(owner), *(m for name in instances for m in index.mentions[name])):
+        node: ast.AST = mention.node
+        while isinstance(parent := index.parent(node), ast.Attribute | ast.Subscript):
+            node = parent
+        if isinstance(parent, ast.Call) and parent.func is node:
+            yield from (*parent.args, *parent.keywords)
+        elif node is not mention.node and isinstance(getattr(node, "ctx", None), ast.Store):
+            yield index.statement(node)
+
+
+def _comes_from(facts: ProjectIndex, values: Iterable[ast.AST], instances: set[str]) -> bool:
+    """Through any variable, attribute, argument or function, in any order."""
+    # Each with whether a call has led into its function. That call's arguments are then the only ones that count.
+    pending, seen = [(value, False) for value in values], set()
+    while pending:
+        value, is_entered = item = pending.pop()
+        if item in seen or (isinstance(value, ast.Call) and last_name(value) == "detach"):
+            continue
+        seen.add(item)
+        if names_in(value) & instances:
+            return True
+        if isinstance(value, ast.arg) and value.arg != "self" and not is_entered:
+            pending += [(argument, False) for argument in _passed(facts, value)]
+        for node in ast.walk(value):
+            if isinstance(node, ast.Name | ast.Attribute):
+                pending += [(given, is_entered and isinstance(node, ast.Name)) for given in facts.reaching(node)]
+            elif isinstance(node, ast.Call):
+                pending += [(result, True) for function in facts.functions_called(node) for result in results(function)]
+    return False
+
+
+def _passed(facts: ProjectIndex, parameter: ast.arg) -> Iterator[ast.AST]:
+    function = facts.scopes.of(parameter)
+    if isinstance(function, Function):
+        owner = facts.index.parent(function)
+        name = owner.name if function.name == "__init__" and isinstance(owner, ast.ClassDef) else function.name
+        for call in (facts.index.parent(mention.node) for mention in facts.index.mentions.get(name, ())):
+            if isinstance(call, ast.Call):
+                yield bound(call, function).get(parameter.arg, call)
