@@ -21,7 +21,7 @@ from pathlib import Path
 
 from rewriter.drivers.synthetic import Synthetic
 from rewriter.files.project import open_project
-from rewriter.sandbox.sandbox import Sandbox
+from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Site, Suspect
 from rewriter.settings import Settings
 
@@ -52,12 +52,12 @@ def inject(path: Path, node: ast.Assign) -> int:
     return node.end_lineno + 2
 
 
-def attempt(copy: Path, site: Site, sandbox: Sandbox) -> tuple[bool, str]:
-    sandbox.project = open_project([copy], Settings())
-    answer = Synthetic(sandbox.project, sandbox).real.answer(Suspect("overwritten", "out-of-place", "", site))
+def attempt(copy: Path, site: Site, pool: Pool) -> tuple[bool, str]:
+    project = open_project([copy], Settings())
+    answer = Synthetic(project, pool).real.answer(Suspect("overwritten", "out-of-place", "", site))
     if answer is None or answer.driver is None:
         return False, answer.blocked.reason if answer else "left to the stand-ins"
-    failure = sandbox.run(answer.driver.program).failure
+    failure = pool.any().run(answer.driver.program, project=project).failure
     return bool(failure and failure.kind == "autograd"), answer.driver.label
 
 
@@ -70,7 +70,7 @@ def main() -> None:
     outcomes, seconds = [], []
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Sandbox(open_project([Path(scratch)], Settings()), Settings()) as box,
+        Pool(open_project([Path(scratch)], Settings()), Settings()) as box,
     ):
         for repository in options.repositories:
             rng = random.Random(f"{repository.name}{options.seed}")

@@ -16,6 +16,7 @@ from rewriter.files.project import Project, display, open_project, root_of
 from rewriter.files.roots import drives, is_shared
 from rewriter.files.walk import is_code
 from rewriter.reports.suspects import as_finding, wanted
+from rewriter.reports.wording import Gap
 from rewriter.results import Choice, Evidence, Finding, Place, Proof, Result, Skipped, Update, Verdict
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ def check(
     **options: Unpack[Options],
 ) -> Result:
     """List the suspects in `paths` (by default the working directory), without running anything."""
-    return check_project(*_open(paths, options), baseline_mode, progress)
+    project, configured = _open(paths, options)
+    return _unless_all_unread(check_project(project, configured, baseline_mode, progress), project, paths)
 
 
 def check_project(
@@ -133,7 +135,8 @@ def fix(
 
     crash = None if text is None else places.crash_in(text, project)
     write_if_like = None if diff else listing
-    return fix_project(project, configured.settings, write_if_like, progress=progress, review=review, crash=crash)[0]
+    result, _ = fix_project(project, configured.settings, write_if_like, progress=progress, review=review, crash=crash)
+    return _unless_all_unread(result, project, paths)
 
 
 def fix_project(
@@ -238,13 +241,28 @@ def _scan(project: Project, settings: Settings, *, from_callers: bool = True) ->
     return scan(project, settings, from_callers=from_callers)
 
 
+def _unless_all_unread(result: Result, project: Project, paths: Sequence[StrPath]) -> Result:
+    """A file met on a walk may be passed over, but a folder that gave nothing else must not pass for clean."""
+    skipped = {item.path for item in result.skipped}
+    if not skipped or any(project.display(name) not in skipped for name in project.targets):
+        return result
+    from rewriter.index.imports import ImportGraph
+
+    if any(map(ImportGraph(project).tree, project.targets)):
+        return result
+    folders = [
+        Skipped(os.fspath(path), "no file in it could be read") for path in paths or ["."] if os.path.isdir(path)
+    ]
+    return replace(result, skipped=_distinct(result.skipped, folders))
+
+
 def _untried(project: Project, scanned: Scan, findings: Sequence[Finding]) -> list[str]:
     told = {(place.path, place.cell, place.line) for finding in findings for place in finding.related}
     dropped = (as_finding(project, suspect) for suspect in scanned.dropped)
     paths = [each.path for each in dropped if (each.path, each.cell, each.line) not in told]
     where = ", ".join(list(dict.fromkeys(paths))[:5]) + ", ..." * (len(set(paths)) > 5)
     said = f"Not tried on made-up inputs: {len(paths)} more doubtful places, in {where}. Name fewer files to try them."
-    return [said] if paths else []
+    return [Gap(said)] if paths else []
 
 
 def _trees_run_by(command: str) -> list[Path]:

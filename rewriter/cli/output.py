@@ -109,6 +109,8 @@ def _show_text(result: Result, request: Invocation, stream: TextIO) -> None:
 def _summary(result: Result, request: Invocation) -> str:
     if request.command == "diagnose":
         summary = f"Found {wording.count(len(result.findings), 'hazard')}" if result.findings else "No hazard was seen"
+    elif _ran_nothing(result, request):
+        summary = "Nothing could be run, so nothing is known"
     else:
         summary = wording.tally(result.findings) or (
             "No suspects" if request.command == "check" else "Nothing was changed"
@@ -127,6 +129,11 @@ def _advice(result: Result, request: Invocation) -> list[str]:
         inside = all(path.resolve().is_relative_to(Path.cwd()) for path in paths)
         where = "" if inside else f" in {display(root_of(paths))}"
         advice.append(f"Nothing was written. Apply the patch{where} with `git apply`, or run again without --diff.")
-    if request.command == "fix" and not (statuses or result.ran or request.run or _unusable(result, request)):
-        advice.append(f'Nothing could be run, so nothing is known. If training fails: {fix} --run "python train.py"')
+    if request.command == "fix" and not (statuses or request.run or _unusable(result, request)):
+        advice.append(f'If training fails: {fix} --run "python train.py", or --traceback LOG')
     return advice
+
+
+def _ran_nothing(result: Result, request: Invocation) -> bool:
+    is_silent = not (result.findings or request.run or _unusable(result, request))
+    return request.command == "fix" and is_silent and all(isinstance(line, wording.Gap) for line in result.ran)

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TextIO
 
 from rewriter.reports.text import Page
-from rewriter.reports.wording import printable
+from rewriter.reports.wording import Outcome, printable
 
 _ERASE_LINE = "\r\x1b[K"
 _WIDEST = 120
@@ -54,8 +54,8 @@ class StatusLine:
     def __call__(self, message: str) -> None:
         if self._quiet:
             return
-        if not is_terminal(sys.stderr):
-            say(message)
+        if isinstance(message, Outcome) or not is_terminal(sys.stderr):
+            self.write(message)
             return
         line = printable(" ".join(message.split()))[: _columns(sys.stderr) - 1]
         print(_ERASE_LINE + line, end="", file=sys.stderr, flush=True)

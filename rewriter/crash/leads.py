@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from rewriter.crash.places import Crash
 from rewriter.files.project import Project
-from rewriter.index.definitions import has_write_keyword, last_name, names_in
+from rewriter.index.definitions import last_name, layers_that_may_write, may_write, names_in
 from rewriter.index.imports import ImportGraph
 from rewriter.index.scopes import own_nodes
 from rewriter.protocol.report import Line
 from rewriter.scan.suspect import Fault, Site, Suspect
+from rewriter.tables.operations import OPERATIONS, OUTPUT
 
 _Definition = ast.FunctionDef | ast.ClassDef
 
@@ -49,6 +50,13 @@ class LoggedJob:
         """Whether a chain of names leads to the class or function around it, from the top level or from a frame."""
         return not self._unused.intersection(self._around(_write_of(suspect)))
 
+    @functools.cached_property
+    def lacks_the_producer(self) -> bool:
+        """Whether only a package can have made the tensor, with an operation that saves its result."""
+        signature = self._crash.signature
+        is_ours = any(signature.is_made_by(names_in(tree)) for tree in self._trees.values())
+        return not is_ours and signature.is_made_by(name for name, saves in OPERATIONS.items() if saves == OUTPUT)
+
     def _around(self, line: Line) -> list[ast.stmt]:
         body = self._trees[line[0]].body if line[0] in self._trees else []
         return [node for node in body if node.lineno <= line[1] <= (node.end_lineno or 0)]
@@ -71,15 +79,14 @@ class LoggedJob:
     def _writes(self, file: str) -> Iterator[tuple[tuple[bool, ...], Line]]:
         nodes, signature = list(ast.walk(self._trees[file])), self._crash.signature
         is_by_index = signature.producer.lower().endswith("copyslices")
-        stores = (n for n in nodes if isinstance(n, ast.Assign) and any(map(has_write_keyword, ast.walk(n))))
-        layers = {last_name(store.targets[0]) for store in stores if isinstance(store.targets[0], ast.Attribute)}
+        layers = layers_that_may_write(self._trees[file])
         for function in (node for node in nodes if isinstance(node, ast.FunctionDef) and node.name != "__init__"):
             lines = range(function.lineno, (function.end_lineno or 0) + 1)
             saves = any(name == file and line in lines for name, line in self._crash.saved)
             own = list(own_nodes(function))
             calls_it = signature.is_made_by(last_name(node) for node in own if isinstance(node, ast.Call))
             for node in own:
-                if isinstance(node, ast.stmt | ast.Call) and _may_write(node, layers):
+                if isinstance(node, ast.stmt | ast.Call) and may_write(node, layers):
                     is_named = calls_it or (is_by_index and isinstance(node, ast.Assign))
                     yield (not saves, not is_named, function.name != "forward"), (file, node.lineno)
 
@@ -92,18 +99,3 @@ def _write_of(suspect: Suspect) -> Line:
 def _lead(fault: Fault, line: Line) -> Suspect:
     site = Site(*line)
     return Suspect(fault, "out-of-place", "this may cause the traceback's error", site, changed=site, confident=False)
-
-
-def _may_write(node: ast.AST, layers: set[str]) -> bool:
-    match node:
-        case ast.Call():
-            name = last_name(node)
-            is_method = name.endswith("_") and not name.startswith("_") and name != "requires_grad_"
-            return is_method or name in layers or has_write_keyword(node)
-        case ast.AugAssign(op=ast.Add(), value=ast.Constant(value=int() | str())):  # a counter
-            return False
-        case ast.Assign(targets=[ast.Subscript(slice=ast.Constant(value=str()) | ast.JoinedStr())]):  # a dict
-            return False
-        case ast.AugAssign() | ast.Assign(targets=[ast.Subscript()]):
-            return True
-    return False

@@ -163,6 +163,12 @@ class CallSites:
                 return True
         return False
 
+    def is_callback(self, function: Definition) -> bool:
+        """Whether a top-level function is an argument of some call."""
+        uses = [] if function.owner else self.index.references(function)
+        parents = ((use.node, self.index.parent(use.node)) for use in uses)
+        return any(isinstance(call, ast.keyword) or node in getattr(call, "args", ()) for node, call in parents)
+
     def _holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
         """The names that hold an instance, each with its construction and whether it lies within a `Sequential`."""
         holders: dict[tuple[str, object], tuple[str, Mention, bool]] = {}

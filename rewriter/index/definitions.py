@@ -50,6 +50,15 @@ class Definition:
         bound = self.owner is not None and "staticmethod" not in map(last_name, self.node.decorator_list)
         return names[1:] if bound else names
 
+    @property
+    def defaults(self) -> dict[str, ast.expr]:
+        if isinstance(self.node, ast.ClassDef):
+            return {}
+        given = self.node.args
+        pairs = [*zip(reversed(given.args), reversed(given.defaults), strict=False)]
+        pairs += [(name, value) for name, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value]
+        return {name.arg: value for name, value in pairs}
+
 
 @dataclass(frozen=True, eq=False)
 class Mention:
@@ -72,6 +81,28 @@ def names_in(node: ast.AST) -> set[str]:
 def has_write_keyword(node: ast.AST) -> bool:
     """A call with `inplace=` or `out=`, whatever the value."""
     return isinstance(node, ast.Call) and any(keyword.arg in ("inplace", "out") for keyword in node.keywords)
+
+
+def layers_that_may_write(tree: ast.AST) -> set[str]:
+    """The attributes that hold something built with `inplace=`."""
+    stores = (n for n in ast.walk(tree) if isinstance(n, ast.Assign) and any(map(has_write_keyword, ast.walk(n))))
+    return {last_name(store.targets[0]) for store in stores if isinstance(store.targets[0], ast.Attribute)}
+
+
+def may_write(node: ast.AST, layers: set[str]) -> bool:
+    """Whether a statement or a call is spelled as a write to a tensor is."""
+    match node:
+        case ast.Call():
+            name = last_name(node)
+            is_method = name.endswith("_") and not name.startswith("_") and name != "requires_grad_"
+            return is_method or name in layers or has_write_keyword(node)
+        case ast.AugAssign(op=ast.Add(), value=ast.Constant(value=int() | str())):  # a counter
+            return False
+        case ast.Assign(targets=[ast.Subscript(slice=ast.Constant(value=str()) | ast.JoinedStr())]):  # a dict
+            return False
+        case ast.AugAssign() | ast.Assign(targets=[ast.Subscript()]):
+            return True
+    return False
 
 
 def entries(node: ast.AST) -> dict[str, ast.expr]:

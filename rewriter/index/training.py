@@ -26,15 +26,6 @@ _KEEP_GRAD_MODE = frozenset(
 )
 
 
-def _defaults(function: Definition) -> dict[str, ast.expr]:
-    if isinstance(function.node, ast.ClassDef):
-        return {}
-    signature = function.node.args
-    pairs = [*zip(reversed(signature.args), reversed(signature.defaults), strict=False)]
-    pairs += [(name, value) for name, value in zip(signature.kwonlyargs, signature.kw_defaults, strict=True) if value]
-    return {name.arg: value for name, value in pairs}
-
-
 class Training:
     def __init__(self, calls: CallSites) -> None:
         self.index = calls.index
@@ -79,7 +70,7 @@ class Training:
         """What the caller's own arguments must be for the call to run and meet `needs`; None if it is not seen to."""
         tests = list(self.calls.conditions(call.node)) if call else []
         for name, holds in needs:
-            given = (call and not call.chained and call.argument(function, name)) or _defaults(function).get(name)
+            given = (call and not call.chained and call.argument(function, name)) or function.defaults.get(name)
             if isinstance(given, ast.Name) and call and call.scope and given.id in call.scope.parameters:
                 tests.append((given, holds))
             elif not isinstance(given, ast.Constant) or bool(given.value) != holds:
@@ -137,7 +128,7 @@ class Training:
         constructor = function.owner and self.index.method(function.owner, "__init__")
         if not function.owner or not constructor:
             return []
-        defaults = _defaults(constructor)
+        defaults = constructor.defaults
         tested = {name for node in ast.walk(function.node) if isinstance(node, ast.If) for name in names_in(node.test)}
         made = [passed_arguments(call.node, constructor.parameters) for call in self.calls.of(constructor)]
 

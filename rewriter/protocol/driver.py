@@ -23,6 +23,7 @@ class Guess(NamedTuple):
         "training",  # a backward goes through the code at all
         "weights",  # a layer has some, and is not frozen
         "graph",  # an unknown callee neither detaches nor freezes
+        "saving",  # one saves its result, or stand-ins save what the real operations do
         "branch",  # a test comes out as no run with these settings would have it
         "option",
         "calls",  # how the code is called

@@ -1,8 +1,9 @@
 """For a driver on shapeless tensors: what its planner is told, and the plan that it makes."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Optional
+from typing import Literal, NamedTuple, Optional
 
+from .hazard import Kind
 from .report import Line
 
 
@@ -17,6 +18,8 @@ class ShapelessPlan:
     """False: the entry has no backward of its own, so one is run on what it returns."""
     takes_data: bool = False
     """No layer comes before the entry."""
+    is_fed: bool = False
+    """One does, although the entry is a plain function."""
     defaults: bool = True
     """Options, of the command line or of the entry's constructor, take their defaults; otherwise they are unknown."""
     choices: dict[str, bool] = field(default_factory=dict)
@@ -31,6 +34,8 @@ class ShapelessPlan:
     """The results of an unknown call share one graph."""
     detaching: list[str] = field(default_factory=list)
     """Unknown callees that take what they are given out of the graph."""
+    saving: Literal["none", "activations", "all"] = "activations"
+    """The unknown callees that save their result, as a ReLU or a softmax does."""
     weightless: list[str] = field(default_factory=list)
     """Unknown layers that have nothing to train."""
     copying: bool = False
@@ -68,8 +73,37 @@ class ShapelessBrief:
     """Calls of the suspect's function from branches beside one another, each with its own guards."""
     insist_on: list[str]
     """The suspect's functions, if a first clean run should not be the end of the matter."""
-    settings: dict[str, list[str]]
+    settings: dict[str, list[str]] = field(default_factory=dict)
     """The values in the project's settings files."""
+    work: float = 0.0
+
+
+@dataclass(frozen=True)
+class SurveyBrief:
+    ways: list[ShapelessBrief]
+    """Each to one line that should run in training."""
+    work: float
+
+
+class Sighting(NamedTuple):
+    """Where plain torch would have failed. A backward that the driver adds has no line."""
+
+    kind: Kind
+    changed: Optional[Line]
+    saved: Optional[Line]
+    backward: Optional[Line]
+    is_fed: bool
+
+    @property
+    def cause(self) -> Optional[Line]:
+        return self.changed or self.backward or self.saved
+
+
+@dataclass(frozen=True)
+class SurveyReport:
+    sightings: list[Sighting]
+    trained: frozenset[Line]
+    is_cut_short: bool
 
 
 def key_of(file: str, scope: str, text: str) -> str:

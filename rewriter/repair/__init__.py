@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rewriter.scan.suspect import Suspect
 
 Progress = Callable[[str], None]
-PROGRAMS_PER_INTERPRETER = 4  # fewer would not pay for importing torch again
+PROGRAMS_PER_INTERPRETER, SUSPECTS_PER_INTERPRETER = 4, 2  # fewer would not pay for importing torch again
 MOST_INTERPRETERS = 8
 
 
@@ -46,7 +46,9 @@ def repair(
 
         return loop.Repairs(skipped=loop.unusable(skipped))
     cores = settings.jobs or min(machine.cores(), MOST_INTERPRETERS)
-    size = max(min(cores, len(planned) // PROGRAMS_PER_INTERPRETER), 1) if planned or suspects or crash else 0
+    jobs = len(planned) // PROGRAMS_PER_INTERPRETER + (0 if settings.run else len(suspects) // SUSPECTS_PER_INTERPRETER)
+    is_trainable = any("torch" in project.text_or_nothing(name) for name in project.targets)
+    size = max(min(cores, jobs), 1) if planned or suspects or crash or is_trainable else 0
     with Pool(project, settings, size) as pool:
         from rewriter.repair import loop
 

@@ -149,7 +149,7 @@ def _revisions(
             yield outcome.driver, revision.whole
     if settings.run or is_settled() or len(problems) < len(planned):
         return
-    synthetic = Synthetic(project, pool.any())
+    synthetic = Synthetic(project, pool)
     for suspect in scan(project, settings).suspects:
         sites = (suspect.site, suspect.saved, suspect.changed, suspect.backward)
         if not is_settled() and any(site is not None and site.file in changed for site in sites):

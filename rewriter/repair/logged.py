@@ -92,13 +92,13 @@ class LogSearch:
                 stacks = (hazard.changed or hazard.backward for hazard in faults(revision))
                 causes = {locator.line(stack[-1]) for stack in stacks if stack}
                 shown.append((driver, causes))
-                fitting = self._fitting(revision, on_stand_ins=driver.evidence == "stand-ins")
+                fitting = self._fitting(revision, driver)
                 if any(lines & lines_of(suspect) for lines in fitting):
                     fault |= causes
         drivers = [driver for driver, causes in shown if causes and causes <= fault]
         return Match(suspect, drivers, frozenset(fault)) if drivers else None
 
-    def _fitting(self, revision: ProgramRevision, *, on_stand_ins: bool = False) -> list[set[Line]]:
+    def _fitting(self, revision: ProgramRevision, driver: Driver | None = None) -> list[set[Line]]:
         """The lines of each hazard that could be the logged one."""
         error = autograd_error(revision.plain)
         raised = signature(error.message) if error else None
@@ -108,7 +108,10 @@ class LogSearch:
         fitting = []
         for hazard in faults(revision):
             lines = locator.lines(hazard)
-            producer = self._spelled(hazard, locator) if on_stand_ins and raised.producer else raised.producer
+            producer: str | None = raised.producer
+            if driver and driver.evidence == "stand-ins" and raised.producer:
+                is_unseen = any(guess.about == "saving" for guess in driver.latent) and self._job.lacks_the_producer
+                producer = self._crash.signature.producer if is_unseen else self._spelled(hazard, locator)
             if self._fits(hazard, lines, producer):
                 fitting.append(lines)
         return fitting

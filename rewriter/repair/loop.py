@@ -16,7 +16,9 @@ from rewriter.repair.overlap import overlapping
 from rewriter.repair.programs import FirstRun, FirstRuns, Planned, in_turn
 from rewriter.repair.session import RepairSession
 from rewriter.repair.suspects import lines_of, pursue
+from rewriter.repair.sweep import Sweep
 from rewriter.reports.suspects import wanted
+from rewriter.reports.wording import Gap
 from rewriter.results import Choice, Finding, Skipped
 from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
@@ -72,15 +74,17 @@ def run(
             total.findings += session.findings
             total.explained |= session.explained
             total.witnesses |= session.witnesses
-    synthetic = Synthetic(project, pool.any())
+    synthetic = Synthetic(project, pool)
+    sweep = Sweep(total, synthetic, outcomes)
     search = crash and LogSearch(crash, total, synthetic)
     if search:
         suspects = [*suspects, *wanted(project, search.follow([*suspects, *dropped], outcomes), pool.settings)]
         ran += search.doubts
     pursue(total, synthetic, suspects, outcomes)
+    ran += sweep.follow(suspects)
     skipped += search.report_a_miss() if search else ()
     if total.doubtful:
-        ran.append(f"Could not be run, and may well be harmless: {', '.join(total.doubtful)}. --verbose says why")
+        ran.append(Gap(f"Could not be run, and may well be harmless: {', '.join(total.doubtful)}. --verbose says why"))
     kept = _best(total.findings)
     if any(finding.status != "unreproduced" for finding, _ in kept):
         ran = [re.sub(r"^No fault in", "Nothing went wrong in", line) for line in ran]

@@ -13,6 +13,7 @@ from rewriter.protocol.hazard import Hazard
 from rewriter.protocol.report import Line
 from rewriter.repair import findings
 from rewriter.repair.search import Policy, RepairSearch, Solution
+from rewriter.reports.wording import Outcome, where
 from rewriter.results import Choice, Finding
 from rewriter.sandbox.pool import Pool
 from rewriter.verifier.faults import faults, is_noisy
@@ -73,7 +74,7 @@ class RepairSession:
         self.explained.update(*map(findings.Locator(before).lines, hazards))
         if solution is None:
             self._unrepaired(hazards, before, driver, self._why_not(search), search)
-            return Attempt()
+            return Attempt(is_judged=any(map(trained, before.traced().streams.values())))
         self.record(solution, before, driver, is_accepted=is_accepted)
         if solution.left:
             self._unrepaired(list(solution.left), solution.after, driver, self._why_not(search))
@@ -86,6 +87,8 @@ class RepairSession:
             if may_write and not is_accepted:
                 finding = replace(finding, reason="Not written: it, or a repair that it is verified with, was skipped.")
             self.findings.append((finding, edited if is_accepted else frozenset()))
+            if self.review is None:
+                self.progress(Outcome(f"Verified a repair of {where(finding)}: {finding.repair}"))
         if is_accepted:
             self.texts |= {name: solution.after.text(name) for name in edited}
             self.witnesses[driver] = ProgramRevision(self.pool, self.project, driver.program, self.texts)

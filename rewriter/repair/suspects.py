@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rewriter.drivers.synthetic import Synthetic
+from rewriter.drivers.synthetic.skeleton import skeleton
 from rewriter.protocol.driver import Blocked, Driver, Guess
 from rewriter.protocol.report import Line
 from rewriter.repair.findings import Locator
@@ -31,13 +32,23 @@ def lines_of(suspect: Suspect) -> set[Line]:
 def pursue(
     session: RepairSession, synthetic: Synthetic, suspects: Sequence[Suspect], outcomes: Sequence[FirstRun]
 ) -> None:
-    for suspect in sorted(suspects, key=lambda suspect: not suspect.confident):
+    suspects = sorted(suspects, key=lambda suspect: not suspect.confident)
+    left = (suspect for suspect in suspects if not lines_of(suspect) <= session.explained)
+    synthetic.prepare([suspect for suspect in left if not any(_reaches(outcome, suspect) for outcome in outcomes)])
+    for suspect in suspects:
         if session.has_quit or lines_of(suspect) <= session.explained:
             continue
         ran = next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None)
         if ran is None:
             session.progress(f"Building a driver for {session.project.display(suspect.site.file)}:{suspect.site.line}")
-            drive(session, suspect, synthetic.drivers(suspect), outcomes)
+            drivers = synthetic.drivers(suspect)
+            drive(
+                session,
+                suspect,
+                drivers,
+                outcomes,
+                skeleton(synthetic.planning.model(suspect.site.file).index, suspect),
+            )
         else:
             reason = (
                 f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
@@ -62,8 +73,15 @@ def _ends_well(outcome: FirstRun, suspect: Suspect) -> bool:
 
 
 def drive(
-    session: RepairSession, suspect: Suspect, drivers: Sequence[Driver | Blocked], outcomes: Sequence[FirstRun]
+    session: RepairSession,
+    suspect: Suspect,
+    drivers: Sequence[Driver | Blocked],
+    outcomes: Sequence[FirstRun],
+    outline: Sequence[str] = (),
 ) -> None:
+    advice = "\n".join(
+        [HOW_TO_RUN, *(["To start you off, with `...` to fill in:"] * bool(outline)), *(f" {line}" for line in outline)]
+    )
     failed = (o for o in outcomes if o.problem and suspect.site.file in (o.planned.imports or ()))
     blockers = [f"{o.planned.name}: {o.problem}" for o in failed][:1]
     worked = next((outcome for outcome in outcomes if _ends_well(outcome, suspect)), None)
@@ -97,7 +115,7 @@ def drive(
         if session.pool.settings.min_evidence != STRONGEST_FIRST[-1]:
             blockers.append(f"--min-evidence {session.pool.settings.min_evidence} rules out weaker drivers")
         causes = [f" {blocker}" for blocker in dict.fromkeys(blockers)]
-        _give_up(session, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, HOW_TO_RUN]), None)
+        _give_up(session, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, advice]), None)
 
 
 def _may_follow(driver: Driver, earlier: Attempt) -> bool:

@@ -37,6 +37,14 @@ RELATIONS = {
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class Outcome(str):
+    """A message of progress that is worth keeping on the screen."""
+
+
+class Gap(str):
+    """A line of `Result.ran` that only tells what did not run."""
+
+
 def printable(text: str) -> str:
     """Users' text with nothing left that would steer a terminal, or that cannot be encoded."""
     return _UNPRINTABLE.sub("\ufffd", text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import queue
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -33,6 +33,7 @@ class Pool:
             self._idle.put(sandbox)
         self._shared = Scratch()
         self._numbers = itertools.count()
+        self._spare = ThreadPoolExecutor(max(size - 1, 1))
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +43,7 @@ class Pool:
             closing.callback(self._shared.close)
             for sandbox in self._all:
                 closing.callback(sandbox.close)
+            closing.callback(self._spare.shutdown, wait=False, cancel_futures=True)
 
     def report_to(self, progress: Callable[[str], None]) -> None:
         """It hears of a long run every few seconds."""
@@ -63,6 +65,10 @@ class Pool:
             return list(threads.map(work, *arguments))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+
+    def meanwhile(self, work: Callable[[], Result]) -> Future[Result]:
+        """In a thread that leaves a sandbox to the caller."""
+        return self._spare.submit(work)
 
     def any(self) -> Sandbox:
         """For a caller that is the only thread running."""

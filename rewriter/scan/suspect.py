@@ -41,6 +41,8 @@ class Suspect:
     """`check` reports only these; `fix` also tries to reproduce the others."""
     is_fed: bool = False
     """Every argument of its function is taken to need a gradient, as it may when a library calls it."""
+    is_sighted: bool = False
+    """Only a run on stand-ins speaks for it."""
     producer: str = ""
     """The operation that made the tensor, if a traceback names it."""
 

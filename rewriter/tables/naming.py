@@ -67,6 +67,8 @@ PASSED_TO_BE_RUN = Rule("train|main|closure|worker")
 PREPROCESSING = Rule("norm|transform|aug|pool|pad|drop")
 TRAINING_SCRIPT = Rule("train|main|run")
 STARTS_TRAINING = Rule("train|fit|main|run|backward|learn|step|update")
+FILE_BESIDE_TRAINING = Rule("test|eval|demo|bench|visual|infer")
+NOT_A_TRAINING_METHOD = Rule("init|reset|load|save|generat|infer|predict|eval|test|valid|plot|export|beam|search")
 
 # Real tensors, on what to pass
 HEADS = _words(r"(^|_|n)heads?$|groups?$|cardinality|^G$")
@@ -117,8 +119,13 @@ MAIN_INPUT = Rule("x|inputs?|input_ids|images?|img")
 FOLDER = _words("(^|_)(dir|path|root|folder)$")
 
 # Shapeless tensors, on what an unknown does
-CALLEE_WITHOUT_WEIGHTS = _words(r"loss|crit(?!ic)|transforms?$|metric|augment|normali[sz]|tokeni[sz]|process$")
+CALLEE_WITHOUT_WEIGHTS = _words(
+    r"^(act|activation|nonlin\w*)_(fn|func)$|^activation$|loss|crit(?!ic)|transforms?$|metric|augment|normali[sz]|tokeni[sz]|process$"
+)
 """Names of unknown callees that are taken to have no parameters."""
+SAVES_ITS_RESULT = _words(
+    r"(^|[._])(act|activation|nonlin\w*)(_?(fn|func|layer))?\d*$|act2fn|softmax|attention_(scores|probs)"
+)
 RESETTING_METHOD = Rule(r"_?(reset|clear|detach|repackage|init_(hidden|state))(?!_param|_weight)\w*")
 
 USUALLY_OFF = Rule(r"^os\.path\.(exists|isfile)|^\w*(resume|restore|load|pretrained|checkpoint|ckpt|debug)\w*$")

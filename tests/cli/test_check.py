@@ -159,3 +159,10 @@ def test_odd_names_and_special_files(tree, sh, broken):
     said = sh("rewriter", "check", "--output-format", "github", code=1).stdout
     assert "file=TRAIN.PY" in said and "pipe.py::not a regular file" in said
     assert "\x1b" not in said
+
+
+def test_a_folder_in_which_no_file_can_be_read_is_not_clean(tree, sh):
+    tree({"old.py": "import torch\nprint 'loss'\nloss.backward()\n"})
+    assert "no file in it could be read" in sh("rewriter", "check", ".", code=2).stdout
+    tree({"new.py": "import torch\n"})
+    sh("rewriter", "check", ".")

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rewriter.drivers.synthetic.planning import Planning
 from rewriter.drivers.synthetic.real import RealTensors
-from rewriter.drivers.synthetic.shapeless import ShapelessTensors, plan_of
+from rewriter.drivers.synthetic.shapeless import WORK, ShapelessTensors, plan_of
 from rewriter.files.project import Project
 from rewriter.protocol.driver import Answer, Blocked, Driver, Guess
-from rewriter.sandbox.sandbox import Sandbox
+from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
+
+SHARED_WORK, LEAST_WORK = 32.0, 2.0
+_IMITATED = Guess("saving", "the real code runs as it does on stand-ins")
+"""The scan and stand-ins each simplify. One of them alone is not enough for an edit that nobody asked for."""
 
 
 class Synthetic:
-    def __init__(self, project: Project, sandbox: Sandbox) -> None:
-        planning = Planning(project, sandbox)
-        self._weakest = sandbox.settings.min_evidence
-        self.real, self.shapeless = RealTensors(planning), ShapelessTensors(planning)
+    def __init__(self, project: Project, pool: Pool) -> None:
+        self.planning = Planning(project, pool)
+        self._weakest = pool.settings.min_evidence
+        self.real, self.shapeless = RealTensors(self.planning), ShapelessTensors(self.planning)
         self.drivers = functools.cache(self._drivers)
         self._rehearsed = functools.cache(self.shapeless.answer)
+
+    def prepare(self, suspects: Sequence[Suspect]) -> None:
+        """Shares out the work, and gives any free core something to do."""
+        self.shapeless.work = min(max(SHARED_WORK / (len(suspects) or 1), LEAST_WORK), WORK)
+        for suspect in suspects if self._weakest != "program" else ():
+            self.planning.ask_ahead(self.shapeless.brief(suspect))
 
     def _drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
         """Those that the settings allow, with the ones that rest on a guess last."""
@@ -30,7 +41,7 @@ class Synthetic:
         # Stand-ins would train code that is only run for inference, and invent a fault.
         if (unit.blocked and unit.blocked.code == "inference") or (self._weakest == "unit" and not unit.driver):
             return [unit.blocked] if unit.blocked else []
-        rehearsed = self._rehearsed(replace(suspect, is_fed=False, producer=""))
+        rehearsed = self._rehearsed(suspect)
         first = _as_used(unit.driver, rehearsed) if unit.driver else unit.blocked
         last = rehearsed.driver or rehearsed.blocked
         if isinstance(last, Driver) and unit.driver and unit.driver.function != last.function and _is_fed(last):
@@ -38,6 +49,10 @@ class Synthetic:
         elif isinstance(last, Driver) and isinstance(first, Driver) and not last.latent and not plan_of(last).trains:
             # It builds the class on its own, as the unit does, but knows less of the project's arguments.
             last = replace(last, latent=first.latent)
+        if isinstance(last, Driver) and suspect.is_sighted:
+            story = {site and (site.file, site.line) for site in (suspect.changed, suspect.saved)}
+            is_refuted = story <= unit.reached - unit.faulty and all(guess.about != "saving" for guess in last.latent)
+            last = None if is_refuted else replace(last, latent=(*last.latent, _IMITATED))
         found = filter(None, (first, last if self._weakest == "stand-ins" else None))
         return sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
 

@@ -1,22 +1,31 @@
-"""What the two kinds of synthetic driver share in the parent: the model of the project, and the way to a planner."""
+"""What the synthetic drivers share in the parent: the model of the project, and the way to a planner."""
 
 from __future__ import annotations
 
+import functools
+from concurrent.futures import Future
+
+from rewriter.drivers.synthetic.hints import settings_in
 from rewriter.files.project import Project
 from rewriter.index.facts import ProjectIndex, index_near
-from rewriter.protocol.codec import decode
+from rewriter.protocol.codec import decode, dumps
 from rewriter.protocol.driver import Answer, Blocked, Guess
 from rewriter.protocol.real import RealBrief
+from rewriter.protocol.report import RunReport
 from rewriter.protocol.request import Program
-from rewriter.protocol.shapeless import ShapelessBrief
-from rewriter.sandbox.sandbox import Sandbox
+from rewriter.protocol.shapeless import ShapelessBrief, SurveyBrief
+from rewriter.sandbox.pool import Pool
+
+Brief = RealBrief | ShapelessBrief | SurveyBrief
+_READERS = {RealBrief: "real.planner", ShapelessBrief: "shapeless.planner", SurveyBrief: "shapeless.survey"}
 
 
 class Planning:
-    def __init__(self, project: Project, sandbox: Sandbox) -> None:
+    def __init__(self, project: Project, pool: Pool) -> None:
         self.project = project
-        self._sandbox = sandbox
+        self._pool = pool
         self._model: ProjectIndex | None = None
+        self._ahead: dict[str, Future[RunReport]] = {}
 
     def model(self, near: str) -> ProjectIndex:
         """The same each time, unless the project is too large to be read at once."""
@@ -24,12 +33,31 @@ class Planning:
             self._model = index_near(self.project, near)
         return self._model
 
-    def ask(self, brief: RealBrief | ShapelessBrief, doing: str) -> Answer:
+    @functools.cached_property
+    def settings(self) -> dict[str, list[str]]:
+        """The values in the project's settings files."""
+        found: dict[str, list[str]] = {}
+        for name, text in settings_in(self.project.root):
+            found.setdefault(name, []).append(text)
+        return found
+
+    def ask_ahead(self, brief: Brief) -> None:
+        """A planner sees only the unedited code, so a free core may work on it early."""
+        if (key := dumps(brief)) not in self._ahead and self._pool.size > 1:
+            self._ahead[key] = self._pool.meanwhile(functools.partial(self._run, brief))
+
+    def run(self, brief: Brief) -> RunReport:
+        begun = self._ahead.get(dumps(brief)) if self._ahead else None
+        return self._run(brief) if begun is None or begun.cancel() else begun.result()
+
+    def _run(self, brief: Brief) -> RunReport:
         """The planner's budget ends its search. The clock only kills one that hangs."""
-        planner = Program(
-            "call", "real.planner" if isinstance(brief, RealBrief) else "shapeless.planner", payload=brief
-        )
-        run = self._sandbox.run(planner, project=self.project, timeout=2 * self._sandbox.settings.seconds(planner) + 30)
+        planner = Program("call", _READERS[type(brief)], payload=brief)
+        with self._pool.borrow() as sandbox:
+            return sandbox.run(planner, project=self.project, timeout=2 * sandbox.settings.seconds(planner) + 30)
+
+    def ask(self, brief: RealBrief | ShapelessBrief, doing: str) -> Answer:
+        run = self.run(brief)
         if run.failure is None:
             return decode(Answer, run.value)
         advice = " (raise --timeout)" if run.failure.kind == "timeout" else ""

@@ -14,7 +14,7 @@ from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.driver import Answer, Blocked
 from rewriter.protocol.real import RealBrief
 from rewriter.protocol.report import Line
-from rewriter.scan.suspect import Suspect
+from rewriter.scan.suspect import Site, Suspect
 
 _INFERENCE = Blocked("the project runs this code only for inference, or with the layers before it frozen", "inference")
 _IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
@@ -42,9 +42,13 @@ class RealTensors:
         innermost = model.index.around(site.file, site.line)
         if innermost is None or trains(innermost.node):
             return None
-        statement, lines = self._subjects(model).statement(site), frozenset(self._subjects(model).lines(site))
-        if model.calls.only_for_inference(innermost) or (statement and model.calls.in_inference_branch(statement)):
-            return Answer(None, _INFERENCE, 0)
+        lines = frozenset(self._subjects(model).lines(site))
+        if self._runs_without_autograd(model, site):
+            if suspect.saved is None or self._runs_without_autograd(model, suspect.saved):
+                return Answer(None, _INFERENCE, 0)
+            innermost = model.index.around(suspect.saved.file, suspect.saved.line)  # a write spoils it all the same
+            if innermost is None or trains(innermost.node):
+                return None
         known = self._answers.setdefault(
             (
                 innermost,
@@ -65,6 +69,11 @@ class RealTensors:
         known.append(_in_context(self._planning.ask(brief, f"building {innermost.qualified}"), suspect, model))
         self._spent += known[-1].work
         return known[-1]
+
+    def _runs_without_autograd(self, model: ProjectIndex, site: Site) -> bool:
+        around, statement = model.index.around(site.file, site.line), self._subjects(model).statement(site)
+        in_branch = statement is not None and model.calls.in_inference_branch(statement)
+        return in_branch or (around is not None and model.calls.only_for_inference(around))
 
     def _brief(self, suspect: Suspect, model: ProjectIndex, innermost: Definition, lines: frozenset[Line]) -> RealBrief:
         subjects, hints = self._subjects(model), self._hints(model)

@@ -6,13 +6,13 @@ Calls are matched by name alone. That finds too many ways, never too few, and a 
 from __future__ import annotations
 
 import ast
+import functools
 import posixpath
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rewriter.drivers.synthetic.hints import settings_in
 from rewriter.files.project import Project
 from rewriter.index.definitions import Function, last_name
 from rewriter.index.facts import ProjectIndex
@@ -70,18 +70,17 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
     classes = [name for stage in around for name in stage.name.split(".")[:-1]]
     for file, line, wanted, _ in guards:
         classes += re.findall(r"[\"'](\w+)[\"']", project.source(file).text.split("\n")[line - 1]) if wanted else []
+    plan = functools.partial(ShapelessPlan, wanted=[*dict.fromkeys(classes)])
+    if suspect.is_fed and suspect.producer:
+        plan = functools.partial(plan, saving="all")
+    fed = around if suspect.is_fed else ()
     entries = [
-        ShapelessPlan(
-            stage.file, stage.name, _trains(stage) or bool(suspect.backward), wanted=[*dict.fromkeys(classes)]
-        )
+        plan(stage.file, stage.name, _trains(stage) or bool(suspect.backward), is_fed=stage in fed)
         for stage in _entries(project, sites, reaches)
     ]
-    settings: dict[str, list[str]] = {}
-    for name, text in settings_in(project.root):
-        settings.setdefault(name, []).append(text)
     targets = sorted({(site.file, site.line) for site in sites})
     insist_on = [f"{site.file}:{site.scope}" for site in sites if suspect.confident]
-    return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on, settings)
+    return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on)
 
 
 def _trains(stage: Stage) -> bool:

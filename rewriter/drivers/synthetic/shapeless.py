@@ -11,18 +11,25 @@ from rewriter.index.definitions import names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.codec import decode
 from rewriter.protocol.driver import Answer, Driver, Guess
-from rewriter.protocol.shapeless import ShapelessPlan
+from rewriter.protocol.shapeless import ShapelessBrief, ShapelessPlan
 from rewriter.scan.suspect import Suspect
+
+WORK = 8.0
+"""For one search among scripts, and as much again among functions."""
 
 
 class ShapelessTensors:
     def __init__(self, planning: Planning) -> None:
         self._planning = planning
+        self.work = WORK
+
+    def brief(self, suspect: Suspect) -> ShapelessBrief:
+        brief = brief_for(suspect, self._planning.project, self._planning.model(suspect.site.file))
+        return replace(brief, settings=self._planning.settings, work=self.work)
 
     def answer(self, suspect: Suspect) -> Answer:
         project = self._planning.project
-        brief = brief_for(suspect, project, self._planning.model(suspect.site.file))
-        answer = self._planning.ask(brief, "setting up stand-ins")
+        answer = self._planning.ask(self.brief(suspect), "setting up stand-ins")
         if answer.driver is None:
             return answer
         plan, model = plan_of(answer.driver), self._planning.model(answer.driver.file)

@@ -18,6 +18,7 @@ class SavedAt:
     tensor: torch.Tensor
     version: int
     line: Line | None
+    earlier_writes: int
     freed_in: int | None = None
 
 
@@ -36,11 +37,12 @@ class SaveWatch(torch.autograd.graph.saved_tensors_hooks):
 
     def _pack(self, tensor: torch.Tensor) -> SavedAt:
         with unseen():
-            return SavedAt(tensor.detach(), tensor._version, next(stack(sys._getframe()), None))
+            earlier = len(self._writes.get(address(tensor), ()))
+            return SavedAt(tensor.detach(), tensor._version, next(stack(sys._getframe()), None), earlier)
 
     def _unpack(self, saved: SavedAt) -> torch.Tensor:
         with unseen():
-            writes = self._writes.get(address(saved.tensor), ())
+            writes = self._writes.get(address(saved.tensor), [])[saved.earlier_writes :]
             is_changed = saved.tensor._version != saved.version
             self._on_use(saved, [lines for was, lines, _ in writes if was >= saved.version] if is_changed else None)
         return saved.tensor

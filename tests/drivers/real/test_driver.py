@@ -9,7 +9,7 @@ from rewriter.drivers.synthetic import Synthetic
 from rewriter.files.project import open_project
 from rewriter.protocol.driver import Blocked, Driver
 from rewriter.protocol.request import TraceOptions
-from rewriter.sandbox.sandbox import Sandbox
+from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Site, Suspect
 from rewriter.settings import Settings
 
@@ -37,12 +37,18 @@ CELLS = [
 
 
 @pytest.fixture(scope="module")
-def sandbox(tmp_path_factory):
+def own_pool(tmp_path_factory):
     root = shutil.copytree(Path(__file__).with_name("samples"), tmp_path_factory.mktemp("unit") / "project")
     cells = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": source} for source in CELLS]
     (root / "lesson.ipynb").write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}))
-    with Sandbox(open_project([root], Settings()), Settings()) as running:
+    with Pool(open_project([root], Settings()), Settings()) as running:
         yield running
+
+
+@pytest.fixture
+def sandbox(own_pool):
+    own_pool.any().synthetic = synthetic(own_pool)
+    return own_pool.any()
 
 
 def site(sandbox, mark):
@@ -54,12 +60,12 @@ def site(sandbox, mark):
 
 
 @functools.cache
-def synthetic(sandbox):
-    return Synthetic(sandbox.project, sandbox)
+def synthetic(pool):
+    return Synthetic(pool.any().project, pool)
 
 
 def drive(sandbox, mark, fault="overwritten"):
-    answer = synthetic(sandbox).real.answer(Suspect(fault, "out-of-place", "", site(sandbox, mark)))
+    answer = sandbox.synthetic.real.answer(Suspect(fault, "out-of-place", "", site(sandbox, mark)))
     return [answer.driver or answer.blocked] if answer else []
 
 
@@ -153,13 +159,13 @@ def test_a_replay_repeats_itself_even_over_uninitialised_memory(sandbox):
     assert first.processes[0].losses == second.processes[0].losses
 
 
-def test_a_search_is_the_same_however_slow_the_machine(sandbox, tmp_path):
+def test_a_search_is_the_same_however_slow_the_machine(own_pool, tmp_path):
     """The second copy burns time in a call into C at each forward, which is no work that the search can see."""
     answers = []
     for pause in ("0", "30_000_000"):
         (tmp_path / pause).mkdir()
         (tmp_path / pause / "net.py").write_text(SLOW.replace("PAUSE", pause))
-        search = Synthetic(open_project([tmp_path / pause], Settings()), sandbox).real
+        search = Synthetic(open_project([tmp_path / pause], Settings()), own_pool).real
         answers.append(search.answer(Suspect("overwritten", "out-of-place", "", Site("net.py", 7))))
     assert answers[0].driver.label == answers[1].driver.label
     assert answers[0].work == answers[1].work > 0

@@ -32,7 +32,7 @@ class Driven:
         backward = site if has_backward else None
         suspect = Suspect("stepped", "recompute-forward", "", site, saved, backward=backward, confident=confident)
         self.site = site
-        answer = Synthetic(self.project, pool.any()).shapeless.answer(suspect)
+        answer = Synthetic(self.project, pool).shapeless.answer(suspect)
         self.driver = answer.driver or answer.blocked
 
     def marked(self, mark):

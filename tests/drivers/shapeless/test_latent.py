@@ -82,7 +82,7 @@ def guesses(tmp_path, shared_pool):
         project = open_project([tmp_path], Settings())
         line = next(number for number, code in enumerate(text.split("\n"), 1) if code.endswith("# suspect"))
         sandbox = shared_pool.any()
-        drivers = Synthetic(project, sandbox).drivers(Suspect(fault, "out-of-place", "", Site("train.py", line)))
+        drivers = Synthetic(project, shared_pool).drivers(Suspect(fault, "out-of-place", "", Site("train.py", line)))
         drivers = [driver for driver in drivers if isinstance(driver, Driver)]
         return [
             " and ".join(guess.condition for guess in d.latent)

@@ -7,7 +7,6 @@ import collections
 import collections.abc
 import contextlib
 import functools
-import gc
 import inspect
 import math
 import operator
@@ -37,11 +36,11 @@ class NoGradient(Exception):
 
 def prepare() -> tuple[RealLoader, Notes]:
     frames.root()
-    gc.freeze()  # Or each collection walks all of torch, and copies the pages that the fork shares.
     notes = shims.install(stub_everything=True)
     sys.argv[1:] = []
     # Scripted functions run as Python, where a hazard has a line.
-    vars(torch.jit)["script"] = lambda target, *args, **kwargs: target
+    vars(torch.jit).update(dict.fromkeys(("script", "script_method"), lambda target, *args, **kwargs: target))
+    vars(torch.jit)["ScriptModule"] = type("ScriptModule", (torch.nn.Module,), {})
     for name in ("Callable", "Iterable", "Mapping", "MutableMapping", "Sequence"):
         vars(collections).setdefault(name, getattr(collections.abc, name))
     if numpy := sys.modules.get("numpy"):

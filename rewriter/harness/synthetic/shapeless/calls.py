@@ -213,6 +213,9 @@ def _as_unknown(callee: StandIn, owner: StandIn | None, name: str, args: Argumen
         return draw(facts.name)
     if sources and operations.is_loss(name.partition("(")[0]):
         return _with_parts(lambda part: derived(smooth.average(_function(label + part, sources)), sources))
+    if any(map(_has_graph, sources)) and _may_save_its_result(facts.name, name):
+        run.saving.add(facts.name)
+        return _with_parts(lambda part: derived(_function(label + part, sources).tanh(), sources))
     if sources:
         return _with_parts(lambda part: derived(_function(label + part, sources), sources))
     if run.loops and not facts.imported and not name[:1].isupper() and not hasattr(str, name):
@@ -226,6 +229,11 @@ def _as_unknown(callee: StandIn, owner: StandIn | None, name: str, args: Argumen
         if isinstance(item, nn.Module) or (isinstance(item, StandIn) and item.facts.network is not None)
     )
     return result
+
+
+def _may_save_its_result(path: str, name: str) -> bool:
+    saving = world.current().plan.saving
+    return saving == "all" or (saving == "activations" and naming.SAVES_ITS_RESULT.search(name or path))
 
 
 def _passed_through(callee: str, sources: list[StandIn], arguments: list[Any]) -> list[StandIn]:

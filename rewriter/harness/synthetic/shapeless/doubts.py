@@ -76,6 +76,9 @@ def _readings(plan: ShapelessPlan, base: Rehearsal) -> Iterator[tuple[Guess, Sha
     if base.counts["may copy"]:
         condition = "an index or a cast that the source leaves open gives no copy"
         yield Guess("option", condition), replace(plan, copying=True), set()
+    if names := " or ".join(f"`{name}`" for name in sorted(base.saving)[:3]):
+        condition = f"{names} saves its result, as a ReLU or a softmax does"
+        yield Guess("saving", condition), replace(plan, saving="none"), set()
     stepped = {id(real) for optimizer in base.optimizers for real in parameters_of(optimizer)}
     meant = {at for at in base.graded if id(base.parameters[at]) in stepped or not stepped}
     for name, behaviour in base.passing.items():

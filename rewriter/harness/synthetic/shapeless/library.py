@@ -11,7 +11,7 @@ import torch
 from ....tables import naming
 from . import modules, operations, standard
 from .distributions import Distribution
-from .training import Optimizer
+from .training import LBFGS, Optimizer
 from .value import Known, StandIn, is_constant, is_parameter, setting
 
 
@@ -77,7 +77,7 @@ def lookup(path: str) -> Any:
     if path.startswith(("torch.nn.", "torch.jit.ScriptModule")) and ".utils." not in path:
         return modules.layer_class(name)
     if path.startswith("torch.optim.") and "lr_scheduler" not in path and "swa_utils" not in path:
-        return Optimizer if name == "Optimizer" else type(name, (Optimizer,), {})
+        return {"Optimizer": Optimizer, "LBFGS": LBFGS}.get(name) or type(name, (Optimizer,), {})
     if path.startswith("torch.distributions.") and "ransform" not in name:
         return Distribution if name == "Distribution" else type(name, (Distribution,), {})
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -54,7 +54,9 @@ class Module(nn.Module):
         elif isinstance(value, StandIn):
             self._modules.pop(name, None)
             is_called = name in world.current().called_attributes and not naming.CALLEE_WITHOUT_WEIGHTS.search(name)
-            if is_constant(value) and (is_called or value.facts.network is not None):
+            if is_constant(value) and value.facts.network is None and naming.SAVES_ITS_RESULT.search(name):
+                value.facts.member = name  # an activation that a setting has chosen
+            elif is_constant(value) and (is_called or value.facts.network is not None):
                 self._modules[name] = network_of(value)
             vars(self)[name] = value
         else:
@@ -131,9 +133,12 @@ class Weighted(Module):
         return super().__getattr__(name)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], StandIn) and args[0].facts.kind == "data":
+            args[0].facts.kind = "tensor"  # Torch's layers take nothing else, so a later write to it is real.
         return self.layer(values_in([args, kwargs]))
 
-    def layer(self, sources: list[StandIn]) -> StandIn:
+    def layer(self, sources: list[StandIn], saved: Sequence[StandIn] = ()) -> StandIn:
+        """One input is saved in any case. Of several, those in `saved` are."""
         world.current().count("operations")
         sources = [source for source in sources if not is_constant(source)] or sources[:1]
         tensors = [tensor_of(source) for source in sources] or [smooth.constant(0.6)]
@@ -141,6 +146,8 @@ class Weighted(Module):
         given = tensors[0] if len(tensors) == 1 else smooth.blend("inputs", tensors)
         # The second term passes the input on even where the project has set the weight to zero.
         result = torch.add(given * weight, given, alpha=0.2)
+        for source in filter(is_tensor, saved):
+            result = torch.add(result, tensor_of(source) * weight, alpha=0)
         if isinstance(self.bias, StandIn):
             result = result + tensor_of(self.bias)
         if self.keeps_weight:
@@ -155,15 +162,19 @@ class Recurrent(Weighted):
     paired = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        inner = self.layer(values_in([args, kwargs]))
+        inner = self.layer(values_in([args, kwargs]), values_in(args) if self.cell else ())
         output, hidden, memory = (operations.apply(name, (inner,), {}) for name in ("output", "hidden", "memory"))
         state = (hidden, memory) if self.paired else hidden
         return state if self.cell else (output, state)
 
 
 class Attention(Weighted):
+    def __init__(self, *args: Any, batch_first: Any = False, **kwargs: Any) -> None:
+        super().__init__()
+        self.copies_inputs = batch_first is not False
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        inner = self.layer(values_in([args, kwargs]))
+        inner = self.layer(values_in([args, kwargs]), () if self.copies_inputs else values_in(args[:3]))
         return operations.apply("attend", (inner,), {}), operations.apply("attention", (inner,), {})
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -20,7 +19,7 @@ from .doubts import doubts
 from .loader import Sources
 from .rehearsal import Rehearsal
 from .standard import DEFAULTS
-from .steering import Settled, Steering, Unplannable, Unreached, Untrained
+from .steering import Settled, Steering, Unplannable, Unreached, Untrained, forces_only_thresholds
 
 _MOST_ASSIGNMENTS = 8
 _MOST_VARIANTS = 3
@@ -30,10 +29,10 @@ _ALWAYS_ASSUMED = "data, layers and outside packages are small smooth stand-ins,
 
 def main(payload: object) -> Answer:
     brief = decode(ShapelessBrief, payload)
-    steering = Steering(Sources(None, [*brief.targets, *brief.detours]), brief.targets, brief.guards)
-    survey = Survey(steering, brief.settings)
+    steering = Steering(Sources(None, [*brief.targets, *brief.detours]), brief.targets, brief.guards, brief.work)
+    runs = ScriptRuns(steering, brief.settings)
     try:
-        first, *alternatives = _best(survey, brief.entries, brief.insist_on)
+        first, *alternatives = _best(runs, brief.entries, brief.insist_on)
     except Unplannable as reason:
         return Answer(None, Blocked(str(reason)), spent())
     variants = itertools.islice(_variants(steering, first, brief.detours), _MOST_VARIANTS if first.fault else 0)
@@ -44,18 +43,18 @@ def main(payload: object) -> Answer:
         alternatives=tuple(map(_program, alternatives)),
         variants=tuple(map(_program, variants)),
         assumptions=_assumptions(first.run),
-        latent=survey.doubts(first),
+        latent=runs.doubts(first),
         file=first.plan.file,
         function=first.plan.scope,
     )
-    return Answer(driver, None, spent(), survey.use(first))
+    return Answer(driver, None, spent(), runs.use(first))
 
 
 def _program(found: Settled) -> Program:
     return Program("call", "shapeless.replay", payload=found.plan)
 
 
-class Survey:
+class ScriptRuns:
     """What the runs of the project's own scripts show about the suspect's lines."""
 
     def __init__(self, steering: Steering, settings: dict[str, list[str]]) -> None:
@@ -82,30 +81,30 @@ class Survey:
         return "seems idle" if self.is_partial or any(each.run.failures for each in self.scripts) else "idle"
 
 
-def _best(survey: Survey, entries: list[ShapelessPlan], insist_on: Sequence[str]) -> list[Settled]:
+def _best(runs: ScriptRuns, entries: list[ShapelessPlan], insist_on: Sequence[str]) -> list[Settled]:
     """`insist_on` names the suspect's functions if a first clean run should not be the end of the matter."""
     reason: Unplannable = Unreached("no function or script leads to the suspect")
     best: list[Settled] = []
-    steering = survey.steering
+    steering = runs.steering
     for position, entry in enumerate(entries):
-        is_idle = not any(each.run.is_trained for each in survey.scripts)
+        is_idle = not any(each.run.is_trained for each in runs.scripts)
         if best and not best[0].plan.scope and (entry.scope or not (insist_on or is_idle)):
             break  # A function on its own shows less than the script did.
         try:
             found = _readings(steering, entry, insist_on)
         except Unplannable as error:
             reason = error if isinstance(reason, Unreached) else reason
-            survey.is_partial |= not entry.scope and not isinstance(error, Untrained)
+            runs.is_partial |= not entry.scope and not isinstance(error, Untrained)
             continue
-        survey.scripts += [] if entry.scope else found[:1]
+        runs.scripts += [] if entry.scope else found[:1]
         if not entry.scope and found[0].fault:
-            is_sure = not survey.doubts(found[0])
+            is_sure = not runs.doubts(found[0])
             if is_sure or not (best and best[0].fault):
                 best = [*found, *_other_scripts(steering, entries[position + 1 :])]
             if is_sure:
                 break
         # A caller that must be overruled, such as `evaluate`, gives way to one that means to train.
-        if entry.scope and _forces_only_thresholds(found[0].run):
+        if entry.scope and forces_only_thresholds(found[0].run):
             return found
         best = best or found
     if not best:
@@ -116,7 +115,7 @@ def _best(survey: Survey, entries: list[ShapelessPlan], insist_on: Sequence[str]
 def _readings(steering: Steering, entry: ShapelessPlan, insist_on: Sequence[str]) -> list[Settled]:
     """A plan that reaches the suspect, and the same under every other consistent assumption."""
     run = steering.arrive(entry)
-    if DEFAULTS in run.assumptions and (run.missed or not _forces_only_thresholds(run)):
+    if DEFAULTS in run.assumptions and (run.missed or not forces_only_thresholds(run)):
         # An option that decides the way is better chosen once, for the constructors too, than overruled.
         chosen = steering.arrive(replace(entry, defaults=False))
         if not chosen.missed and (run.missed or len(chosen.plan.forced) < len(run.plan.forced)):
@@ -124,7 +123,7 @@ def _readings(steering: Steering, entry: ShapelessPlan, insist_on: Sequence[str]
     if run.missed:
         file, line = run.missed[0]
         raise Unreached(f"stand-ins did not reach {file}:{line}" + (f" ({run.crash})" if run.crash else ""))
-    if not insist_on and not _forces_only_thresholds(run):
+    if not insist_on and not forces_only_thresholds(run):
         raise Unreached("a doubtful suspect is not worth overruling the project's own tests, which may make up a fault")
     first, *others = _assignments(steering, run) if run.unowned else [steering.settle(run)]
     if insist_on and not first.fault and not run.unowned:
@@ -134,10 +133,6 @@ def _readings(steering: Steering, entry: ShapelessPlan, insist_on: Sequence[str]
         if steering.rehearse(joined, "reproduce").fault == first.fault:
             others.append(replace(first, plan=joined))
     return [first, *others]
-
-
-def _forces_only_thresholds(run: Rehearsal) -> bool:
-    return all(re.search("[<>%]", text_of(test)) for test in run.plan.forced)
 
 
 def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settled:
@@ -212,7 +207,9 @@ def _variants(steering: Steering, base: Settled, detours: dict[Line, list[Branch
     for line in ways:
         own = detours[line] if line else []
         guards = [*own, *(guard for guard in steering.guards if not any(_same_test(guard, each) for each in own))]
-        aside = Steering(steering.sources, [*steering.targets, *([line] if line else [])], guards, budgets, brief=True)
+        aside = Steering(
+            steering.sources, [*steering.targets, *filter(None, [line])], guards, steering.work, budgets, True
+        )
         found = _as_sound_as(base, aside, plan, line)
         if found is not None and not _branches(found.run) <= taken:
             taken |= _branches(found.run)

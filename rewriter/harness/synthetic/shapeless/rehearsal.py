@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from types import FrameType
@@ -11,11 +12,12 @@ from typing import Literal
 
 import torch
 
+from ....protocol.hazard import Kind
 from ....protocol.report import Line
-from ....protocol.shapeless import ShapelessPlan, text_of
-from ....tables.errors import is_autograd_fault
+from ....protocol.shapeless import ShapelessPlan, Sighting, text_of
+from ....tables.errors import fault_in, is_autograd_fault
 from ..budget import REHEARSAL, SHAPELESS_STEP, spend
-from ..frames import callers, project_file
+from ..frames import callers, project_file, stack
 from ..saves import SavedAt, SaveWatch
 from . import overruling, replay
 from .loader import Sources
@@ -27,6 +29,8 @@ FEWEST_VISITS = 4
 _MOST_ITERATIONS = 20_000
 _MOST_OPERATIONS = 3_000
 """In one run. A larger network gets fewer updates."""
+_LONGEST_RUN = 4.0
+"""Work, for a run that no loop ends: a network of unknown depth may go on building itself."""
 
 Purpose = Literal[
     "arrive",  # ends soon after the suspect's lines have run
@@ -60,6 +64,8 @@ class Rehearsal(World):
         self.iterations = 0
         self.faults: set[Line | None] = set()
         """In a lenient run, the lines whose writes plain torch would fail on; None for steps and freed graphs."""
+        self.sightings: dict[Sighting, None] = {}
+        """Their stories, in order."""
         self.is_own_fault = False
         """One of them is the suspect's."""
         self.is_trained = False
@@ -92,26 +98,28 @@ class Rehearsal(World):
                 self.fault = " ".join(f"{file}:{line}" for file, line in _raised_at(error)) or "the final backward"
             else:
                 self.crash = f"{type(error).__name__}: {error}"
-        spend(REHEARSAL + SHAPELESS_STEP * (self.counts["operations"] + self.iterations + len(self.parameters)))
+        spend(self._work)
         return self
 
     def _on_use(self, saved: SavedAt, writes: list[list[Line]] | None) -> None:
-        is_own = saved.line in self.targets
-        self.is_trained |= is_own
+        self.is_trained |= saved.line in self.targets
         if writes is not None:
-            self._note_fault(writes[0] if writes else [], is_own=is_own)
+            self._note_fault("overwritten" if writes else "stepped", writes[0] if writes else [], saved)
         if saved.freed_in not in (None, self.backwards):
-            self._note_fault([], is_own=is_own)
+            self._note_fault("freed", [], saved)
         elif self.frees:
             saved.freed_in = self.backwards
 
-    def _note_fault(self, stack: list[Line], *, is_own: bool = False) -> None:
-        self.faults.add(stack[0] if stack else None)
-        self.is_own_fault |= any(line in self.targets for line in stack) if stack else is_own
+    def _note_fault(self, kind: Kind, write: list[Line], saved: SavedAt | None = None) -> None:
+        changed, saved_at = next(iter(write), None), saved.line if saved else None
+        self.faults.add(changed)
+        self.is_own_fault |= any(line in self.targets for line in write) if write else saved_at in self.targets
+        backward = next(stack(sys._getframe()), None) if saved else None
+        self.sightings[Sighting(kind, changed, saved_at, backward, self.plan.is_fed)] = None
 
     def on_write(self, real: torch.Tensor) -> None:
-        stack = self._saves.note_write(real, real._version)
-        if torch.is_grad_enabled() and real.grad_fn is not None and any(line in self.targets for line in stack):
+        lines = self._saves.note_write(real, real._version)
+        if torch.is_grad_enabled() and real.grad_fn is not None and any(line in self.targets for line in lines):
             real.register_hook(lambda gradient: setattr(self, "is_trained", True))  # type: ignore[no-untyped-call]
 
     def on_forced(self, test: str, frame: FrameType) -> None:
@@ -150,11 +158,23 @@ class Rehearsal(World):
             self.stop = (loop, turn)
             raise Finished
 
+    def on_call(self, function: str) -> None:
+        super().on_call(function)
+        self.count("calls")
+        if self._work > _LONGEST_RUN:
+            self.crash = "it takes too long on stand-ins"
+            raise Finished
+
+    @property
+    def _work(self) -> float:
+        steps = self.counts["operations"] + self.iterations + len(self.parameters) + self.counts["calls"] / 4
+        return REHEARSAL + SHAPELESS_STEP * steps
+
     def on_failure(self, statement: str, error: Exception) -> bool:
         if not is_autograd_fault(error):
             self.failures.setdefault(statement, f"{type(error).__name__}: {error}")
             return True
-        self._note_fault(_raised_at(error))
+        self._note_fault(fault_in(str(error)) or "overwritten", _raised_at(error))
         return self.lenient
 
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:

@@ -105,7 +105,7 @@ def _call_repeatedly(run: World, entry: Any) -> None:
             entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()})
             continue
         # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
-        is_layer = isinstance(entry, modules.Module) and not run.plan.takes_data
+        is_layer = (run.plan.is_fed or isinstance(entry, modules.Module)) and not run.plan.takes_data
         source = encoder if is_layer else functools.partial(operations.from_data, detach=True)
         inputs = {name: unknowns[name] if naming.NOT_AN_INPUT.fullmatch(name) else source(draw(name)) for name in names}
         outputs = entry(**inputs)

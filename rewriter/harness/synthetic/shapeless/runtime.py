@@ -25,7 +25,7 @@ _CUTS_THE_GRAPH = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(|\.tolist\(|\.s
 _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*")
 _THRESHOLD = re.compile(r"[<>]|\blen\(")
 _RANGE_LOOP = re.compile(r"for (\w+) in ")
-_LONGEST_LOOP = 16
+_LONGEST_LOOP, _LONGEST_CYCLE = 16, 2000
 
 
 def reach(file: str, line: int) -> None:
@@ -33,7 +33,7 @@ def reach(file: str, line: int) -> None:
 
 
 def entered(function: str) -> None:
-    world.current().count(f"entered {function}")
+    world.current().on_call(function)
 
 
 def is_fatal(statement: str) -> bool:
@@ -99,6 +99,13 @@ def branch(test: str, value: Any, leaves: bool) -> bool:
 
 def goes_on(begun: None, value: Any) -> bool:
     return bool(value) or any(kind == "order" for kind, _ in world.current().guesses)
+
+
+def feeds_on(value: bool) -> bool:
+    """For a generator's `while`, which never yields if it cycles through a list that missing data has left empty."""
+    if world.current().count("turns of generators") % _LONGEST_CYCLE == 0:
+        raise RuntimeError("a generator has nothing to yield")
+    return value
 
 
 def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:

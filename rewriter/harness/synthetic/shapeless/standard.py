@@ -172,10 +172,12 @@ class _Parser:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.options: dict[str, Any] = {}
+        self.names: list[str] = []
 
     def add_argument(self, *flags: str, **how: Any) -> None:
         name = how.get("dest") or next((flag for flag in flags if flag.startswith("--")), flags[0])
         name = name.lstrip("-").replace("-", "_")
+        self.names.append(name)
         default = how.get("default", {"store_true": False, "store_false": True}.get(how.get("action", "")))
         if isinstance(default, str) and how.get("type") in (int, float):
             default = how["type"](default)
@@ -189,6 +191,7 @@ class _Parser:
     def parse_args(self, *args: Any, **kwargs: Any) -> StandIn:
         parsed = setting("args")
         parsed.facts.members.update(self.options)
+        parsed.facts.items = self.names or None  # for `for name in vars(args)`
         if self.options:
             world.current().assume(DEFAULTS)
         return parsed

@@ -14,8 +14,6 @@ from .rehearsal import UPDATES, Purpose, Rehearsal
 from .training import parameters_of
 
 _ATTEMPTS = 20
-_WORK = 8
-"""For the search among scripts, and as much again among functions."""
 
 _MISSING = re.compile(r"AttributeError: '(\w+)' object has no attribute '(\w+)'|NameError: name '(\w+)'")
 _MODULUS = re.compile(r"%\s*([\w.]+)")
@@ -47,12 +45,14 @@ class Steering:
     sources: Sources
     targets: Sequence[Line]
     guards: Sequence[Branch]
+    work: float
+    """For the search among scripts, and as much again among functions."""
     budgets: dict[bool, Budget] = field(default_factory=dict)
     brief: bool = False
     """A few updates will do, since another plan has the long run."""
 
     def rehearse(self, plan: ShapelessPlan, purpose: Purpose) -> Rehearsal:
-        budget = self.budgets.setdefault(bool(plan.scope), Budget(_WORK))
+        budget = self.budgets.setdefault(bool(plan.scope), Budget(self.work))
         if purpose == "arrive" and not budget.left:
             raise Unreached("stand-ins used up their budget before they found a way to the suspect")
         return Rehearsal(plan, self.targets, purpose, brief=self.brief).perform(self.sources)
@@ -118,6 +118,10 @@ class Steering:
         opened = self._open_a_guard(run, rarely=0.2) if is_short else None
         more_often = run if opened is None else self.rehearse(opened, "complete")
         return more_often if more_often.visits > run.visits else run
+
+
+def forces_only_thresholds(run: Rehearsal) -> bool:
+    return all(re.search("[<>%]", text_of(test)) for test in run.plan.forced)
 
 
 def _missing_names(run: Rehearsal) -> dict[str, list[str]]:

@@ -122,5 +122,13 @@ class Optimizer:
         pass
 
 
+class LBFGS(Optimizer):
+    """One step evaluates its closure several times."""
+
+    def step(self, closure: Callable[[], Any] | None = None, *others: Any, **options: Any) -> Any:
+        first, *_ = [Optimizer.step(self, closure) for _ in range(world.FEW)]
+        return first
+
+
 def parameters_of(optimizer: torch.optim.Optimizer) -> Iterator[torch.Tensor]:
     return (real for group in optimizer.param_groups for real in group["params"])

@@ -176,7 +176,7 @@ class Transformer(ast.NodeTransformer):
         test = _hook("goes_on", node.test, _hook("begin_test", node), self.visit(node.test))
         body, orelse = self.block(node.body), self.block(node.orelse)
         if feeds:
-            node.test, node.body, node.orelse = test, body, orelse
+            node.test, node.body, node.orelse = _hook("feeds_on", node.test, test), body, orelse
             return node
         check = _at(ast.If(test, [_at(ast.Pass(), node)], [_at(ast.Break(), node)]), node)
         turns = _hook("turns", node, self.loop_key(text))

@@ -80,7 +80,11 @@ class StandIn:
         return smooth.sample(f"{self.facts.name}@{self.facts.age}")
 
     def __hash__(self) -> int:
-        return id(self)
+        """Not its address, or a set of stand-ins would have another order in each run."""
+        serial: int = vars(self).get("__serial__") or vars(self).setdefault(
+            "__serial__", world.current().count("hashes")
+        )
+        return serial
 
     def __repr__(self) -> str:
         return self.facts.name or "tensor"

@@ -52,6 +52,8 @@ class World:
         """Unknown callees that could be networks."""
         self.passing: dict[str, str] = {}
         """Unknown callees that could cut a graph, each with what it is taken to do instead."""
+        self.saving: set[str] = set()
+        """Unknown callees that were taken to save their result."""
         self.listed: set[str] = set()
         """Unknown networks whose parameters the source asks for."""
         self.ranges: dict[str, range] = {}
@@ -82,6 +84,9 @@ class World:
         turn = self.count(loop)
         if (loop, turn) == self.plan.stop:
             raise Finished
+
+    def on_call(self, function: str) -> None:
+        self.count(f"entered {function}")
 
     def on_failure(self, statement: str, error: Exception) -> bool:
         """Whether to go on after a statement has raised."""

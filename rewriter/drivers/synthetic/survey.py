@@ -1,0 +1,131 @@
+"""Finds suspects by running: every backward, training hook, network and write of the project, on stand-ins."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from rewriter.drivers.synthetic.planning import Planning
+from rewriter.drivers.synthetic.routes import brief_for
+from rewriter.index.calls import ENTRY_METHODS
+from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write
+from rewriter.index.facts import ProjectIndex
+from rewriter.protocol.codec import decode
+from rewriter.protocol.report import Line
+from rewriter.protocol.shapeless import ShapelessBrief, Sighting, SurveyBrief, SurveyReport
+from rewriter.scan.suspect import Fault, Site, Suspect
+from rewriter.tables import naming
+
+WORK = 10.0
+MOST_GOALS = 200
+_FRAMEWORK_HOOKS = ("training_step", "compute_loss")
+_BACKWARD, _HOOK, _WHOLE_MODEL, _WRITE, _LAYER = range(5)
+"""In the order of driving. A run that passes a later goal spares it one of its own."""
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    suspects: Sequence[Suspect] = ()
+    trained: Sequence[Line] = ()
+    missed: Sequence[Line] = ()
+    problem: str = ""
+
+
+class Survey:
+    def __init__(self, planning: Planning, files: Collection[str]) -> None:
+        """Starts at once, if a core is free."""
+        self._planning = planning
+        model = planning.model(min(files))
+        goals = sorted(goal for file in files if file in model.index.trees for goal in _goals(model, file))
+        first = {line: rank for rank, *_, line in reversed(goals)}
+        self._goals = list(dict.fromkeys(line for *_, line in goals))
+        ways = [self._way(model, line, first[line]) for line in self._goals[:MOST_GOALS]]
+        self._brief = SurveyBrief(ways, WORK)
+        if ways:
+            planning.ask_ahead(self._brief)
+
+    def _way(self, model: ProjectIndex, line: Line, rank: int) -> ShapelessBrief:
+        site, around = Site(*line), model.index.around(*line)
+        is_fed = rank == _WRITE and around is not None and model.calls.is_callback(around)
+        suspect = Suspect("stepped", "", "", site, backward=site if rank == _BACKWARD else None, is_fed=is_fed)
+        way = brief_for(suspect, self._planning.project, model)
+        if rank == _BACKWARD:
+            return way
+        # The scripts have run already, on the way to their backwards.
+        entries = [entry for entry in way.entries if entry.scope]
+        own = [entry for entry in entries if around and (entry.file, entry.scope) == (around.file, around.qualified)]
+        return replace(way, entries=own if rank != _WRITE or is_fed else [*entries[-2:]], detours={})
+
+    def result(self) -> Surveyed:
+        if not self._goals:
+            return Surveyed()
+        run = self._planning.run(self._brief)
+        if run.failure is not None:
+            return Surveyed(missed=self._goals, problem=run.failure.message)
+        report = decode(SurveyReport, run.value)
+        is_cut_short = report.is_cut_short or len(self._goals) > MOST_GOALS
+        return Surveyed(
+            [suspect for sighting in report.sightings if (suspect := _suspect(sighting))],
+            [goal for goal in self._goals if goal in report.trained],
+            [goal for goal in self._goals if goal not in report.trained],
+            "its budget ran out. Name fewer files to go further" * is_cut_short,
+        )
+
+
+def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
+    tree = model.index.trees[file]
+    layers, is_aside = layers_that_may_write(tree), naming.FILE_BESIDE_TRAINING.search(file)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and last_name(node) in ("backward", "manual_backward"):
+            around = model.index.around(file, node.lineno)
+            if around is None or around.name != "backward" or not around.node.decorator_list:  # a custom Function's
+                yield _BACKWARD, is_aside, (file, node.lineno)
+        elif isinstance(node, Function) and node.name in (*_FRAMEWORK_HOOKS, ENTRY_METHODS[0]):
+            method = model.index.around(file, node.lineno)
+            first = next((s for s in node.body if not isinstance(getattr(s, "value", None), ast.Constant)), None)
+            if first and not isinstance(first, ast.Raise | ast.Pass) and _is_trainable(model, method):
+                assert method is not None
+                yield _rank(model, method), is_aside, (file, first.lineno)
+        elif isinstance(node, ast.stmt | ast.Call) and may_write(node, layers):
+            around = model.index.around(file, node.lineno)
+            if around and _is_trainable(model, around) and _is_called_from_outside(model, around):
+                yield _WRITE, is_aside, (file, node.lineno)
+
+
+def _rank(model: ProjectIndex, method: Definition) -> int:
+    if method.name in _FRAMEWORK_HOOKS:
+        return _HOOK
+    made = model.calls.constructions(method.owner) if method.owner else []
+    return _LAYER if any(use.scope and use.scope.owner for use in made) else _WHOLE_MODEL
+
+
+def _is_trainable(model: ProjectIndex, function: Definition | None) -> bool:
+    if function is None or function.is_class or (function.node.decorator_list and function.name == ENTRY_METHODS[0]):
+        return False
+    return not model.calls.only_for_inference(function)
+
+
+def _is_called_from_outside(model: ProjectIndex, function: Definition) -> bool:
+    """A method of a network, or a function that the project hands to other code."""
+    if function.owner is None:
+        return model.calls.is_callback(function)
+    is_network = any(model.index.method(function.owner, name) for name in (*_FRAMEWORK_HOOKS, ENTRY_METHODS[0]))
+    return is_network and not naming.NOT_A_TRAINING_METHOD.search(function.name)
+
+
+def _suspect(sighting: Sighting) -> Suspect | None:
+    changed, saved, backward = (line and Site(*line) for line in (sighting.changed, sighting.saved, sighting.backward))
+    fault: Fault
+    if sighting.kind in ("stepped", "freed"):
+        fault, site = ("stepped", backward) if backward else ("derived-once", saved)
+        rule, changed = "recompute-forward", None
+    else:
+        fault, site = "leaf-write" if sighting.kind == "out-argument" else sighting.kind, changed
+        rule = "guard-leaf-write" if fault == "leaf-write" else "out-of-place"
+    message = "a run on stand-ins fails here"
+    if site is None:
+        return None
+    return Suspect(
+        fault, rule, message, site, saved, changed, backward, confident=False, is_sighted=True, is_fed=sighting.is_fed
+    )

@@ -1,0 +1,48 @@
+"""Trains whatever can be trained for a few updates, with no suspect, and notes where autograd would object."""
+
+from __future__ import annotations
+
+import contextlib
+
+from ....protocol.codec import decode
+from ....protocol.report import Line
+from ....protocol.shapeless import ShapelessBrief, Sighting, SurveyBrief, SurveyReport
+from ..budget import Budget
+from .loader import Sources
+from .rehearsal import Rehearsal
+from .steering import Steering, Unplannable, forces_only_thresholds
+
+_WORK_FOR_ONE = 1.5
+
+
+def main(payload: object) -> SurveyReport:
+    brief = decode(SurveyBrief, payload)
+    goals = [way.targets[0] for way in brief.ways]
+    sources, budget = Sources(None, goals), Budget(brief.work)
+    sightings: dict[object, Sighting] = {}
+    trained: set[Line] = set()
+    for goal, way in zip(goals, brief.ways):
+        if goal in trained or not budget.left:
+            continue
+        for run in _runs(sources, way, min(budget.left, _WORK_FOR_ONE)):
+            trained.update(line for line in goals if run.visits_of(line) > 1)  # the second time may fail
+            trained.update(() if run.missed else [goal])
+            for sighting in run.sightings:
+                sightings.setdefault(sighting.cause, sighting)
+    return SurveyReport(list(sightings.values()), frozenset(trained), is_cut_short=not budget.left)
+
+
+def _runs(sources: Sources, way: ShapelessBrief, work: float) -> list[Rehearsal]:
+    """Those that train something without overruling the project's own tests, up to the first that meets the goal."""
+    found = []
+    for entry in way.entries:
+        steering = Steering(sources, way.targets, way.guards, work, brief=True)
+        with contextlib.suppress(Unplannable):
+            run = steering.arrive(entry)
+            for statement, error in [*run.failures.items(), ("crash", run.crash)] if run.missed else ():
+                print(f"{entry.file}:{entry.scope}: {statement}: {error}")  # for the log that --verbose keeps
+            if run.backwards and forces_only_thresholds(run):
+                found.append(run)
+                if not run.missed:
+                    break
+    return found
