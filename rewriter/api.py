@@ -261,7 +261,7 @@ def _untried(project: Project, scanned: Scan, findings: Sequence[Finding]) -> li
     dropped = (as_finding(project, suspect) for suspect in scanned.dropped)
     paths = [each.path for each in dropped if (each.path, each.cell, each.line) not in told]
     where = ", ".join(list(dict.fromkeys(paths))[:5]) + ", ..." * (len(set(paths)) > 5)
-    said = f"Not tried on made-up inputs: {len(paths)} more doubtful places, in {where}. Name fewer files to try them."
+    said = f"Not tried one by one: {len(paths)} more doubtful places, in {where}. Name fewer files to try them."
     return [Gap(said)] if paths else []
 
 

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from rewriter.scan.suspect import Suspect
 
 Progress = Callable[[str], None]
-PROGRAMS_PER_INTERPRETER, SUSPECTS_PER_INTERPRETER = 4, 2  # fewer would not pay for importing torch again
+PROGRAMS_PER_INTERPRETER, SUSPECTS_PER_INTERPRETER = 4, 3  # fewer would not pay for importing torch again
 MOST_INTERPRETERS = 8
+MANY_FILES = 10
 
 
 def repair(
@@ -46,9 +47,10 @@ def repair(
 
         return loop.Repairs(skipped=loop.unusable(skipped))
     cores = settings.jobs or min(machine.cores(), MOST_INTERPRETERS)
-    jobs = len(planned) // PROGRAMS_PER_INTERPRETER + (0 if settings.run else len(suspects) // SUSPECTS_PER_INTERPRETER)
+    synthetic = 0 if settings.run else len(suspects) // SUSPECTS_PER_INTERPRETER + (len(project.targets) > MANY_FILES)
+    jobs = max(len(planned) // PROGRAMS_PER_INTERPRETER, 1 + synthetic)
     is_trainable = any("torch" in project.text_or_nothing(name) for name in project.targets)
-    size = max(min(cores, jobs), 1) if planned or suspects or crash or is_trainable else 0
+    size = min(cores, jobs) if planned or suspects or crash or is_trainable else 0
     with Pool(project, settings, size) as pool:
         from rewriter.repair import loop
 

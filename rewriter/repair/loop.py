@@ -78,7 +78,8 @@ def run(
     sweep = Sweep(total, synthetic, outcomes)
     search = crash and LogSearch(crash, total, synthetic)
     if search:
-        suspects = [*suspects, *wanted(project, search.follow([*suspects, *dropped], outcomes), pool.settings)]
+        known = [*suspects, *dropped]
+        suspects = [*suspects, *wanted(project, search.follow([*known, *sweep.beyond(known)], outcomes), pool.settings)]
         ran += search.doubts
     pursue(total, synthetic, suspects, outcomes)
     ran += sweep.follow(suspects)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from rewriter.drivers.synthetic import Synthetic
 from rewriter.drivers.synthetic.survey import Survey, Surveyed
+from rewriter.protocol.report import Line
 from rewriter.repair.programs import FirstRun
 from rewriter.repair.session import RepairSession
 from rewriter.repair.suspects import pursue
@@ -27,29 +29,38 @@ class Sweep:
         is_wanted = files and not settings.run and settings.min_evidence != "program"
         self._survey = Survey(synthetic.planning, files) if is_wanted else None
 
-    def follow(self, known: Sequence[Suspect]) -> list[str]:
-        """Repairs what the run shows beyond the `known` suspects. Gives a line on what was covered."""
-        session = self._session
-        if self._survey is None or session.has_quit:
-            return []
-        session.progress("Training the rest on stand-ins")
-        surveyed = self._survey.result()
-        tried = {(it.site, it.saved, it.backward) for it in known}
-        fresh = [
-            it
-            for it in wanted(session.project, surveyed.suspects, session.pool.settings)
-            if (it.site.file, it.site.line) not in session.explained and (it.site, it.saved, it.backward) not in tried
-        ]
-        pursue(session, self._synthetic, fresh[:MOST_SUSPECTS], self._outcomes)
-        return self._coverage(surveyed)
+    @functools.cached_property
+    def _surveyed(self) -> Surveyed:
+        if self._survey is None or self._session.has_quit:
+            return Surveyed()
+        self._session.progress("Training the rest on stand-ins")
+        return self._survey.result()
 
-    def _coverage(self, surveyed: Surveyed) -> list[str]:
-        total = len(surveyed.trained) + len(surveyed.missed)
-        places = [where(place_at(self._session.project, "changed", *line)) for line in surveyed.missed[:MOST_NAMED]]
-        parts = [
-            f"Stand-ins trained {len(surveyed.trained)} of {count(total, 'place')} (backwards, forwards and writes)",
-            f"Not covered: {', '.join(places)}{', ...' * (len(surveyed.missed) > MOST_NAMED)}" if places else "",
-            f"That run ended early: {surveyed.problem}" if surveyed.problem else "",
+    def beyond(self, known: Sequence[Suspect]) -> list[Suspect]:
+        """What the run shows that is neither among the `known` suspects nor explained."""
+        session, told = self._session, {(it.site, it.saved, it.backward) for it in known}
+        return [
+            it
+            for it in wanted(session.project, self._surveyed.suspects, session.pool.settings)
+            if it.site.file in session.project.targets and (it.site, it.saved, it.backward) not in told
+            if (it.site.file, it.site.line) not in session.explained
         ]
-        line = ". ".join(filter(None, parts))
-        return [line if surveyed.trained else Gap(line)] if total else []
+
+    def follow(self, known: Sequence[Suspect]) -> list[str]:
+        """Repairs what it can, and gives a line on what was covered."""
+        fresh = self.beyond(known)
+        pursue(self._session, self._synthetic, fresh[:MOST_SUSPECTS], self._outcomes)
+        trained, missed, problem = self._surveyed.trained, self._surveyed.missed, self._surveyed.problem
+        total = len(trained) + len(missed)
+        line = f"Stand-ins trained {len(trained)} of {count(total, 'place')} (backwards, forwards and writes)"
+        line += self._listed("Not covered", missed)
+        line += self._listed(
+            "Failed there, and not tried", [(it.site.file, it.site.line) for it in fresh[MOST_SUSPECTS:]]
+        )
+        line += f". That run ended early: {problem}" if problem else ""
+        return [line if trained else Gap(line)] if total else []
+
+    def _listed(self, heading: str, lines: Sequence[Line]) -> str:
+        places = [where(place_at(self._session.project, "changed", *line)) for line in lines[:MOST_NAMED]]
+        more = f" and {len(lines) - MOST_NAMED} more" if len(lines) > MOST_NAMED else ""
+        return f". {heading}: {', '.join(places)}{more}" if lines else ""

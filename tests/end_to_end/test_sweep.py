@@ -41,7 +41,10 @@ BROKEN = {
     "a script": (net(*SCALED) + LOOP, "h = h * 2"),
     "a framework's hook": (net(*SCALED, method="training_step"), "h = h * 2"),
     "a library's layer": (net(*SCALED), "h = h * 2"),
-    "a callback": (HEAD + "def warp(x):\n    x[0] = x[0] * x[1]\n    return x\ndepot.solve(warp)\n", ".clone()"),
+    "a callback": (
+        HEAD + "def warp(x):\n    x[:, 0] = x[:, 0] * x[:, 1]\n    return x\ndepot.solve(warp)\n",
+        ".clone()",
+    ),
     "a hook that makes a leaf": (
         net(
             "h = self.inner(x)",
@@ -53,7 +56,7 @@ BROKEN = {
     ),
     "an activation from a table": (
         net("h = self.act_fn(self.inner(x))", "h *= 2", setup="self.act_fn = depot.ACTIVATIONS[depot.name]") + LOOP,
-        "h * 2",
+        ".clone()",
     ),
     "a write under no_grad": (
         net(
@@ -63,6 +66,25 @@ BROKEN = {
             setup="self.register_buffer('bank', torch.ones(2, 4))",
         ),
         "self.bank.clone()",
+    ),
+    "an update in a base class": (
+        HEAD
+        + """
+class Learner:
+    def update(self, x):
+        first = self.score(x)
+        first.sum().backward(retain_graph=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        first.pow(2).sum().backward()
+        self.optimizer.step()
+
+class Critic(Learner):
+    def __init__(self):
+        self.score = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+        self.optimizer = torch.optim.SGD(self.score.parameters(), lr=0.1)
+""",
+        "step()\n        first = self.score(x)",
     ),
     "a set of indexes": (
         net(*SCALED, "h = h * depot.pick(list({*depot.order(x)}))") + LOOP,

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rewriter.drivers.synthetic.planning import Planning
+from rewriter.drivers.synthetic.planning import Planning, share
 from rewriter.drivers.synthetic.real import RealTensors
 from rewriter.drivers.synthetic.shapeless import WORK, ShapelessTensors, plan_of
 from rewriter.files.project import Project
@@ -14,7 +14,6 @@ from rewriter.protocol.driver import Answer, Blocked, Driver, Guess
 from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
 
-SHARED_WORK, LEAST_WORK = 32.0, 2.0
 _IMITATED = Guess("saving", "the real code runs as it does on stand-ins")
 """The scan and stand-ins each simplify. One of them alone is not enough for an edit that nobody asked for."""
 
@@ -29,8 +28,13 @@ class Synthetic:
 
     def prepare(self, suspects: Sequence[Suspect]) -> None:
         """Shares out the work, and gives any free core something to do."""
-        self.shapeless.work = min(max(SHARED_WORK / (len(suspects) or 1), LEAST_WORK), WORK)
-        for suspect in suspects if self._weakest != "program" else ():
+        if self._weakest == "program":
+            return
+        self.shapeless.work = share(WORK, len(suspects))
+        real = self.real.briefs(suspects)
+        for suspect in suspects:
+            if suspect in real:
+                self.planning.ask_ahead(real[suspect])
             self.planning.ask_ahead(self.shapeless.brief(suspect))
 
     def _drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
@@ -52,7 +56,7 @@ class Synthetic:
         if isinstance(last, Driver) and suspect.is_sighted:
             story = {site and (site.file, site.line) for site in (suspect.changed, suspect.saved)}
             is_refuted = story <= unit.reached - unit.faulty and all(guess.about != "saving" for guess in last.latent)
-            last = None if is_refuted else replace(last, latent=(*last.latent, _IMITATED))
+            last = None if is_refuted else replace(last, latent=last.latent or (_IMITATED,))
         found = filter(None, (first, last if self._weakest == "stand-ins" else None))
         return sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
 

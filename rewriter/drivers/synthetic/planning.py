@@ -17,6 +17,7 @@ from rewriter.protocol.shapeless import ShapelessBrief, SurveyBrief
 from rewriter.sandbox.pool import Pool
 
 Brief = RealBrief | ShapelessBrief | SurveyBrief
+_FULL_SEARCHES = 5
 _READERS = {RealBrief: "real.planner", ShapelessBrief: "shapeless.planner", SurveyBrief: "shapeless.survey"}
 
 
@@ -62,6 +63,11 @@ class Planning:
             return decode(Answer, run.value)
         advice = " (raise --timeout)" if run.failure.kind == "timeout" else ""
         return Answer(None, Blocked(f"{doing} failed: {run.failure.message}{advice}", "unbuilt"), 0)
+
+
+def share(work: float, searches: int) -> float:
+    """The work for each of these searches. It does not depend on their order, so they may run side by side."""
+    return work * min(max(_FULL_SEARCHES / (searches or 1), 0.3), 1.0)
 
 
 def used_in_training(function: str) -> Guess:

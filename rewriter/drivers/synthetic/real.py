@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rewriter.drivers.synthetic.hints import Hints
-from rewriter.drivers.synthetic.planning import Planning, used_in_training
+from rewriter.drivers.synthetic.planning import Planning, share, used_in_training
 from rewriter.drivers.synthetic.subjects import Subjects
 from rewriter.index.calls import trains
 from rewriter.index.definitions import Definition
 from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.driver import Answer, Blocked
 from rewriter.protocol.real import RealBrief
-from rewriter.protocol.report import Line
 from rewriter.scan.suspect import Site, Suspect
 
 _INFERENCE = Blocked("the project runs this code only for inference, or with the layers before it frozen", "inference")
 _IN_ONE_FORWARD = ("overwritten", "leaf-write", "view-write")
-WORK = {True: 10.0, False: 8.0}
-"""For one search, by whether the scan is confident."""
-HURRIED_AFTER = 45.0
-"""Once a project's searches have done this much work, each further one gets a third."""
+WORK = 10.0
+"""For one search."""
+_FOR_A_DOUBT = 0.5
 
 
 class RealTensors:
@@ -30,58 +29,62 @@ class RealTensors:
         self._subjects = functools.cache(Subjects)
         self._hints = functools.cache(lambda model: Hints(model.index, planning.project.root))
         self._answers: dict[object, list[Answer]] = {}
-        self._spent = 0.0
+        self.work = WORK
+
+    def briefs(self, suspects: Sequence[Suspect]) -> dict[Suspect, RealBrief]:
+        """For the first suspect of each function, since its answer often serves the others too."""
+        first: dict[object, tuple[Suspect, Definition]] = {}
+        for suspect in suspects:
+            if isinstance(start := self._start(suspect), Definition):
+                first.setdefault(_question(suspect, start), (suspect, start))
+        self.work = share(WORK, len(first))
+        return {suspect: brief for suspect, start in first.values() if (brief := self._brief(suspect, start)).levels}
 
     def answer(self, suspect: Suspect) -> Answer | None:
-        """Nothing for a fault that lies in a training loop: the loop here is the driver's own."""
-        # Whether a real loop resets a module's state is the scan's knowledge, so a doubtful case is not driven.
-        if suspect.fault not in _IN_ONE_FORWARD and not (suspect.fault == "derived-once" and suspect.confident):
-            return None
+        start = self._start(suspect)
+        if not isinstance(start, Definition):
+            return start
         model = self._planning.model(suspect.site.file)
-        site = suspect.site if suspect.fault == "derived-once" else suspect.changed or suspect.site
-        innermost = model.index.around(site.file, site.line)
-        if innermost is None or trains(innermost.node):
-            return None
-        lines = frozenset(self._subjects(model).lines(site))
-        if self._runs_without_autograd(model, site):
-            if suspect.saved is None or self._runs_without_autograd(model, suspect.saved):
-                return Answer(None, _INFERENCE, 0)
-            innermost = model.index.around(suspect.saved.file, suspect.saved.line)  # a write spoils it all the same
-            if innermost is None or trains(innermost.node):
-                return None
-        known = self._answers.setdefault(
-            (
-                innermost,
-                suspect.fault == "leaf-write",
-                suspect.fault == "derived-once",
-                suspect.is_fed,
-                suspect.producer,
-            ),
-            [],
-        )
+        lines = frozenset(self._subjects(model).lines(_site(suspect)))
+        known = self._answers.setdefault(_question(suspect, start), [])
         for answer in known:
             is_clean = not suspect.confident and not answer.faulty and lines & answer.reached
             if lines & answer.faulty or is_clean or (answer.blocked and answer.blocked.code == "unbuilt"):
                 return answer
-        brief = self._brief(suspect, model, innermost, lines)
+        brief = self._brief(suspect, start)
         if not brief.levels:
             return None
-        known.append(_in_context(self._planning.ask(brief, f"building {innermost.qualified}"), suspect, model))
-        self._spent += known[-1].work
+        known.append(_in_context(self._planning.ask(brief, f"building {start.qualified}"), suspect, model))
         return known[-1]
+
+    def _start(self, suspect: Suspect) -> Definition | Answer | None:
+        """The innermost function to run. Nothing for a fault in a training loop: the loop here is the driver's own."""
+        # Whether a real loop resets a module's state is the scan's knowledge, so a doubtful case is not driven.
+        if suspect.fault not in _IN_ONE_FORWARD and not (suspect.fault == "derived-once" and suspect.confident):
+            return None
+        model = self._planning.model(suspect.site.file)
+        for site in filter(None, (_site(suspect), suspect.saved)):  # a write under `no_grad` spoils a save all the same
+            around = model.index.around(site.file, site.line)
+            if around is None or trains(around.node):
+                return None
+            if not self._runs_without_autograd(model, site):
+                return around
+        return Answer(None, _INFERENCE, 0)
 
     def _runs_without_autograd(self, model: ProjectIndex, site: Site) -> bool:
         around, statement = model.index.around(site.file, site.line), self._subjects(model).statement(site)
         in_branch = statement is not None and model.calls.in_inference_branch(statement)
         return in_branch or (around is not None and model.calls.only_for_inference(around))
 
-    def _brief(self, suspect: Suspect, model: ProjectIndex, innermost: Definition, lines: frozenset[Line]) -> RealBrief:
+    def _brief(self, suspect: Suspect, innermost: Definition) -> RealBrief:
+        model = self._planning.model(suspect.site.file)
         subjects, hints = self._subjects(model), self._hints(model)
+        lines = frozenset(subjects.lines(_site(suspect)))
         levels = subjects.levels(innermost, suspect)[: 1 if suspect.is_fed else None]
         describe = functools.partial(subjects.describe, is_fed=suspect.is_fed)
         return RealBrief(
             fault=suspect.fault,
-            work=WORK[suspect.confident] / (3 if self._spent > HURRIED_AFTER else 1),
+            work=self.work * (1 if suspect.confident else _FOR_A_DOUBT),
             levels=[[describe(each, levels[:depth]) for each in level] for depth, level in enumerate(levels)],
             lines=lines,
             blamed=lines.union(subjects.lines(suspect.site)),
@@ -92,6 +95,16 @@ class RealTensors:
             frozen=frozenset(model.training.frozen),
             producer=suspect.producer,
         )
+
+
+def _site(suspect: Suspect) -> Site:
+    return suspect.site if suspect.fault == "derived-once" else suspect.changed or suspect.site
+
+
+def _question(suspect: Suspect, function: Definition) -> object:
+    """The same for suspects that one plan may serve."""
+    fault = suspect.fault if suspect.fault in ("leaf-write", "derived-once") else ""
+    return function.file, function.qualified, fault, suspect.is_fed, suspect.producer
 
 
 def _in_context(answer: Answer, suspect: Suspect, model: ProjectIndex) -> Answer:

@@ -25,6 +25,7 @@ from rewriter.tables import naming
 _DEPTH = 5
 _MOST_SCRIPTS = 4
 _MOST_FUNCTIONS = 4
+_MOST_HEIRS = 2
 _MOST_DETOURS = 8
 _EXITS = (ast.Break, ast.Continue, ast.Return)
 
@@ -75,12 +76,26 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
         plan = functools.partial(plan, saving="all")
     fed = around if suspect.is_fed else ()
     entries = [
-        plan(stage.file, stage.name, _trains(stage) or bool(suspect.backward), is_fed=stage in fed)
+        plan(file, scope, _trains(stage) or bool(suspect.backward), is_fed=stage in fed)
         for stage in _entries(project, sites, reaches)
+        for file, scope in _as_built(model, stage, {site.file for site in sites})
     ]
     targets = sorted({(site.file, site.line) for site in sites})
     insist_on = [f"{site.file}:{site.scope}" for site in sites if suspect.confident]
     return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on)
+
+
+def _as_built(model: ProjectIndex, stage: Stage, files: set[str]) -> list[tuple[str, str]]:
+    """A method of a class that the project only derives from runs on a subclass: one near the suspect, if any is."""
+    method = model.training.named(stage.file, stage.name)
+    if method is None or method.owner is None or model.calls.of(method.owner):
+        return [(stage.file, stage.name)]
+    heirs = model.index.subclasses(method.owner)
+    for heir in heirs:
+        heirs += [each for each in model.index.subclasses(heir) if each not in heirs]
+    heirs = [heir for heir in heirs if model.index.method(heir, method.name) is method]
+    heirs.sort(key=lambda heir: (heir.file not in files, not model.calls.of(heir), bool(model.index.subclasses(heir))))
+    return [(heir.file, f"{heir.name}.{method.name}") for heir in heirs[:_MOST_HEIRS]] or [(stage.file, stage.name)]
 
 
 def _trains(stage: Stage) -> bool:

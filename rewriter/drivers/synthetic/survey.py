@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from rewriter.drivers.synthetic.planning import Planning
 from rewriter.drivers.synthetic.routes import brief_for
 from rewriter.index.calls import ENTRY_METHODS
-from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write
+from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write, names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.codec import decode
 from rewriter.protocol.report import Line
@@ -54,7 +54,7 @@ class Survey:
             return way
         # The scripts have run already, on the way to their backwards.
         entries = [entry for entry in way.entries if entry.scope]
-        own = [entry for entry in entries if around and (entry.file, entry.scope) == (around.file, around.qualified)]
+        own = [entry for entry in entries if model.training.named(entry.file, entry.scope) is around]
         return replace(way, entries=own if rank != _WRITE or is_fed else [*entries[-2:]], detours={})
 
     def result(self) -> Surveyed:
@@ -79,7 +79,8 @@ def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and last_name(node) in ("backward", "manual_backward"):
             around = model.index.around(file, node.lineno)
-            if around is None or around.name != "backward" or not around.node.decorator_list:  # a custom Function's
+            is_custom = around is not None and around.name == "backward" and bool(around.node.decorator_list)
+            if not is_custom and not (around and any("raises" in name.lower() for name in names_in(around.node))):
                 yield _BACKWARD, is_aside, (file, node.lineno)
         elif isinstance(node, Function) and node.name in (*_FRAMEWORK_HOOKS, ENTRY_METHODS[0]):
             method = model.index.around(file, node.lineno)
@@ -101,9 +102,12 @@ def _rank(model: ProjectIndex, method: Definition) -> int:
 
 
 def _is_trainable(model: ProjectIndex, function: Definition | None) -> bool:
-    if function is None or function.is_class or (function.node.decorator_list and function.name == ENTRY_METHODS[0]):
+    if function is None or function.is_class:
         return False
-    return not model.calls.only_for_inference(function)
+    is_custom_function = function.name == ENTRY_METHODS[0] and "staticmethod" in map(
+        last_name, function.node.decorator_list
+    )
+    return not is_custom_function and not model.calls.only_for_inference(function)
 
 
 def _is_called_from_outside(model: ProjectIndex, function: Definition) -> bool:

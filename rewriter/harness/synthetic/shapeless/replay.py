@@ -48,6 +48,7 @@ def _resolve(module: Any, scope: str) -> Any:
     found: Any = module
     for name in scope.split("."):
         if inspect.isclass(found):
+            type.__setattr__(found, "__abstractmethods__", frozenset())
             found = _call_with_unknowns(found, **_options(found))
             attributes.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
             if name == "forward":
