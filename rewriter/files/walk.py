@@ -32,11 +32,15 @@ def is_environment(folder: str | Path) -> bool:
     return any(os.path.exists(os.path.join(folder, marker)) for marker in ("pyvenv.cfg", "conda-meta"))
 
 
+SHELL_SCRIPTS = (".sh", ".slurm", ".sbatch")
+_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", *SHELL_SCRIPTS)
+
+
 def settings_files(root: Path) -> Iterator[Path]:
     for folder, folders, files in islice(os.walk(root), 300):
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "site-packages")
         paths = (Path(folder, name) for name in sorted(files))
-        yield from (p for p in paths if p.suffix in (".yaml", ".yml", ".json", ".toml", ".ini") and p.is_file())
+        yield from (p for p in paths if p.suffix in _SETTINGS and p.is_file())
 
 
 @dataclass

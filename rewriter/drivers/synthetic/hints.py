@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from rewriter.files.walk import settings_files
+from rewriter.files.walk import SHELL_SCRIPTS, settings_files
 from rewriter.index.definitions import (
     Definition,
     Function,
@@ -27,6 +27,8 @@ _CHOICE = "choice of "
 _LONGEST = 1500
 _SETTINGS_FILES = 40
 _SETTING = re.compile(r"""^[ \t]*["']?(\w+)["']?[ \t]*[:=][ \t]*([^#\n]+?),?[ \t]*(?:#.*)?$""", re.MULTILINE)
+_FLAG = re.compile(r"""(?<!\S)--(\w[\w-]*)(?:(?:=|[ \t]+)["']?(-?\d[\w.-]*|[^\s"'\\-][^\s"']*))?""")
+_SHELL_COMMENT = re.compile(r"(?<!\S)#.*")
 _WORDS = {"true": "True", "false": "False", "null": "None"}
 
 
@@ -131,14 +133,18 @@ def _option(node: ast.Call) -> Iterator[tuple[str, ast.expr]]:
 
 
 def settings_in(root: Path) -> Iterator[tuple[str, str]]:
-    """One-line values from YAML, JSON, TOML and INI files, whatever their nesting."""
+    """One-line values from YAML, JSON, TOML and INI files, whatever their nesting, and the flags in shell scripts."""
     for path in itertools.islice(settings_files(root), _SETTINGS_FILES):
         try:
             with path.open(encoding="utf-8", errors="replace") as file:
                 text = file.read(20_000)
         except OSError:
             continue
-        for name, value in _SETTING.findall(text):
+        pairs = _SETTING.findall(text)
+        if path.suffix in SHELL_SCRIPTS:
+            flags = _FLAG.findall(_SHELL_COMMENT.sub("", text))
+            pairs = [(name.replace("-", "_"), value or "true") for name, value in flags]
+        for name, value in pairs:
             value = _WORDS.get(value.lower(), value)
             try:
                 yield name, repr(ast.literal_eval(value))
