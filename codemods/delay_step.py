@@ -10,6 +10,9 @@ the first backward keeps it. When no step comes between them, keeping it is the 
 What followed the step and touches its weights, such as clipping, a target's update or a scheduler, moves with it. An
 early `return` or `continue` between the two gets a copy of those statements.
 
+A loop over optimizers is split in two, the backwards and then the steps. Weights that are restored after a trial are
+restored after the backward.
+
 Other updates that come too early, such as that of a frozen teacher's moving average, wait for the backward too.
 
 ## Example
@@ -55,8 +58,10 @@ from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.training import backward_call, exits, feeding, interfere, retain, runs_backward, steps, zeroes
-from codemods.syntax.uses import FILLS, callee, calls, keyword, reads
+from codemods.syntax.uses import FILLS, callee, calls, dotted, keyword, loads, reads, targets, writes
 from rewriter.protocol.hazard import Hazard
+
+REPEATABLE = ("zip", "enumerate", "range", "len", "items", "values")
 
 
 def applies(hazard: Hazard) -> bool:
@@ -80,6 +85,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     for file, step, backward, _ in code.shared_levels(hazard.changed, hazard.backward):
         pair = file.meet(step, backward)
         if pair is None or file.span(pair[0]) >= file.span(pair[1]):
+            yield from _in_a_second_loop(file, *pair, hazard, code) if pair else ()
             continue
         readings = list(_readings(file, *pair, code))
         if not readings:
@@ -102,6 +108,39 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             edit.insert_after(pair[1], *edit.take_all(moved))
             summary = "Delay the first step until both backwards have run."
             yield Candidate(edits.texts(), summary, covers_unrun=bool(ways_out))
+
+
+def _in_a_second_loop(
+    file: File, step: Statement, backward: Statement, hazard: Hazard, code: Code
+) -> Iterator[Candidate]:
+    """A loop takes one optimizer after another, each with a loss from the same forward."""
+    loop, found = file.nest(step)[:2][-1], backward_call(code, hazard.backward)
+    optimizers = [dotted(call.func) or "" for call in calls(step) if callee(call) == "step" and not call.args]
+    if not isinstance(loop, cst.For) or loop is step or found is None or len(optimizers) != 1:
+        return
+    moved = [step, *(s for s in file.following(step) if not _ignores_weights(file, s, code) or steps(s))]
+    changing = set().union(*(writes(statement) for statement in statements(loop.body) if statement not in moved))
+    is_repeatable = all(callee(call) in REPEATABLE for call in calls(loop.iter)) and not any(
+        code.facts().may_lack_an_index(file.frame(node)) for node in loads(loop.iter)
+    )
+    is_plain = (
+        all(isinstance(s, cst.Expr) for s in moved)
+        and not loop.orelse
+        and not any(exits(file, statement) for statement in statements(loop.body))
+    )
+    needs = reads(loop.iter).union(*map(reads, moved))
+    if not (is_repeatable and is_plain and reads(step) & set(targets(loop))) or needs & changing:
+        return
+    edits, optimizer = Edits(), optimizers[0].removesuffix(".step")
+    edit = edits.of(file)
+    if keyword(found[1], "inputs") is None and file.contains(backward, found[1]):
+        listed = f'[p for group in {optimizer}.param_groups for p in group["params"] if p.requires_grad]'
+        edit.add_argument(found[1], f"inputs={edit.quoted(listed)}")
+    if hazard.graph.is_freed:
+        _keep_graph(edits, hazard, code)
+    header = f"for {file.source(loop.target)} in {file.source(loop.iter)}:"
+    edit.insert_after(loop, edit.block(header, edit.take_all(moved)))
+    yield Candidate(edits.texts(), "Run all the backwards first, and take the steps in a second loop.")
 
 
 def _delayed_write(hazard: Hazard, code: Code) -> Iterator[Candidate]:

@@ -48,8 +48,8 @@ from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, statements
 from codemods.syntax.guards import guards
-from codemods.syntax.training import detached, steps, taking_up, zeroes
-from codemods.syntax.uses import reads, writes
+from codemods.syntax.training import detached, feeding, runs_backward, steps, taking_up, zeroes
+from codemods.syntax.uses import dotted, loads, reads, writes
 from rewriter.protocol.hazard import Crossing, Hazard, Holder
 
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
@@ -78,7 +78,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             edit.insert_after(_end_of_update(file, boundary), call)
             yield Candidate(edit.texts(), f"Call `{call}` when the update ends.")
         if all(crossing.is_scalar for crossing in crossings):
-            yield from _reset(file, boundary, fewest)
+            yield from _reset(code, file, boundary, fewest)
         notes = tuple(f"If each update should start from a fresh state, call `{call}` instead." for call in own[:1])
         for holders in (fewest, *([holder for group in groups for holder in group] for groups in (chosen, held))):
             yield from (replace(candidate, notes=notes) for candidate in _detached_after(file, boundary, holders))
@@ -172,7 +172,7 @@ def _starts(file: File, statement: Statement, names: set[str]) -> bool:
     return is_own and bool(EMPTY.fullmatch(file.source(statement.value)))  # type: ignore[union-attr]
 
 
-def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
+def _reset(code: Code, file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
     """A loss that adds up across updates starts again from where it started at first."""
     names = {holder.expression for holder in holders}
     loops = [statement for statement in file.nest(boundary) if isinstance(statement, Loop)]
@@ -190,9 +190,28 @@ def _reset(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[C
             edit.insert_after(file.siblings(boundary)[-1], edit.piece(start))
         yield Candidate(edit.texts(), summary)
     elif all(holder.nesting[:1] == ("list",) for holder in holders):
-        edit = Edit(file)
-        edit.insert_after(_end_of_update(file, boundary), *(f"{name}.clear()" for name in sorted(names)))
-        yield Candidate(edit.texts(), summary)
+        for lists in dict.fromkeys((frozenset(names), frozenset(names | _other_lists(code, file, boundary)))):
+            edit = Edit(file)
+            edit.insert_after(_end_of_update(file, boundary), *(f"{name}.clear()" for name in sorted(lists)))
+            yield Candidate(
+                edit.texts(), f"Empty {', '.join(f'`{name}`' for name in sorted(lists))} after each update."
+            )
+
+
+def _other_lists(code: Code, file: File, boundary: Statement) -> set[str]:
+    """Those that are only appended to and read for this loss, as the rewards beside the log-probabilities are."""
+    earlier = [*file.preceding(boundary), boundary]
+    backwards = [statement for statement in earlier if runs_backward(statement)]
+    feeds = [*feeding(file, earlier, backwards), *backwards]
+    found = set()
+    for name in {name for statement in feeds for name in reads(statement)}:
+        last = name.rpartition(".")[2]
+        uses = [use for use in loads(file.module) if (dotted(use) or "").rpartition(".")[2] == last]
+        fills = [use for use in uses if file.source(file.parent(use)).endswith(f"{last}.append")]
+        is_own = all(use in fills or any(file.contains(statement, use) for statement in feeds) for use in uses)
+        if fills and is_own and not code.facts().is_read_elsewhere(file.name, last):
+            found.add(name)
+    return found
 
 
 def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:

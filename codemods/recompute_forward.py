@@ -12,6 +12,9 @@ A tensor that is derived from parameters once, in `__init__` or in a cache, has 
 it is used instead. So is one in a cache that is keyed by the value of an input that needs a gradient. A cache of
 torch's own, `parametrize.cached()` or that of `autocast`, is kept from spanning a step.
 
+A list of log-probabilities that serves several updates gets, for each of them, a function that computes it from the
+same state and action.
+
 A loss that was computed at trial weights, which the code then restores, is never computed again: see `delay-step` and
 `take-gradients-early`.
 
@@ -50,7 +53,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from codemods.interface.codemod import Candidate, Codemod
-from codemods.syntax import caches, derived
+from codemods.syntax import caches, derived, replay
 from codemods.syntax.code import Code, same_function
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement
@@ -76,6 +79,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     yield from caches.held_for_one_update(hazard, code)
     for file, step, backward, depth in code.shared_levels(hazard.changed, hazard.backward):
         yield from _within_function(hazard, code, file, step, backward, depth)
+    yield from replay.computed_when_replayed(hazard, code)
     if not hazard.graph.is_carried:
         yield from derived.computed_at_each_use(hazard, code)
 

@@ -64,4 +64,7 @@ class Facts(Protocol):
     def is_hook_output(self, statement: Frame, variable: str) -> bool:
         """The variable is the `output` of a function that serves only as a forward hook, and nothing else has it."""
 
+    def is_read_elsewhere(self, file: str, name: str) -> bool:
+        """Another file mentions a variable or an attribute of this name."""
+
     def touches_weights(self, statement: Frame) -> bool: ...

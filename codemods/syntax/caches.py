@@ -46,7 +46,7 @@ def uncached(file: File, function: cst.FunctionDef, stale: set[Statement], held:
         edit = Edit(file)
         edit.take(test)
         if len(misses) == 1 and not has_effects(misses[0]) and all(map(_only_looks_up, hits)):
-            edit.insert_before(test, *map(edit.piece, statements(misses[0])))
+            edit.insert_before(test, *Edit(file).take_all(statements(misses[0])))
             yield Candidate(edit.texts(), summary)
         elif not test.orelse and len(body := statements(test.body)) == 1 and isinstance(body[0], cst.Return):
             yield Candidate(edit.texts(), summary)

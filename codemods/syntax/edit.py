@@ -46,7 +46,8 @@ class Edit:
 
     def add_argument(self, call: cst.Call, argument: str) -> None:
         end = self.file.outer_span(call.args[-1].value)[1] if call.args else self.file.span(call)[1] - 1
-        self.splice(end, end, f", {argument}" if call.args else argument)
+        is_first = not call.args and not any(s[:2] == (end, end) and s[2] != argument for s in self._splices)
+        self.splice(end, end, argument if is_first else f", {argument}")
 
     def drop_argument(self, call: cst.Call, argument: cst.Arg) -> None:
         index = call.args.index(argument)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from dataclasses import replace
 
 from codemods.interface.facts import Onlooker
 from rewriter.files.magics import MASK
 from rewriter.index.aliases import Aliases, overlap, passes_through
-from rewriter.index.callees import bound, layer_name
+from rewriter.index.callees import Callee, bound, layer_name
 from rewriter.index.definitions import Function, last_name
 from rewriter.index.liveness import is_read_after, reads
 from rewriter.index.scopes import FILLS, Scope, parameters
@@ -102,6 +103,13 @@ class Escapes:
         if not isinstance(use, ast.Call) or not isinstance(use.func, ast.Attribute):
             return False
         module = self._callees.built(use.func.value)
+        match self._index.parent(self._index.statement(use)):
+            case ast.If(ast.Call(ast.Name("isinstance"), [tested, ast.Attribute() | ast.Name() as kind]), body) if (
+                ast.dump(tested) == ast.dump(use.func.value) and self._index.statement(use) in body
+            ):
+                made = (self._index.parent(mention.node) for mention in self._index.mentions[last_name(kind)])
+                calls = [call for call in made if isinstance(call, ast.Call) and last_name(call) == last_name(kind)]
+                module = functools.reduce(Callee.__or__, map(self._callees.built, calls), Callee())
         # A later member of a sequence can only hand on what an earlier one has made.
         layers = (
             module.layers[:1] if module.in_sequence and isinstance(use.func.value, ast.Subscript) else module.layers

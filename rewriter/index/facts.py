@@ -179,6 +179,12 @@ class ProjectIndex:
         node = self.statement(statement)
         return node is not None and self.escapes.is_hook_output(node, variable)
 
+    def is_read_elsewhere(self, file: str, name: str) -> bool:
+        return any(mention.file != file for mention in self.index.mentions.get(name, ()))
+
+    def is_loaded(self, name: str) -> bool:
+        return any(not _is_stored(mention.node) for mention in self.index.mentions.get(name, ()))
+
     def touches_weights(self, statement: Frame) -> bool:
         node = self.statement(statement)
         return node is None or self.effects.touches_weights(node)

@@ -14,6 +14,8 @@ GENERATOR, PER_SAMPLE = (
     "accumulate-then-step/thread_002_step_per_sample",
 )
 FOLLOWERS, LOGGED = "delay-step/clipping_and_target_follow_the_step", "recompute-forward/old_score_is_logged"
+RESTORED, TRUNK = "delay-step/noise_is_taken_out_too_early", "detach-state/trunk_serves_two_updates"
+KEYED = "recompute-forward/cache_is_keyed_by_value"
 MASKED = "accumulate-then-step/mask_follows_the_step"
 
 # The case, the text to change in its after.py, the wrong text, and what the verdict must say.
@@ -98,7 +100,31 @@ WRONG_FROM_BEFORE = [
         "is gone",
     ),
     ("out-of-place/keep_after_linear", "out += x", "out = out + x", "does not fail"),
+    (RESTORED, "    loss.backward()", "    net(x).square().mean().backward()", "with real steps"),
+    (KEYED, "lengths.rsqrt()", "lengths.detach().rsqrt()", "AttributeError"),
+    (TRUNK, "cell(x, state)", "cell(x, torch.zeros(4, 3))", "differs"),
 ]
+# Right, but not what a codemod writes. Each is a list of changes to before.py.
+BY_HAND = {
+    KEYED: [
+        ("torch.equal(lengths, self.key):\n            weights = self.weights\n        else", "True"),
+        ("self.key = lengths.detach()\n            ", ""),
+    ],
+    TRUNK: [("cell(x, state)", "cell(x, state.detach())")],
+    "clone-saved/layer_is_given_a_leaf": [("inplace=True", "")],
+    "clone-saved/hook_writes_the_output": [("    output[:, 0] = 0", "    return output * (torch.arange(4) > 0)")],
+    "take-gradients-early/mean_over_tasks": [
+        ("net(-x).square().mean()", "torch.autograd.grad(net(-x).square().mean(), list(net.parameters()))"),
+        (
+            "torch.stack(losses).mean().backward()",
+            "for p, a, b in zip(net.parameters(), *losses): p.grad = (a + b) / 2",
+        ),
+    ],
+    "recompute-forward/log_probs_are_replayed": [
+        ("scores[action]", "(state, action)"),
+        ("torch.stack(log_probs)", "torch.stack([policy(s).log_softmax(0)[a] for s, a in log_probs])"),
+    ],
+}
 
 
 @pytest.fixture
@@ -140,6 +166,16 @@ def test_the_relation_of_a_right_repair_is_inferred(verdict, case, relation):
     found = verdict(text(case, "before.py"), text(case, "after.py"))
     assert (found.accepted, found.relation) == (True, relation), found.reason
     assert found.proof.largest_difference < 1e-5
+
+
+@pytest.mark.parametrize("case", BY_HAND)
+def test_a_textbook_repair_is_accepted(verdict, case):
+    before = after = text(case, "before.py")
+    for old, new in BY_HAND[case]:
+        assert old in after
+        after = after.replace(old, new)
+    found = verdict(before, after)
+    assert found.accepted, found.reason
 
 
 def test_a_quick_program_runs_to_its_end_and_an_endless_one_for_twenty_updates(verdict):

@@ -18,12 +18,18 @@ class Twins:
     def __init__(self, owned: set[int]) -> None:
         self._owned = owned
         self._inputs: dict[int, torch.Tensor] = {}
+        self._successors: dict[int, torch.Tensor] = {}
 
     def note(self, operands: Iterable[torch.Tensor]) -> None:
         for tensor in operands:
             is_input = type(tensor) is torch.Tensor and tensor.requires_grad and tensor._base is None and tensor.is_leaf
             if is_input and id(tensor) not in self._owned and len(self._inputs) < MOST_INPUTS:
                 self._inputs[id(tensor)] = tensor
+
+    def receivers(self, leaves: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+        """Those that the last backward's gradients went to."""
+        found = (self._successors.get(id(leaf), leaf) for leaf in leaves)
+        return list({id(leaf): leaf for leaf in found}.values())
 
     @contextmanager
     def handing_over(self, graph: Graph) -> Iterator[None]:
@@ -36,6 +42,7 @@ class Twins:
             if len(twins) == 1:
                 pairs.append((old, twins[0], old.grad))
                 old.grad = None
+        self._successors = {id(old): new for old, new, _ in pairs}
         yield
         for old, new, before in pairs:
             if old.grad is not None:

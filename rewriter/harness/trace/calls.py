@@ -50,12 +50,14 @@ class BackwardCall:
 
     def continues_loop(self, graph: Graph, timeline: Timeline, steps: int) -> bool:
         """Has there been a step since this call last ran, and does it now consume another graph stored before?"""
-        if self.last >= 0 and steps > self.steps_then:
-            from_earlier_iterations = any(self.loop_start <= born(node) < self.last for node in graph.inputs)
-            if not from_earlier_iterations and self._takes_another_sample(graph, timeline):
-                return True
-        self.loop_start = now()
-        return False
+        continues = self.last >= 0 and steps > self.steps_then
+        continues = continues and not any(self.loop_start <= born(node) < self.last for node in graph.inputs)
+        continues = continues and self._takes_another_sample(graph, timeline)
+        for child, result in (edge for edges in graph.inputs.values() for edge in edges):
+            if child.metadata.get(SAMPLE):
+                child.metadata.setdefault("taken", set()).add(result)
+        self.loop_start = self.loop_start if continues else now()
+        return continues
 
     def _takes_another_sample(self, graph: Graph, timeline: Timeline) -> bool:
         fresh = {node for node in graph.inputs if born(node) >= self.loop_start}
@@ -72,7 +74,4 @@ class BackwardCall:
 
 
 def _is_new_sample(node: Node, result: int) -> bool:
-    taken = node.metadata.setdefault("taken", set())
-    is_new = bool(node.metadata.get(SAMPLE)) and result not in taken
-    taken.add(result)
-    return is_new
+    return bool(node.metadata.get(SAMPLE)) and result not in node.metadata.get("taken", ())

@@ -11,6 +11,7 @@ from ..reference.cuts import SUM, TOTAL
 from .calls import SAMPLE
 from .graph import marks_of, node_of
 from .instructions import use_in
+from .tensors import address
 
 COMPARISON, EXPONENTIAL, SCALAR = "comparison", "exponential", "scalar"
 NUMBER = "number"  # the node saved a Python number, which passes the saved-tensor hooks unseen
@@ -59,15 +60,21 @@ def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:
 def total_in(operation: str, args: Any, frame: FrameType | None) -> str | None:
     """The variable, if this is `total += loss` on a total that began at zero, or `total /= n` on one."""
     name = use_in(frame).target if operation in ADDS or operation in PRODUCTS else None
-    if name is None or any(isinstance(value, torch.Tensor) and value.numel() != 1 for value in args):
+    if name is None or not all(map(_is_one_number, args)):
         return None
     for value in args[:2]:
         if isinstance(value, torch.Tensor) and value.requires_grad:
             if node_of(value) is not None and marks_of(value).get(TOTAL) == name:
                 return name
-        elif operation in ADDS and not getattr(value, "is_meta", False) and value == 0:
+        elif operation in ADDS and value == 0:
             return name
     return None
+
+
+def _is_one_number(value: object) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.numel() == 1 and value.layout == torch.strided and bool(address(value))
+    return isinstance(value, (int, float))
 
 
 def _picks_one(index: object) -> bool:

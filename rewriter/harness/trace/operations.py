@@ -141,6 +141,8 @@ class Operations(TorchFunctionMode):
                     weights.used_unowned[id(operand)] = operand
 
     def _apply(self, call: TorchCall) -> Any:
+        if call.name == "dropout" and call.targets and _drops_from_a_leaf(call):
+            return self._write_leaf(call)  # torch would draw a mask before it refuses
         try:
             return call.func(*call.args, **call.kwargs)
         except RuntimeError as error:
@@ -289,6 +291,13 @@ class WritesInBackward(TorchFunctionMode):
             tracer.snapshots.protect(target)
             tracer.snapshots.note(target, tracer.operations.change_by(call))
         return func(*args, **kwargs)
+
+
+def _drops_from_a_leaf(call: TorchCall) -> bool:
+    target, is_active = call.targets[0], call.kwargs.get("training") and call.kwargs.get("p")
+    return (
+        bool(is_active) and torch.is_grad_enabled() and target.requires_grad and target._base is None and target.is_leaf
+    )
 
 
 def _name_of(func: Any) -> str | None:

@@ -139,7 +139,7 @@ class Recording:
         if result is None:
             self._losses.append(sum(float(loss.detach().sum().real) for loss in losses))
             self._loss_dtypes.update(map(dtype_name, losses))
-            leaves = graph.leaves()
+            leaves = self._tracer.twins.receivers(graph.leaves()) if self._tracer else graph.leaves()
             is_owned = any(id(leaf) in self._weights.owned for leaf in leaves)
             self._updates.end_backward(leaves, [leaf.grad for leaf in leaves], is_owned=is_owned)
         elif not builds_graph:

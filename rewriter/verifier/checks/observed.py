@@ -56,7 +56,7 @@ class Observed:
         for line, was, now, scale in paired_reads(self.before, after, self.case.after.alignment):
             if differs(was.value, now.value, self.tolerance, scale):
                 raise Rejected("related", f"{self.case.before.show(line)} no longer reads the same values")
-        changed = dict(self._state(after))
+        changed = {name: when for name, when in self._state(after) if not self._is_dropped_cache(name)}
         for name in sorted(changed.keys() - dict(self._state(self._again())).keys() if changed else ()):
             raise Rejected("related", f"{name} is no longer the same {changed[name]}")
         self.check_printed(after)
@@ -65,6 +65,13 @@ class Observed:
         printed = dict(self._printed(after))
         for number in sorted(printed.keys() - dict(self._printed(self._again())).keys() if printed else ()):
             raise Rejected("related", f"it prints {printed[number]}")
+
+    def _is_dropped_cache(self, name: str) -> bool:
+        """An attribute, such as a cache's key, that the original read and nothing reads now."""
+        attribute = re.match(r"`(?:.*\.)?(\w+)`", name)
+        if attribute is None or not any(hazard.graph.is_cached for hazard in self.case.before.traced().hazards):
+            return False
+        return self.case.before.facts.is_loaded(attribute[1]) and not self.case.after.facts.is_loaded(attribute[1])
 
     def _again(self) -> Observations:
         """A second run of the original. What differs in that too, such as a date, says nothing about the edit."""

@@ -1,0 +1,46 @@
+"""Golden programs with one more line, on a path that a short run does not take, which makes the usual repair wrong."""
+
+from pathlib import Path
+
+import rewriter
+
+GOLDEN = Path(__file__).parents[2] / "golden"
+NEVER = "if len(optimizer.param_groups) > 1:\n    "
+# The case, the text to change in its before.py, the new text, and what the repair must not contain.
+CASES = [
+    (
+        "clone-saved/hook_writes_the_output",
+        "net[1].reg",
+        "nn.Identity().register_forward_hook(silence)\nnet[1].reg",
+        "clone",
+    ),
+    ("drop-requires-grad/one_row_for_each_input", "enumerate(xs)", "enumerate(xs[xs[:, 0] < 3])", "len(xs), 2)"),
+    ("index-rows/rows_in_a_zip", "    for row,", f"    {NEVER}    scores = iter(x)\n    for row,", "range"),
+    (
+        "out-of-place/write_in_a_custom_backward",
+        "return slope.mul_(gradient)",
+        "slope.mul_(1)\n        return gradient",
+        "mul(",
+    ),
+    ("recompute-forward/cache_is_keyed_by_value", "lengths.rsqrt()", "lengths.rsqrt() * scale", "\n        self.key ="),
+    (
+        "recompute-forward/log_probs_are_replayed",
+        "    for epoch",
+        f"    {NEVER}    print(log_probs[0])\n    for epoch",
+        "def ",
+    ),
+]
+
+
+def test_a_repair_is_not_made_where_the_source_shows_a_path_that_it_would_break(project):
+    texts = {}
+    for number, (case, old, new, _) in enumerate(CASES):
+        before = (GOLDEN / case / "before.py").read_text()
+        assert old in before
+        optional = before.replace("x, lengths):", "x, lengths, scale=None):").replace("(x, lengths)", "(x, lengths, 2)")
+        texts[f"train{number}.py"] = optional.replace(old, new)
+    root = project(texts)
+    findings = rewriter.fix(root, unsafe_fixes=True).findings
+    assert {f.path for f in findings if f.status in ("fixed", "unrepaired")} == texts.keys()
+    for number, (case, *_, wrong) in enumerate(CASES):
+        assert wrong not in (root / f"train{number}.py").read_text(), case
