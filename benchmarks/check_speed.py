@@ -1,6 +1,6 @@
 """Times `rewriter check` against yardsticks measured in the same run, and prints the ratios.
 
-python benchmarks/check_speed.py [--torchfix PATH] [tree] [torchfix] [small] [scaling]
+python benchmarks/check_speed.py [--torchfix PATH] [--checkouts FOLDER] [tree] [checkouts] [torchfix] [small] [scaling]
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+LEAST_LINES = 5_000
 PARSE = """
 import ast, gc, pathlib, sys
 gc.disable()
@@ -93,6 +94,30 @@ def tree() -> None:
     print(f"torch, cached: {warm.wall / cold.wall:.3f} of the cold wall time ({warm.wall:.2f} s, {cold.wall:.1f} s)")
 
 
+def checkouts(scratch: Path, folder: Path) -> None:
+    """Each repository in `folder` that has enough Python. The least of three runs counts, as the least disturbed."""
+
+    def cpu(*command: str | Path) -> float:
+        return min(measure(*command).cpu for _ in range(3))
+
+    def costs(path: Path) -> tuple[float, float]:
+        ours = cpu(Path(sys.executable).with_name("rewriter"), "check", "--no-cache", "--jobs", "1", path)
+        return ours, cpu(sys.executable, "-c", PARSE, path)
+
+    start, idle = costs(programs(scratch / "least", 1, 1))
+    ratios = []
+    for path in sorted(filter(Path.is_dir, folder.iterdir())):
+        lines = sum(file.read_bytes().count(b"\n") for file in path.rglob("*.py") if file.is_file())
+        if lines >= LEAST_LINES:
+            ours, parse = costs(path)
+            ratios.append((ours / parse, (ours - start) / (parse - idle)))
+            print(f"  {path.name}, {lines:,} lines: {ours / parse:.1f} ({ours:.2f} s, {parse:.2f} s)")
+    for title, column in zip(("checkouts", "  less start-up"), zip(*ratios, strict=True), strict=False):
+        print(
+            f"{title}: a median of {statistics.median(column):.1f} times the CPU of ast.parse, at worst {max(column):.1f}"
+        )
+
+
 def beside_torchfix(scratch: Path, torchfix: str) -> None:
     """On 200 files, spread evenly over the installed torch."""
     source, sample = torch_folder(), scratch / "sample"
@@ -142,10 +167,11 @@ def scaling(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="tree, torchfix, small or scaling; all by default")
+    parser.add_argument("parts", nargs="*", help="tree, checkouts, torchfix, small or scaling; all by default")
     parser.add_argument("--torchfix", help="the torchfix command, installed in an environment of its own")
+    parser.add_argument("--checkouts", type=Path, help="a folder with one repository in each of its folders")
     options = parser.parse_args()
-    parts = options.parts or ["tree", "torchfix", "small", "scaling"]
+    parts = options.parts or ["tree", "checkouts", "torchfix", "small", "scaling"]
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["REWRITER_CACHE_DIR"] = str(scratch / "cache")
@@ -155,6 +181,10 @@ def main() -> None:
         check(programs(scratch / "first", 100, 1))
         if "tree" in parts:
             tree()
+        if "checkouts" in parts and options.checkouts:
+            checkouts(scratch, options.checkouts)
+        elif "checkouts" in parts:
+            print("checkouts: not measured; pass --checkouts")
         if "torchfix" in parts and options.torchfix:
             beside_torchfix(scratch, options.torchfix)
         elif "torchfix" in parts:

@@ -39,7 +39,8 @@ def _analyser() -> str:
 class Cache:
     """One JSON file per project, replaced atomically. Whatever is wrong with it, it counts as empty."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, allowance: int) -> None:
+        self._allowance = allowance
         self._root = project.root
         self._path = directory() / f"scan-{_digest(os.fsencode(project.root))}.json"
         # A new or removed file can change what any import means.
@@ -66,7 +67,7 @@ class Cache:
         return self._digests[name]
 
     def _fingerprint(self, names: tuple[str, ...]) -> str:
-        return _digest(" ".join(map(self.digest, names)).encode())
+        return _digest(" ".join([str(self._allowance), *map(self.digest, names)]).encode())
 
     def get(self, name: str) -> Report | None:
         if name not in self._entries:

@@ -28,9 +28,9 @@ def callers(project: Project) -> list[str]:
     above = {folder[:end] for folder in folders for end in range(len(folder) + 1)}
     others.sort(key=lambda name: (posixpath.dirname(name) not in above, name.count("/")))
     del others[MOST_FILES_SEARCHED * len(latest) :]
-    contents = {name: _content(project, name) for name in others}
-    candidates = {name: imported_words(content.decode(errors="replace")) for name, content in contents.items()}
-    defined = {word for name in latest for word in _DEFINED.findall(_content(project, name))}
+    contents = {name: content(project, name) for name in others}
+    candidates = {name: imported_words(raw.decode(errors="replace")) for name, raw in contents.items()}
+    defined = {word for name in latest for word in _DEFINED.findall(content(project, name))}
     allowance = MOST_BYTES_WALKED * len(latest)
     found: list[str] = []
     for _ in range(HOPS):
@@ -49,7 +49,7 @@ def callers(project: Project) -> list[str]:
     return found
 
 
-def _content(project: Project, name: str) -> bytes:
+def content(project: Project, name: str) -> bytes:
     if name in project.unsaved:
         return b"\n" + project.unsaved[name][:MOST_BYTES_WALKED]
     with suppress(OSError), open(os.path.join(project.root, name), "rb") as file:

@@ -6,7 +6,7 @@ import ast
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
@@ -16,6 +16,7 @@ from rewriter.tables.naming import Rule
 
 # A tree takes some 30 times the memory of its text.
 MOST_CHARACTERS_KEPT = 4_000_000
+MOST_TEXTS_KEPT = 200
 
 MOST_IMPORTS = 40
 """A file that imports more of the project than this is a catalogue, and is not searched through."""
@@ -27,6 +28,7 @@ class SourceModule:
         self.text = text
         self.tree = parse(name, text)
         self.mentions_torch = "torch" in text or "import *" in text
+        self.imported: list[str] | None = None
         self._matches: dict[tuple[ast.AST, object], bool] = {}
 
     @cached_property
@@ -94,12 +96,15 @@ class Library:
         self._kept = 0
         self.paths = Imports(project.files, project.root.name)
         self._files = self.paths.files
+        self._read = lru_cache(MOST_TEXTS_KEPT)(self._from_disk)
+        self.resolve = cache(self.paths.resolve)
 
     def text(self, name: str) -> str:
         self.read.add(name)
         # Not `project.source`, which would keep every file of a large tree in memory.
-        if name in self._modules:
-            return self._modules[name].text
+        return self._modules[name].text if name in self._modules else self._read(name)
+
+    def _from_disk(self, name: str) -> str:
         source = self._project.read(name)
         self.partly_read[name] = source.problem
         return source.text
@@ -141,6 +146,7 @@ class Library:
 
     def imports(self, module: SourceModule) -> list[str]:
         """The project's files that `module` imports at its top level."""
-        paths = self.paths.named_by(module.name, module.statements)
-        files = list(dict.fromkeys(self._files[path] for path in paths if path in self._files))
-        return files if len(files) <= MOST_IMPORTS else []
+        if module.imported is None:
+            paths = self.paths.named_by(module.name, module.statements)
+            module.imported = list(dict.fromkeys(self._files[path] for path in paths if path in self._files))
+        return module.imported if len(module.imported) <= MOST_IMPORTS else []

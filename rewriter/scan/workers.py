@@ -18,11 +18,12 @@ from rewriter.scan.rules.walk import Walker
 from rewriter.scan.suspect import Report
 
 FILES_PER_TASK = 24
+WALKS_BEFORE_COLLECTING = 150
 
 _walker: Walker | None = None
 
 
-def reports(project: Project, names: Sequence[str], jobs: int | None) -> dict[str, Report]:
+def reports(project: Project, names: Sequence[str], jobs: int | None, allowance: int) -> dict[str, Report]:
     # Neighbours import the same files, so a task is a run of them.
     tasks = [names[start : start + FILES_PER_TASK] for start in range(0, len(names), FILES_PER_TASK)]
     count = min(jobs or machine.cores(), len(tasks) // 2) if len(tasks) > 3 else 1
@@ -32,17 +33,17 @@ def reports(project: Project, names: Sequence[str], jobs: int | None) -> dict[st
 
         # A daemon, such as a Dask worker, may not have children.
         if not multiprocessing.current_process().daemon:
-            pool = ProcessPoolExecutor(count, initializer=_start, initargs=(project,))
+            pool = ProcessPoolExecutor(count, initializer=_start, initargs=(project, allowance))
             try:
                 return {name: report for done in pool.map(_work, tasks) for name, report in done.items()}
             except BrokenExecutor:
                 raise RewriterError("a worker was killed; memory may have run out. Try --jobs 1") from None
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
-    return _walk(Walker(Library(project)), names)
+    return _walk(Walker(Library(project), allowance), names)
 
 
-def _start(project: Project) -> None:
+def _start(project: Project, allowance: int) -> None:
     import multiprocessing
 
     global _walker
@@ -54,7 +55,7 @@ def _start(project: Project) -> None:
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    _walker = Walker(Library(project))
+    _walker = Walker(Library(project), allowance)
 
 
 def _work(names: Sequence[str]) -> dict[str, Report]:
@@ -69,7 +70,7 @@ def _walk(walker: Walker, names: Sequence[str]) -> dict[str, Report]:
             walks = walker.walks
             found[name] = walker.report(name)
             # Only a walk leaves cycles behind. What survives is syntax trees, which need never be searched for any.
-            if walker.walks != walks:
+            if walker.walks > max(walks, WALKS_BEFORE_COLLECTING):
                 gc.collect()
             gc.freeze()
     return found

@@ -69,9 +69,9 @@ def analysed(monkeypatch):
     """The names of the files that were walked, not served from the cache."""
     names, original = [], workers.reports
 
-    def spy(project, missing, jobs):
+    def spy(project, missing, *rest):
         names.extend(missing)
-        return original(project, missing, jobs)
+        return original(project, missing, *rest)
 
     monkeypatch.setattr(workers, "reports", spy)
     return names

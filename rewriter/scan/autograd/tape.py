@@ -116,22 +116,25 @@ class Tape:
         self.time += 1
         return self.time
 
-    def symbols(self, value: AbstractValue, guard: Guard = 0, depth: int = 3) -> Iterator[tuple[Guard, Symbol]]:
+    def symbols(self, value: AbstractValue, guard: Guard = 0, depth: int = 3) -> list[tuple[Guard, Symbol]]:
         """The possible tensors in `value`, each with the conditions under which it is there."""
         if isinstance(value, Symbol):
-            yield guard, value
-        elif isinstance(value, Choice):
+            return [(guard, value)]
+        found = []
+        if isinstance(value, Choice):
             for condition, option in value.options:
                 if self.paths.possible(guard | condition | self.paths.guard):
-                    yield from self.symbols(option, guard | condition, depth)
+                    found += self.symbols(option, guard | condition, depth)
         elif isinstance(value, Items) and depth:
             for position, item in enumerate(value.values):
-                yield from self.symbols(item, guard | (value.guards or {}).get(position, 0), depth - 1)
+                found += self.symbols(item, guard | (value.guards or {}).get(position, 0), depth - 1)
+        return found
 
     def needs_grad(self, value: AbstractValue) -> int:
         if isinstance(value, Symbol):
             return value.needs_grad()
-        return max((symbol.needs_grad() for _, symbol in self.symbols(value)), default=NO)
+        found = self.symbols(value)
+        return max(symbol.needs_grad() for _, symbol in found) if found else NO
 
     def node(self, operation: str, operands: Iterable[AbstractValue] = (), guard: Guard = 0) -> Node:
         node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], sure=not self.doubtful)
@@ -139,8 +142,7 @@ class Tape:
             if isinstance(operand, Symbol):
                 _connect(node, operand)
                 continue
-            found = list(self.symbols(operand))
-            for condition, symbol in found:
+            for condition, symbol in self.symbols(operand):
                 if not condition:
                     _connect(node, symbol)
                 elif symbol.needs_grad():
@@ -201,7 +203,7 @@ class Tape:
     ) -> None:
         """An in-place operation on `target` that reads `sources`."""
         incoming = max(map(self.needs_grad, sources), default=NO) if self.recording else NO
-        for guard, symbol in list(self.symbols(target, depth=0)):
+        for guard, symbol in self.symbols(target, depth=0):
             storage = symbol.storage
             certain = sure and not (symbol.loose or symbol.untracked or self.inferring)
             change = AbstractChange(self.place(), self.paths.guard | guard, self.tick(), certain, built)

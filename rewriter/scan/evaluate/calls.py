@@ -34,18 +34,27 @@ from rewriter.scan.evaluate.values import (
     unknown,
 )
 from rewriter.scan.modules import Library, SourceModule
+from rewriter.tables import naming
 from rewriter.tables.operations import NOTHING
 
 MOST_DEPTH = 16
+MOST_CLASSES_TRIED = 2
 # Steps for building or calling a network, and each of its direct parts. Once the whole has used up its own, a
 # part still gets a little, so that a small head is understood after a large backbone.
 FUEL_FOR_A_NETWORK = 5_000
 FUEL_FOR_A_PART = 2_500
 FUEL_FOR_A_LATE_PART = 200
 FUEL_FOR_A_DETOUR = 250
-FUEL_FOR_ALL_DETOURS = 3_000
+FUEL_FOR_ALL_DETOURS = 1_500
+# A walk earns steps for each function that it meets. When it has spent them, a loop that it knows gets one turn.
+FUEL_EARNED_AT_START = 1_000
+FUEL_EARNED_PER_LINE = 4
 
 _ABOUT_TRAINING = re.compile(r"nn\.[A-Z]|optim\w*\.|\.parameters\(|\.detach|\.clear\(|[Nn]et\w*\(|[Mm]odel\(")
+_TENDS_STATE = re.compile(r"detach|clear\(|del |= (?:\[\]|None\n)|requires_grad|zero_grad|\.step\(|def _*reset")
+_DETACHES = re.compile("detach")
+_CHORES = re.compile(r"open\(|logging\.|add_argument|os\.(?:path|makedirs)|plt\.|\.split\([\"']")
+_TENSORS = re.compile("torch|yield")
 WITHOUT_GRAPH = re.compile(r"no_?grad|inference_mode")
 _YIELD = re.compile(r"yield(?<=[ (]yield)\b")
 
@@ -54,6 +63,10 @@ class Calls(Objects):
     def __init__(self, library: Library, module: SourceModule, fuel: int) -> None:
         super().__init__(library, module, fuel)
         self.entered: set[ast.AST] = set()
+        self._met: set[ast.AST] = set()
+        self._earned_until = fuel - FUEL_EARNED_AT_START
+        self.allowed_until = fuel
+        """With less fuel than this, it follows only the calls that train or that tend state."""
         self.returns: list[Junction] = []
         self._active: list[ast.AST] = []
         self._reserve: int | None = None
@@ -89,6 +102,9 @@ class Calls(Objects):
             return self._construct(callee, arguments)
         if isinstance(callee, Choice):
             usable = self.paths.choose(option for option in callee.options if not isinstance(option[1], Const))
+            if isinstance(usable, Choice) and all(isinstance(option, Class) for _, option in usable.options):
+                # The classes of a registry are alike, and each is also walked where it is defined.
+                usable = Choice(usable.options[:MOST_CLASSES_TRIED])
             return self.each(usable, lambda option: self.call(option, arguments))
         if isinstance(callee, Items) and callee.values and arguments.positional:
             return networks.call_sequence(self, callee, arguments.positional[0])
@@ -122,18 +138,46 @@ class Calls(Objects):
                 instance.attributes[name] = arguments.get(position, name) or unknown(name)
         return instance
 
+    def is_hurried(self) -> bool:
+        """Whether code that has been walked before deserves less care now."""
+        return self.fuel < self._earned_until or self._detour is not None or not self.tape.recording
+
     def _follows(self, function: AbstractFunction, arguments: Arguments) -> bool:
         if len(self._active) >= MOST_DEPTH or self._active.count(function.node) > 2:
             return False
+        name = function.scope.rpartition(".")[2]
+        if self.building and function.node in self._met and naming.FILLS_WEIGHTS.fullmatch(name):
+            return False
+        if self.fuel < self.allowed_until:
+            return self._is_essential(function, name)
         if self._reserve is not None and self.fuel < self._reserve:
             return False
         if self._network_reserve is not None and self.fuel < self._network_reserve - FUEL_FOR_A_NETWORK:
+            return False
+        if function.owner is None and self._is_chore(function, arguments):
             return False
         if self._detour is None:
             affordable = self._detours_left > 0 or _length(function) < 12
         else:
             affordable = self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
         return affordable or self._matters(function, arguments)
+
+    def _is_essential(self, function: AbstractFunction, name: str) -> bool:
+        module, is_new = function.outer.module, function.node not in self._met
+        if name in self.trainers:
+            return is_new or self.trainers[name] == 1
+        if is_new and module is self.top.module:
+            return True
+        return not self.building and _length(function) < 12 and module.matches(function.node, _TENDS_STATE)
+
+    def _is_chore(self, function: AbstractFunction, arguments: Arguments) -> bool:
+        """Whether it only handles files, logs or options."""
+        module = function.outer.module
+        return (
+            module.matches(function.node, _CHORES)
+            and not module.matches(function.node, _TENSORS)
+            and not self._matters(function, arguments)
+        )
 
     def _matters(self, function: AbstractFunction, arguments: Arguments) -> bool:
         """Whether a call plainly has to do with training. Any other is a detour, and is followed only briefly."""
@@ -156,7 +200,8 @@ class Calls(Objects):
             return unknown()
         if self._follows(function, arguments):
             return self._enter(function, arguments)
-        if function.node in self._active or "detach" in function.outer.module.segment(function.node):
+        is_skipped = name in self.trainers and name != "forward"
+        if is_skipped or function.node in self._active or function.outer.module.matches(function.node, _DETACHES):
             return unknown()
         if network is not None and name == "forward":
             return networks.call_opaque(self, network, arguments.all()[1:], network.cls.node.name)
@@ -171,7 +216,10 @@ class Calls(Objects):
         frame = Namespace(
             module, function.scope, self._bind(function, arguments), function.outer, tape.place(), function
         )
-        frame.depth = tape.frame.depth + 1
+        frame.depth, frame.route = tape.frame.depth + 1, (*tape.frame.route, tape.at)
+        if node not in self._met:
+            self._met.add(node)
+            self._earned_until = min(self._earned_until, self.fuel) - FUEL_EARNED_PER_LINE * _length(function)
         if function.owner is not None and arguments.positional:
             frame.receiver = arguments.positional[0]
         saved = tape.frame, tape.at, tape.recording, tape.doubtful, self._reserve
@@ -181,7 +229,7 @@ class Calls(Objects):
                 self._network_reserve = self.fuel - FUEL_FOR_A_NETWORK
             else:
                 self._reserve = self.fuel - (FUEL_FOR_A_PART if self.fuel > whole else FUEL_FOR_A_LATE_PART)
-        if any(WITHOUT_GRAPH.search(mark) for mark in decorators(function)):
+        if any(map(WITHOUT_GRAPH.search, decorators(function))):
             tape.recording = False
         if module.matches(node, _YIELD):
             frame.yields = []
@@ -213,7 +261,8 @@ class Calls(Objects):
         signature = function.node.args
         ordered = [parameter.arg for parameter in signature.posonlyargs + signature.args]
         names = dict(zip(ordered, arguments.positional, strict=False))
-        defaults = defaults_of(signature)
+        is_complete = len(names) == len(ordered) and not signature.kwonlyargs
+        defaults = {} if is_complete else defaults_of(signature)
         extra = dict(arguments.named)
         for name in (*ordered, *(parameter.arg for parameter in signature.kwonlyargs)):
             if name in extra:

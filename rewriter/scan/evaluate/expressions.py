@@ -87,8 +87,11 @@ class Expressions(Calls):
         return self.call(callee, arguments)
 
     def _arguments(self, node: ast.Call) -> Arguments:
-        given = self._items(node.args)
-        arguments = Arguments(given.values, {}, given.exact, given.guards)
+        if ast.Starred in map(type, node.args):
+            given = self._items(node.args)
+            arguments = Arguments(given.values, {}, given.exact, given.guards)
+        else:
+            arguments = Arguments([self.evaluate(argument) for argument in node.args], {})
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             if keyword.arg is not None:
@@ -243,6 +246,7 @@ class Expressions(Calls):
         tape.frame = Namespace(
             outer.module, outer.scope, {}, outer, outer.caller, outer.function, outer.receiver, outer.depth
         )
+        tape.frame.route = (*outer.route, node)
         try:
             run(node.generators)
         finally:

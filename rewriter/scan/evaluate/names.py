@@ -12,6 +12,7 @@ from rewriter.scan.evaluate.machine import Machine
 from rewriter.scan.evaluate.values import (
     AbstractFunction,
     AbstractValue,
+    Choice,
     Class,
     Const,
     Def,
@@ -44,7 +45,7 @@ class Names(Machine):
         found = frame.names.get(name) or self._global(frame, name)
         if found is None:
             found = frame.names[name] = Foreign(f"builtins.{name}") if hasattr(builtins, name) else unknown(name)
-        return self.paths.narrow(found)
+        return self.paths.choose(found.options) if type(found) is Choice else found
 
     @contextmanager
     def inside(self, frame: Namespace) -> Iterator[None]:
@@ -93,7 +94,7 @@ class Names(Machine):
         if hasattr(builtins, name) or len(top.module.star_imports) > MOST_IMPORTS:
             return None
         for star in top.module.star_imports:
-            path = self.library.paths.resolve(top.module.name, star.module or "", star.level)
+            path = self.library.resolve(top.module.name, star.module or "", star.level)
             if path is None:
                 continue
             if self.library.may_define(path, name) and (found := self._member(path, name)) is not None:
@@ -104,9 +105,9 @@ class Names(Machine):
         importer = self.tape.frame.module.name
         if isinstance(statement, ast.Import):
             dotted = alias.name if alias.asname else alias.name.partition(".")[0]
-            path = self.library.paths.resolve(importer, dotted)
+            path = self.library.resolve(importer, dotted)
             return Foreign(dotted) if path is None else Imported(path)
-        path = self.library.paths.resolve(importer, statement.module or "", statement.level)
+        path = self.library.resolve(importer, statement.module or "", statement.level)
         if path is None:
             return unknown(alias.name) if statement.level else Foreign(f"{statement.module}.{alias.name}")
         return self.module_attribute(path, alias.name)

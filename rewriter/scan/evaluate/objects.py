@@ -42,11 +42,12 @@ from rewriter.tables import naming
 from rewriter.tables.operations import NOTHING
 
 _PLAIN_ATTRIBUTES = frozenset({"shape", "dtype", "device", "ndim", "is_cuda"})
+_NAMELESS = (Plain, Const, Foreign, Table)
 _REGISTERS = frozenset({"add_module", "register_module", "register_buffer", "register_parameter"})
 
 
 def decorators(function: AbstractFunction) -> set[str]:
-    if isinstance(function.node, ast.Lambda):
+    if isinstance(function.node, ast.Lambda) or not function.node.decorator_list:
         return set()
     return {dotted(mark).rpartition(".")[2] for mark in function.node.decorator_list}
 
@@ -155,6 +156,8 @@ class Objects(Names):
         self, target: ast.expr, value: AbstractValue, name: str, *, attribute: bool, place: Spot | None = None
     ) -> None:
         """Remember what a graph or a network was stored as, so that a finding can name it."""
+        if isinstance(value, _NAMELESS):
+            return
         tape = self.tape
         made_here = isinstance(tape.at, ast.Assign) and isinstance(tape.at.value, ast.Call)
         if made_here and (isinstance(value, AbstractLayer) or _is_network(value)) and self.building <= 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from rewriter.scan.evaluate.paths import Junction
 from rewriter.scan.evaluate.values import (
     NONE,
     TRUE,
+    YES,
     AbstractFunction,
     AbstractLayer,
     AbstractValue,
@@ -33,10 +35,15 @@ from rewriter.scan.evaluate.values import (
 )
 from rewriter.scan.modules import Library, SourceModule
 from rewriter.tables import naming
+from rewriter.tables.operations import words
 
 MOST_TURNS = 6
 MOST_TURNS_OVER_LAYERS = 40
 MOST_NESTED_REPEATS = 6
+
+_ONLY_REPORTS = words(
+    "add_argument add_scalar add_scalars add_image info debug warn warning set_description set_postfix"
+)
 
 
 class Statements(Expressions):
@@ -47,6 +54,7 @@ class Statements(Expressions):
         self.built_until = 0
         """When the root's object was complete. A method that is not walked may have filled its empty lists."""
         self.closures: dict[ast.AST, AbstractFunction] = {}
+        self._looped: dict[ast.AST, set[tuple[ast.AST, ...]]] = {}
         self._jumps: list[tuple[Junction, Junction]] = []
 
     def block(self, statements: Sequence[ast.stmt]) -> AbstractValue | None:
@@ -59,7 +67,10 @@ class Statements(Expressions):
         return NONE
 
     def _expression(self, node: ast.Expr) -> AbstractValue:
-        return self.evaluate(node.value)
+        value = node.value
+        if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute) and value.func.attr in _ONLY_REPORTS:
+            return NONE
+        return self.evaluate(value)
 
     def _assignment(self, node: ast.Assign | ast.AnnAssign) -> AbstractValue:
         if node.value is not None:
@@ -159,6 +170,8 @@ class Statements(Expressions):
         return NONE
 
     def _if(self, node: ast.If) -> AbstractValue | None:
+        if not node.orelse and type(node.body[-1]) is ast.Raise:
+            return NONE  # It only checks its input.
         truth = self.test(node.test)
         body = (
             self._for_inference if self.tape.frame.module.matches(node.test, naming.TEST_FOR_INFERENCE) else self.block
@@ -196,7 +209,6 @@ class Statements(Expressions):
             self.paths.arrive(self._jumps[-1][1], NONE)
 
         body = partial(self.block, node.body)
-
         return self.loop(Items([NONE, NONE], exact=False), None, turn)
 
     def loop(
@@ -212,7 +224,7 @@ class Statements(Expressions):
         items = containers.sequence(self, source)
         if not items.values and isinstance(source, Items) and 0 < source.time < self.built_until:
             items = containers.sequence(self, Items([], exact=False))
-        turns = self._turns(items)
+        turns = self._turns(items) if assumed else self._unless_repeated(target or at, items)
         state = Loop(
             tape.tick(), paths.guard, tape.frame, target, not items.exact or len(turns) < len(items.values), assumed
         )
@@ -242,6 +254,21 @@ class Statements(Expressions):
         finally:
             tape.loops.pop()
         return paths.join(end, going)
+
+    def _unless_repeated(self, loop: ast.AST, items: Items) -> list[tuple[int, AbstractValue]]:
+        """What one turn does to the next shows on a loop's first visit, so nested loops add up and do not multiply."""
+        turns, route = self._turns(items), self.tape.frame.route
+        if len(turns) < 2:
+            return turns
+        routes = self._looped.setdefault(loop, set())
+        is_repeat = (route in routes and not items.exact) or (
+            bool(routes) and self.is_hurried() and not (self.building and items.exact)
+        )
+        routes.add(route)
+        if not is_repeat or not all(_is_data(value) for _, value in turns):
+            return turns
+        guard, first = turns[0]
+        return [(guard, replace(first, last=True) if isinstance(first, Plain) else first)]
 
     def _turns(self, items: Items) -> list[tuple[int, AbstractValue]]:
         """The items that are followed: the first few and the last."""
@@ -308,6 +335,12 @@ class Statements(Expressions):
     def _share(self, node: ast.Global | ast.Nonlocal) -> AbstractValue:
         self.tape.frame.shared |= frozenset(node.names)
         return NONE
+
+
+def _is_data(value: AbstractValue) -> bool:
+    if isinstance(value, Items):
+        return all(map(_is_data, value.values))
+    return isinstance(value, Const | Plain) or (isinstance(value, Symbol) and value.needs_grad() < YES)
 
 
 _HANDLERS: dict[type[ast.stmt], Callable[[Statements, Any], AbstractValue | None]] = {

@@ -40,6 +40,8 @@ class Namespace:
     shared: frozenset[str] = frozenset()
     """Names declared `global` or `nonlocal`."""
     yields: list[AbstractValue] | None = None
+    route: tuple[ast.AST, ...] = ()
+    """The calls that led here, which only a loop can repeat."""
 
 
 class Spot(NamedTuple):

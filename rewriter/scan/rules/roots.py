@@ -12,6 +12,7 @@ from typing import Literal
 from rewriter.errors import RewriterError
 from rewriter.scan.evaluate.values import Def
 from rewriter.scan.modules import Library, SourceModule, flattened
+from rewriter.tables import naming
 
 IMPORT_HOPS = 3
 MOST_CALLS_ON_THE_WAY = 5
@@ -35,7 +36,7 @@ _PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")
 _CALLED = re.compile(r"\b(\w++)\(")
 _NAMED = re.compile(r"\b(?:\w++(?=\()|[A-Z]\w++)")
 _OPTIMIZES = re.compile(r"\.parameters\(|loss")
-_TRAINING_WORDS = re.compile(r"optim|[Tt]rain|[Aa]gent|[Ss]olver|learn")
+_TRAINING_WORDS = ("optim", "train", "Train", "agent", "Agent", "solver", "Solver", "learn")
 
 Heights = dict[str, int]
 """The names of definitions that lead to something, each with the number of calls on the way."""
@@ -68,12 +69,14 @@ class Roots:
         writes = cache(lambda: WRITE.search(module.text) is not None)
         for function, owner in _functions(module):
             text = module.segment(function)
-            if trainers and (height := _height(_called(text), trainers)):
+            if any(name in text for name in trainers) and (height := _height(_called(text), trainers)):
                 training.append((height, Root("training", function, owner)))
             elif owner is not None and function.name in ("forward", "training_step"):
                 if function.name == "training_step" or self._may_go_wrong(module, owner):
                     forwards.append(Root("forward", function, owner))
-            elif WRITE.search(text):
+            elif naming.NEVER_TRAINS.match(function.name):
+                continue
+            elif module.matches(function, WRITE):
                 if _SAVES_OR_LEAF.search(text) or (_is_network(owner) and function.name != "__init__"):
                     others.append(Root("function", function, owner))
             elif "zeros(" in text and _is_network(owner) and function.name != "__init__" and writes():
@@ -120,7 +123,7 @@ class Roots:
     def _find_trainers(self, name: str, hops: int) -> Heights:
         text = self._library.text(name)
         own = {"backward": 0, "manual_backward": 0} if _calls_backward(text) else {}
-        passes_on = hops > 0 and (name.endswith("__init__.py") or bool(_TRAINING_WORDS.search(text)))
+        passes_on = hops > 0 and (name.endswith("__init__.py") or any(word in text for word in _TRAINING_WORDS))
         if not own and not passes_on:
             return {}
         module = self._library.module(name)

@@ -41,6 +41,8 @@ from rewriter.tables import naming
 
 FUEL = {"training": 120_000, "forward": 20_000, "function": 10_000}
 FUEL_PER_LINE = 100
+LEAST_ALLOWANCE = 600
+ALLOWANCE_PER_LINE = 15
 
 _STORES_LOG_PROBABILITY = re.compile(r"self\.[\w.]+(\.append\(| = ).*log_?p|self\.[\w.]*log_?p\w*(\.append\(| = )")
 _COLLECTS_THEN_YIELDS = re.compile(r"(?s)\.append\(.*\syield\s")
@@ -49,8 +51,9 @@ _PLAIN_TYPES = frozenset({"int", "float", "bool", "str"})
 
 
 class Walker:
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library, allowance: int) -> None:
         self._library = library
+        self._allowance = allowance
         self._roots = Roots(library)
         self.walks = 0
 
@@ -64,6 +67,7 @@ class Walker:
             module = library.module(name)
             problem = library.partly_read.get(name)
             entered: set[ast.AST] = set()
+            left = self._allowance
             for root in self._roots.of(module):
                 # A network that writes is also walked with every option open, whatever its users here pass.
                 if root.function not in entered or (
@@ -72,7 +76,10 @@ class Walker:
                     self.walks += 1
                     walk = _Walk(library, module, root)
                     walk.run.trainers = self._roots.trainers(module)
+                    fuel = walk.run.fuel
+                    walk.allow({"training": left, "forward": self._allowance, "function": 0}[root.kind])
                     found += walk.suspects(entered)
+                    left -= fuel - walk.run.fuel
         except RewriterError as error:
             problem = str(error)
         except RecursionError:
@@ -91,9 +98,14 @@ class _Walk:
 
     def __post_init__(self) -> None:
         function = self.root.function
-        lines = (function.end_lineno or 0) - function.lineno if function else len(self.module.lines)
-        self.run = Statements(self.library, self.module, FUEL[self.root.kind] + FUEL_PER_LINE * lines)
+        self.lines = (function.end_lineno or 0) - function.lineno if function else len(self.module.lines)
+        self.run = Statements(self.library, self.module, FUEL[self.root.kind] + FUEL_PER_LINE * self.lines)
         self.start = self.run.tape.at
+
+    def allow(self, steps: int) -> None:
+        """Let the walk follow any call for so many more steps, and for some in any case."""
+        least = LEAST_ALLOWANCE + (ALLOWANCE_PER_LINE * self.lines if self.root.kind == "function" else 0)
+        self.run.allowed_until = min(self.run.allowed_until, self.run.fuel - max(steps, least))
 
     def suspects(self, entered: set[ast.AST]) -> list[Suspect]:
         """Adds the functions that it followed to `entered`."""
@@ -145,6 +157,7 @@ class _Walk:
             if self.root.kind == "training":
                 self._set_up(instance)
             run.built_until = run.tape.tick()
+            self.allow(0)
             self._repeat(method, instance, 1 if self.root.kind == "function" else 2)
 
     def _build(self, cls: Class) -> AbstractValue:
