@@ -113,9 +113,8 @@ def checkouts(scratch: Path, folder: Path) -> None:
             ratios.append((ours / parse, (ours - start) / (parse - idle)))
             print(f"  {path.name}, {lines:,} lines: {ours / parse:.1f} ({ours:.2f} s, {parse:.2f} s)")
     for title, column in zip(("checkouts", "  less start-up"), zip(*ratios, strict=True), strict=False):
-        print(
-            f"{title}: a median of {statistics.median(column):.1f} times the CPU of ast.parse, at worst {max(column):.1f}"
-        )
+        median, worst = statistics.median(column), max(column)
+        print(f"{title}: a median of {median:.1f} times the CPU of ast.parse, at worst {worst:.1f}")
 
 
 def beside_torchfix(scratch: Path, torchfix: str) -> None:

@@ -39,6 +39,11 @@ NETWORK_OR_LAYER = _words(
     r"rnn|lstm|gru|cell|att(n|ention)|proj|embed|extractor|predictor|agent|learner|vae|module|^forward|^(gen|dis|disc|[gdfc]\d?|[wu]_\w+)$"
 )
 WEIGHTLESS = _words(r"drop|act(?!or)|pool|identity|pad|sample|transform|fn$|func|noise")
+MAY_SAVE_ITS_OUTPUT = _words(
+    r"(^|_)act(iv\w*|_\w+|\d)?$|nonlin|softmax|(scores|probs)$|^(layer|stage)\d$|^(features|backbone|stem)$"
+)
+"""An activation, or a backbone that usually ends in one."""
+EMBEDDING = _words(r"embed(dings?|_tokens)$|wte$")
 SAVES_ITS_INPUT = _words(r"conv|linear|fc|mlp|att(n|ention)|proj|ffn|norm|block|layer")
 FACTORY = Rule(r"class$|cls$|^_?(build|make|create|load|get_(model|net)|from_|init)|_fn$|^[A-Z][a-z]{3}")
 CUTS_THE_GRAPH = _words(r"detach|repackage|numpy|to_np|stop_grad|no_grad|init_?hidden|item$")
@@ -47,7 +52,7 @@ STEPS_BUT_NO_OPTIMIZER = _words(r"sched|lr|env|scaler")
 TEST_FOR_INFERENCE = Rule(
     r"^(?!.*if not ).*(cache|past_key|precomputed|inference|inplace_safe|incremental|len\w* == 1)"
 )
-INDEX_TENSOR = _words(r"ind|idx|ids|mask|perm|keep|pos|sel|order|valid")
+INDEX_TENSOR = _words(r"ind|idx|ids|mask|perm|keep|pos|sel|order|valid|(dim|col|row)s$")
 INFERENCE_FUNCTION = Rule(
     r"generat|infer|predict|eval|test|valid|post_?process|visuali|plot|export|convert|beam|search|nms|detect|load|"
     r"decod|sampl|quantiz|prun|fuse|merge|init|reset"
@@ -57,6 +62,7 @@ TARGET = Rule(r"target|label|true|gt|mask|_ids|index|indices|timestep|batch")
 SET_UP_METHOD = Rule(r"_?(build|set_?up|(init|create|make|define)\w*_(model|net|optim))")
 FILLS_WEIGHTS = Rule(r"_*(reset|init(iali[sz]e)?)_(weight|param)\w*|_*weights?_init\w*|\w+_init_?")
 NEVER_TRAINS = Rule(r"_?(test(_|$)|plot|visuali|validat)|\w+_test$")
+CALLED_BY_A_FRAMEWORK = Rule(r"training_step|compute_loss")
 ACTING_METHOD = Rule(r"act|(choose|select|get|take|pick|sample)_action")
 DECODING_OPTION = Rule(r"(use_|kv_)?cache(_params)?|past_key_values?|inference_params|incremental_state")
 KEPT_STATE = Rule(r"state|memory|hidden|buffer|cache")

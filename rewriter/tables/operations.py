@@ -60,6 +60,21 @@ OPERATIONS: dict[str, Saves] = {
 # Their first argument is a mask or an index, which needs no gradient itself.
 OPERATIONS |= {"where": FIRST, "embedding": FIRST}
 
+RARER_OPERATIONS: dict[str, Saves] = {
+    name: saves
+    for saves, names in (
+        (OUTPUT, "inv cholesky"),
+        (FIRST, "asinh acosh erfc logit lgamma digamma softsign matrix_exp rms_norm"),
+        (FIRST, "instance_norm adaptive_max_pool2d"),
+        (FIRST_AND_OUTPUT, "vector_norm det logcumsumexp"),
+        (ALL, "logaddexp xlogy cross conv_transpose1d conv_transpose3d"),
+        (OTHERS, "addmm baddbmm addcmul addcdiv"),
+        (Saves(first=True, others=True, output=True), "hypot scaled_dot_product_attention"),
+    )
+    for name in names.split()
+}
+"""Only the scan reads these."""
+
 SAVE_OUTPUT_IN_PLACE = words("leaky_relu elu selu celu")
 """With `inplace=True` these save their output; those that need their input keep a copy of it instead."""
 

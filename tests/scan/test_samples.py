@@ -1,7 +1,8 @@
 """Each sample says on the line itself what `scan` must find there, and is also run to see that it is right.
 
 A sample starts at `=== title`. `--- name.py` starts another file, `--- run` code that only the run sees, and
-`--- unrunnable` excuses it from running. A line that must be reported ends in `# fault` or `# fault rule`.
+`--- unrunnable` excuses it from running. A line that must be reported ends in `# fault` or `# fault rule`, and
+one that must be a doubtful suspect in `# doubtful`.
 """
 
 import re
@@ -70,6 +71,8 @@ def test_exactly_the_marked_lines_are_reported(sample, tmp_path):
     result = scan(open_project([tmp_path], settings), settings)
     expected = sample.expected()
     found = {(it.site.file, it.site.line): [it.fault, it.rule] for it in result.suspects if it.confident}
+    doubted = {(it.site.file, it.site.line) for it in result.suspects if not it.confident}
+    found |= {line: ["doubtful"] for line in doubted if expected.get(line) == ["doubtful"]}
     assert not result.skipped
     assert {line: words[: len(expected.get(line, words))] for line, words in found.items()} == expected
 

@@ -65,9 +65,12 @@ def build(run: Machine, name: str, arguments: Arguments) -> AbstractValue:
         return given[0] if given else Table({})
     kind = LAYERS.get(name) or (_OTHER_FUNCTION if naming.WEIGHTLESS_CLASS.search(name) else _OTHER_LAYER)
     inplace = arguments.get(kind.inplace_position, "inplace") or FALSE
-    if kind.operation == "dropout" and flag(arguments.get(0, "p") or Const(0.5)) is False:
-        kind = LAYERS["Identity"] if isinstance(arguments.get(0, "p"), Const) else kind
-    return AbstractLayer(name, kind, run.tape.place(), None if kind.weight == "none" else leaf(), inplace)
+    layer = AbstractLayer(name, kind, run.tape.place(), None if kind.weight == "none" else leaf(), inplace)
+    layer.rate = arguments.get(0, "p") if kind.operation == "dropout" else None
+    layer.renormalises = bool(flag(arguments.named.get("max_norm")))
+    if isinstance(layer.rate, Const) and not layer.rate.value:
+        layer.kind = LAYERS["Identity"]
+    return layer
 
 
 def call_layer(run: Machine, layer: AbstractLayer, arguments: Arguments) -> AbstractValue:
@@ -79,8 +82,12 @@ def call_layer(run: Machine, layer: AbstractLayer, arguments: Arguments) -> Abst
         return tensors.function(run, "flatten", arguments) if layer.name.endswith("latten") else operands[0]
     if (inplace := flag(layer.inplace)) is not False:
         return tensors.in_place(run, kind.operation, operands[:1], sure=bool(inplace), built=layer.built)
+    if kind.operation == "dropout":
+        return tensors.dropout(run, operands[0], layer.rate)
     if layer.weight is None:
         return tape.apply(kind.operation, kind.saves, operands)
+    if layer.renormalises:
+        tape.write(tensors.detached(run, layer.weight), [])
     incoming = max(map(tape.needs_grad, operands))
     result = tape.apply(kind.operation, NOTHING, [*operands, layer.weight])
     if (node := result.node) is not None:
@@ -95,7 +102,33 @@ def call_layer(run: Machine, layer: AbstractLayer, arguments: Arguments) -> Abst
     if kind.returns == "tensor":
         return result
     first, second, third = (tape.apply(kind.operation, NOTHING, [result]) for _ in range(3))
+    if layer.name in ("LSTM", "GRU", "RNN") and first.node is not None:
+        # cuDNN saves the output of each, but the CPU only an LSTM's.
+        tape.save(first.node, first, layer.name == "LSTM" and first.grad == YES)
     return Items([first, second if kind.returns == "pair" else Items([second, third])])
+
+
+def hooked(run: Machine, module: AbstractValue, arguments: Arguments, output: AbstractValue) -> AbstractValue:
+    """A module's output once its hooks have run."""
+    if (hook := run.hooks.get(module)) is not None:
+        changed = run.call(hook, Arguments([module, Items(list(arguments.positional)), output]))
+        return changed if run.tape.needs_grad(changed) else output
+    if module in run.hooks and isinstance(output, Symbol):
+        output = run.tape.view(output)
+        output.sibling_of = "register_full_backward_hook"
+    return output
+
+
+def guess_output(run: Machine, output: Symbol, name: str) -> Symbol:
+    """Note what an unknown callee's name suggests of its output. No fault that rests on this is confident."""
+    if output.node is not None:
+        if naming.MAY_SAVE_ITS_OUTPUT.search(name):
+            run.tape.save(output.node, output, sure=False)
+        owner = run.tape.frame.scope.partition(".")[0]
+        output.storage.may_be_leaf = naming.EMBEDDING.search(name) or (
+            naming.EMBEDDING.search(owner) and name.startswith("base")
+        )
+    return output
 
 
 def call_sequence(run: Machine, layers: Items, value: AbstractValue) -> AbstractValue:
@@ -142,33 +175,58 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
     )
     # While a network is being built, `norm_layer(width)` makes a layer; it does not run one.
     fed = any(symbol.storage.tensor or not run.building for part in operands for _, symbol in run.tape.symbols(part))
-    if not fed or (naming.FACTORY.search(name) and callee.weights is None and not _given_graph(run, operands)):
+    if not (fed or (named and not arguments.exact and not run.building)) or (
+        naming.FACTORY.search(name) and callee.weights is None and not _given_graph(run, operands)
+    ):
         return unknown()
     if callee.weights is not None or ((named or in_network) and not naming.WEIGHTLESS.search(name)):
-        return call_opaque(run, parent if as_method and name == "forward" and parent else callee, operands, name)
+        network = parent if as_method and name == "forward" and parent else callee
+        return guess_output(run, call_opaque(run, network, operands, name), name)
     result = run.tape.apply("a call", NOTHING, operands, tensor=False)
     if result.node is not None and as_method and not in_network and callee.node is None:
         result.node.sure = False
         result.grad = MAYBE
+    return guess_output(run, result, name)
+
+
+def call_library(run: Machine, name: str, arguments: Arguments) -> Symbol:
+    """A function of another package. What it makes from a graph, or with a network, may keep a graph."""
+    operands = arguments.all()
+    given = [part for part in operands if is_network(part)]
+    if naming.CUTS_THE_GRAPH.search(name) or naming.FACTORY.search(name) or run.building:
+        return unknown()
+    if given:
+        result = call_opaque(run, given[0], [], name)
+    elif any(symbol.node and symbol.grad == YES for part in operands for _, symbol in run.tape.symbols(part)):
+        result = run.tape.apply(name, NOTHING, operands, tensor=False)
+    else:
+        return unknown()
+    if result.node is not None:
+        result.node.sure, result.grad = False, MAYBE
+        run.tape.save(result.node, result, sure=False)
     return result
+
+
+def is_network(value: AbstractValue) -> bool:
+    return value.sequential if isinstance(value, Items) else isinstance(value, Instance) and value.cls.network
 
 
 def _given_graph(run: Machine, operands: list[AbstractValue]) -> bool:
     return any(run.tape.needs_grad(operand) == YES for operand in operands)
 
 
-def call_opaque(run: Machine, network: Symbol | Instance, operands: list[AbstractValue], name: str) -> Symbol:
+def call_opaque(run: Machine, network: AbstractValue, operands: list[AbstractValue], name: str) -> Symbol:
     """The forward of a network that is not followed: it saves its weights, and probably its input."""
     tape = run.tape
     if not tape.recording:
         return unknown()
-    owned = list(leaves(network)) if isinstance(network, Instance) else [weights_of(network)]
+    owned = [weights_of(network)] if isinstance(network, Symbol) else list(leaves(network))
     above = network.parent if isinstance(network, Symbol) else None
     while above is not None:
         if above.weights is not None:
             owned.append(above.weights)
         above = above.parent if isinstance(above, Symbol) else None
-    level = max([min(storage.grad for storage in owned[-2:]), *map(tape.needs_grad, operands)])
+    level = max([min((storage.grad for storage in owned[-2:]), default=NO), *map(tape.needs_grad, operands)])
     if not level:
         return unknown()
     node = tape.node(f"`{name}`", operands)
@@ -229,6 +287,9 @@ def network_method(run: Machine, network: AbstractValue, name: str, arguments: A
         for layer in {layer.name: layer for layer in _layers(network, set())}.values():
             run.tape.at = at
             run.call(arguments.positional[0], Arguments([layer]))
+    if name in ("register_forward_hook", "register_full_backward_hook") and arguments.positional:
+        run.hooks[network] = arguments.positional[0] if "forward" in name else None
+        return unknown()
     if name in RETURN_SELF:
         return network
     if name == "modules" and (layers := list(_layers(network, set()))):
@@ -302,12 +363,12 @@ def optimizer_method(run: Machine, optimizer: AbstractOptimizer, name: str, argu
     return unknown()
 
 
-def backward(run: Machine, loss: AbstractValue, arguments: Arguments) -> AbstractValue:
+def backward(run: Machine, loss: AbstractValue, arguments: Arguments, *, accumulates: bool = True) -> AbstractValue:
     retain = arguments.get(1, "retain_graph") or arguments.named.get("retain_variables")
     keeps = flag(retain) is not False or flag(arguments.named.get("create_graph")) is not False
     # A parameter's default says little here: callers that need the graph again pass True.
     keeps |= not arguments.exact or not isinstance(retain, Const | None)
     inputs = arguments.named.get("inputs")
     wanted = None if inputs is None else frozenset(parameters_in(run, inputs).leaves)
-    run.tape.backward(loss, retain=keeps, inputs=wanted)
+    run.tape.backward(loss, retain=keeps, inputs=wanted, accumulates=accumulates)
     return NONE

@@ -83,7 +83,7 @@ class AbstractBackward:
 class Refusal:
     """A write that torch refuses at once, or that is doubtful whatever follows."""
 
-    kind: Literal["leaf", "view", "argument"]
+    kind: Literal["leaf", "view", "argument", "saved"]
     change: AbstractChange
     target: Symbol
     grad: int = MAYBE
@@ -103,11 +103,16 @@ class Tape:
     loops: list[Loop] = field(default_factory=list)
     backwards: list[AbstractBackward] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    spoilt: dict[ast.AST, Conflict] = field(default_factory=dict)
+    """Each write to a tensor that was saved in the turn of a backward, which may reach it by a way that is not seen."""
+    cached: Node | None = None
+    """Under `parametrize.cached()`: the weights that every forward shares."""
     pending: set[AbstractStorage] = field(default_factory=set)
     """The leaves that the latest backwards reached, for an optimizer of unknown ownership."""
     last_step: AbstractChange | None = None
     last_backward: int = 0
     _stepped: bool = False
+    _spoilt: list[Conflict] = field(default_factory=list)
 
     def place(self) -> Spot:
         return Spot(self.frame, self.at)
@@ -167,6 +172,8 @@ class Tape:
             if not symbol.untracked:
                 storage = symbol.storage
                 node.saves.append(AbstractSave(storage, len(storage.changes), guard, sure and not symbol.loose))
+                if sure and storage.tensor and not (symbol.loose or storage.leaf or guard):
+                    storage.saver = node
 
     def apply(self, operation: str, saves: Saves, operands: Sequence[AbstractValue], *, tensor: bool = True) -> Symbol:
         """The new tensor that an operation returns."""
@@ -209,8 +216,13 @@ class Tape:
             change = AbstractChange(self.place(), self.paths.guard | guard, self.tick(), certain, built)
             for written in symbol.members or (storage,):
                 written.changes.append(change)
+            for _, twin in self.symbols(storage.twin, depth=0) if storage.twin else ():
+                twin.storage.changes.append(replace(change, sure=False))
             if not self.recording or symbol.untracked:
                 continue
+            if storage.may_be_leaf and not symbol.detached:
+                self.refusals.append(Refusal("leaf", change, symbol))
+            self._note_spoilt(storage, change)
             if storage.leaf and storage.grad and not symbol.detached:
                 self.refusals.append(Refusal("leaf", change, symbol, storage.grad))
             elif storage.presumed and storage.tensor and not storage.leaf and not symbol.detached:
@@ -219,6 +231,11 @@ class Tape:
                 self.refusals.append(Refusal("view", change, symbol, symbol.needs_grad()))
             elif incoming:
                 self.attach(symbol, self.node("write", sources, guard), incoming)
+
+    def _note_spoilt(self, storage: AbstractStorage, change: AbstractChange) -> None:
+        node = storage.saver
+        if node is not None and change.sure and self.paths.possible(node.guard | change.guard):
+            self._spoilt.append(Conflict(node, change, storage, False))
 
     def attach(self, symbol: Symbol, written: Node, level: int) -> None:
         # What was attached before stays reachable on the paths that skip this write.
@@ -244,12 +261,17 @@ class Tape:
         retain: bool,
         inputs: frozenset[AbstractStorage] | None = None,
         assumed: bool = False,
+        accumulates: bool = True,
     ) -> None:
-        consumers = self._reach(self.node("backward", (loss,)))
+        root = self.node("backward", (loss,))
+        root.inputs += [self.cached] if self.cached else []
+        consumers = self._reach(root)
         if inputs is not None:
             consumers = _leading_to(inputs, consumers)
         change = AbstractChange(self.place(), self.paths.guard, self.tick())
-        self.last_backward = change.time
+        since = max(self.last_backward, self.loops[-1].turn_start if self.loops else 0)
+        self.spoilt |= {it.change.place.at: it for it in self._spoilt if it.node.time > since}
+        self.last_backward, self._spoilt = change.time, []
         leaves = frozenset(storage for node in consumers for storage in node.leaves)
         earlier = frozenset(node for node in consumers if node.visited)
         conflicts = tuple(conflict for node in consumers for conflict in self._conflicts(node))
@@ -263,10 +285,10 @@ class Tape:
                 node.freed = change
         if self._stepped:
             self.pending, self._stepped = set(), False
-        for storage in leaves if inputs is None else leaves & inputs:
+        for storage in () if not accumulates else leaves if inputs is None else leaves & inputs:
             storage.has_grad = True
             self.pending.add(storage)
-        if conflicts or not leaves:
+        if conflicts or (accumulates and not leaves):
             loops = tuple(map(replace, self.loops))
             place = None if assumed else change.place
             self.backwards.append(

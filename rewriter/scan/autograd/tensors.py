@@ -37,6 +37,7 @@ OPERATORS: dict[type[ast.operator], str] = {
     ast.Pow: "pow",
     ast.MatMult: "matmul",
 }
+_SAVES = OPERATIONS | table.RARER_OPERATIONS
 _CASTS = frozenset({"to", "cuda", "cpu", "float", "type", "type_as"})
 _ALIASING = table.VIEWS | table.STRIDED_VIEWS | table.VIEWS_IF_CONTIGUOUS | table.SIBLING_VIEWS | _CASTS
 _NOT_WRITES = frozenset({"requires_grad_", "detach_", "share_memory_", "rename_"})
@@ -113,8 +114,8 @@ def _operate(run: Machine, name: str, arguments: Arguments, *, as_method: bool) 
         return first
     if _writes(name):
         return in_place(run, name[:-1], operands)
-    if name.startswith("dropout") and isinstance(rate := arguments.get(1, "p"), Const) and flag(rate) is False:
-        return first  # At rate 0 it gives back the very tensor.
+    if name.startswith("dropout") and flag(arguments.get(3, "inplace")) is False:
+        return dropout(run, first, arguments.get(1, "p"))
     if name in table.INPLACE_POSITION:
         wanted = flag(arguments.get(table.INPLACE_POSITION[name], "inplace"))
         if wanted is not False:
@@ -130,16 +131,28 @@ def _operate(run: Machine, name: str, arguments: Arguments, *, as_method: bool) 
     return _apply(run, name, operands, tensor=not as_method or _is_tensor(run, first))
 
 
+def dropout(run: Machine, value: AbstractValue, rate: AbstractValue | None) -> AbstractValue:
+    """At rate 0 it gives back the very tensor."""
+    if rate is not None and flag(rate) is False:
+        return value
+    result = run.tape.apply("dropout", INTERNAL, [value])
+    result.storage.twin = None if isinstance(rate, Const | None) else value
+    return result
+
+
 def _spread(value: AbstractValue) -> list[AbstractValue]:
     return value.values if isinstance(value, Items) else [value]
 
 
 def _apply(run: Machine, name: str, operands: Sequence[AbstractValue], *, tensor: bool) -> Symbol:
     tape = run.tape
-    saves = OPERATIONS.get(name, NOTHING)
+    saves = _SAVES.get(name, NOTHING)
     if name == "div" and len(operands) > 1 and tape.needs_grad(operands[1]) < YES:
         saves = OTHERS
-    return tape.apply(name, saves, operands, tensor=tensor)
+    result = tape.apply(name, saves, operands, tensor=tensor)
+    if result.node is not None and name not in _SAVES:
+        result.node.holds = MAYBE
+    return result
 
 
 def _extremum(run: Machine, name: str, arguments: Arguments) -> AbstractValue:
@@ -206,7 +219,7 @@ def in_place(
     """The operation `name`, done in the memory of its first operand."""
     tape = run.tape
     target, sources = operands[0], list(operands[1:])
-    saves = OPERATIONS.get(name, NOTHING)
+    saves = _SAVES.get(name, NOTHING)
     if sources and (saves.crosswise or saves.others):
         # Torch keeps a copy of the old target if it needs one, but saves the other operands as they are.
         sources = [tape.apply(name, OTHERS, [target, *sources])]

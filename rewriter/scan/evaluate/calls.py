@@ -95,9 +95,9 @@ class Calls(Objects):
         if isinstance(callee, AbstractFunction):
             return self._call_function(callee, arguments)
         if isinstance(callee, AbstractLayer):
-            return networks.call_layer(self, callee, arguments)
+            return networks.hooked(self, callee, arguments, networks.call_layer(self, callee, arguments))
         if isinstance(callee, Instance):
-            return self.call_method(callee, "__call__", arguments)
+            return networks.hooked(self, callee, arguments, self.call_method(callee, "__call__", arguments))
         if isinstance(callee, Class):
             return self._construct(callee, arguments)
         if isinstance(callee, Choice):
@@ -107,10 +107,13 @@ class Calls(Objects):
                 usable = Choice(usable.options[:MOST_CLASSES_TRIED])
             return self.each(usable, lambda option: self.call(option, arguments))
         if isinstance(callee, Items) and callee.values and arguments.positional:
-            return networks.call_sequence(self, callee, arguments.positional[0])
-        if isinstance(callee, Symbol):
-            return networks.call_unknown(self, callee, arguments)
-        return self.tape.apply("a call", NOTHING, arguments.all(), tensor=False)
+            result = networks.call_sequence(self, callee, arguments.positional[0])
+        elif isinstance(callee, Symbol):
+            result = networks.call_unknown(self, callee, arguments)
+        else:
+            result = self.tape.apply("a call", NOTHING, arguments.all(), tensor=False)
+            networks.guess_output(self, result, self.subject().rpartition(".")[2])
+        return networks.hooked(self, callee, arguments, result)
 
     def _construct(self, cls: Class, arguments: Arguments) -> AbstractValue:
         if any(".optim." in base for base in cls.foreign):

@@ -16,12 +16,14 @@ from rewriter.scan.evaluate.values import (
     Arguments,
     Choice,
     Const,
+    Foreign,
     Guard,
     Instance,
     Items,
     Plain,
     Symbol,
     Table,
+    options,
     unknown,
 )
 from rewriter.tables.operations import NOTHING
@@ -71,7 +73,9 @@ def element(run: Machine, value: AbstractValue) -> AbstractValue:
         return Plain()
     if isinstance(value, Symbol):
         if value.storage.tensor:
-            return run.tape.view(value)
+            row = run.tape.view(value)
+            row.sibling_of = "unbind"  # Python's iteration calls it.
+            return row
         if value.node is not None:
             return run.tape.apply("an item", NOTHING, [value], tensor=False)
         if value.grad != MAYBE:
@@ -136,6 +140,8 @@ def _position(items: Items, index: AbstractValue) -> int | None:
 def item(run: Machine, container: Items | Table, index: AbstractValue) -> AbstractValue:
     if isinstance(container, Table):
         key = key_of(index)
+        if key not in container.entries and isinstance(container.factory, Foreign):
+            run.paths.store(container.entries, key, run.call(container.factory, Arguments([])))
         if key in container.entries:
             return run.paths.narrow(container.entries[key])
         if isinstance(key, AbstractValue) and container.exact and container.entries:
@@ -251,6 +257,16 @@ def items_method(run: Machine, items: Items, name: str, arguments: Arguments) ->
     return NONE
 
 
+def update(run: Machine, table: Table, source: AbstractValue) -> None:
+    """Add the entries of a dictionary, or a list of pairs."""
+    table.exact &= isinstance(source, Table | Items) and source.exact
+    for _, option in options(source):
+        for key, value in list(option.entries.items()) if isinstance(option, Table) else ():
+            run.paths.store(table.entries, key, value)
+        for pair in list(option.values) if isinstance(option, Items) else ():
+            set_item(run, table, *unpack(run, pair, 2))
+
+
 def table_method(run: Machine, table: Table, name: str, arguments: Arguments) -> AbstractValue:
     given = arguments.positional
     if name in ("keys", "values", "items"):
@@ -270,9 +286,7 @@ def table_method(run: Machine, table: Table, name: str, arguments: Arguments) ->
         return found
     if name == "update":
         for source in (*given, Table(dict(arguments.named.items()))):
-            table.exact &= isinstance(source, Table) and source.exact
-            for key, value in list(source.entries.items()) if isinstance(source, Table) else ():
-                run.paths.store(table.entries, key, value)
+            update(run, table, source)
         return NONE
     if name == "clear":
         table.entries.clear()

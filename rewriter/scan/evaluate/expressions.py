@@ -13,6 +13,7 @@ from rewriter.scan.autograd import tensors
 from rewriter.scan.evaluate import conditions, containers
 from rewriter.scan.evaluate.calls import Calls
 from rewriter.scan.evaluate.machine import OutOfFuel
+from rewriter.scan.evaluate.objects import decorators
 from rewriter.scan.evaluate.values import (
     NONE,
     AbstractFunction,
@@ -40,6 +41,9 @@ _FOLDED: dict[type[ast.operator], Callable[[int, int], int]] = {ast.Add: operato
 
 
 class Expressions(Calls):
+    managed: Callable[[AbstractValue], None] | None = None
+    """The body of the `with` that is being entered, for a context manager to run where it yields."""
+
     @abstractmethod
     def loop(
         self, source: AbstractValue, target: ast.expr | None, body: Callable[[], AbstractValue | None]
@@ -173,6 +177,8 @@ class Expressions(Calls):
         integral = isinstance(kind, ast.Mod | ast.FloorDiv)
         if any(symbol.storage.tensor or (symbol.needs_grad() and not integral) for symbol in symbols):
             return tensors.arithmetic(self, kind, left, right)
+        if isinstance(kind, ast.Add) and all(isinstance(getattr(side, "value", 0), str) for side in (left, right)):
+            return Const(f"{containers.key_of(left)}{containers.key_of(right)}")
         fold = _FOLDED.get(type(kind))
         if fold and isinstance(right, Const) and isinstance(right.value, int):
             # In a loop this may be a counter, which the few turns that are followed would pin near its start.
@@ -253,6 +259,15 @@ class Expressions(Calls):
             tape.frame = outer
         return table if isinstance(node, ast.DictComp) else items
 
+    def _formatted(self, node: ast.JoinedStr) -> AbstractValue:
+        """A name built from a constant, as in `getattr(self, f"loss_{part}")`."""
+        parts = [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
+        if len(parts) == 2 and all(isinstance(part, ast.Name | ast.Constant) for part in parts):
+            words = [containers.key_of(self.evaluate(part)) for part in parts]
+            if all(isinstance(word, str) for word in words):
+                return Const("".join(map(str, words)))
+        return Plain()
+
     def _lambda(self, node: ast.Lambda) -> AbstractValue:
         return AbstractFunction(node, self.tape.frame, self.tape.frame.scope)
 
@@ -263,7 +278,11 @@ class Expressions(Calls):
 
     def _yield(self, node: ast.Yield) -> AbstractValue:
         value = NONE if node.value is None else self.evaluate(node.value)
-        if self.tape.frame.yields is not None:
+        function = self.tape.frame.function
+        if self.managed is not None and function is not None and "contextmanager" in decorators(function):
+            body, self.managed = self.managed, None
+            body(value)
+        elif self.tape.frame.yields is not None:
             self.tape.frame.yields.append(value)
             # What follows runs only when the next item is asked for, perhaps after a step.
             self.tape.doubtful = True
@@ -287,6 +306,7 @@ _HANDLERS: dict[type[ast.expr], Callable[[Expressions, Any], AbstractValue]] = {
     ast.SetComp: Expressions._comprehension,
     ast.GeneratorExp: Expressions._comprehension,
     ast.DictComp: Expressions._comprehension,
+    ast.JoinedStr: Expressions._formatted,
     ast.Lambda: Expressions._lambda,
     ast.NamedExpr: Expressions._named,
     ast.Yield: Expressions._yield,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 from rewriter.scan.autograd import networks, tensors
@@ -9,6 +10,7 @@ from rewriter.scan.evaluate import conditions, containers
 from rewriter.scan.evaluate.machine import Machine
 from rewriter.scan.evaluate.values import (
     FALSE,
+    NO,
     NONE,
     TRUE,
     YES,
@@ -68,7 +70,7 @@ def call(run: Machine, dotted: str, arguments: Arguments) -> AbstractValue:
         return Items(arguments.positional[:2])
     if naming.OPTIMIZER_CLASS.search(name) and (params := arguments.get(0, "params")) is not None:
         return networks.parameters_in(run, params)
-    return unknown()
+    return unknown() if package in sys.stdlib_module_names else networks.call_library(run, name, arguments)
 
 
 def _torch(run: Machine, dotted: str, name: str, arguments: Arguments) -> AbstractValue:
@@ -79,6 +81,8 @@ def _torch(run: Machine, dotted: str, name: str, arguments: Arguments) -> Abstra
             return unknown("scheduler")
         return networks.parameters_in(run, arguments.get(0, "params") or NONE)
     if ".init." in dotted:
+        if isinstance(first, Symbol) and name.endswith("_"):
+            tape.write(tensors.detached(run, first), [])
         return first
     if ".distributions." in dotted:
         return tensors.distribution(run, name, arguments)
@@ -94,9 +98,20 @@ def _torch(run: Machine, dotted: str, name: str, arguments: Arguments) -> Abstra
     if name == "backward":
         return networks.backward(run, first, Arguments(arguments.positional[1:], arguments.named, arguments.exact))
     if name == "grad":
-        if flag(arguments.named.get("create_graph")) is False:
-            return unknown()
-        return tape.apply("grad", NOTHING, [arguments.get(0, "outputs") or NONE], tensor=False)
+        outputs = arguments.get(0, "outputs") or NONE
+        if flag(arguments.get(4, "create_graph")) is not False:
+            return tape.apply("grad", NOTHING, [outputs], tensor=False)
+        named = {
+            "inputs": arguments.get(1, "inputs") or NONE,
+            "retain_graph": arguments.get(3, "retain_graph") or FALSE,
+        }
+        networks.backward(run, outputs, Arguments([], named, arguments.exact), accumulates=False)
+        return unknown()
+    if name == "TensorDataset" and max(map(tape.needs_grad, arguments.positional), default=NO) == YES:
+        rows = [[tape.apply("a batch", NOTHING, [column]) for column in arguments.positional] for _ in range(2)]
+        return Items([Items(list(row)) for row in rows], exact=False)
+    if name == "DataLoader" and isinstance(first, Items) and tape.needs_grad(first) == YES:
+        return first
     if name == "checkpoint":
         return run.call(first, Arguments(arguments.positional[1:]))
     if name == "set_grad_enabled":
@@ -171,14 +186,9 @@ def _length(run: Machine, arguments: Arguments) -> AbstractValue:
 def _dictionary(run: Machine, arguments: Arguments) -> AbstractValue:
     made = Table({}, arguments.exact)
     for source in arguments.positional:
-        if isinstance(source, Table):
-            made = Table(dict(source.entries), source.exact)
-        elif isinstance(source, Items):
-            made.exact &= source.exact
-            for pair in source.values:
-                containers.set_item(run, made, *containers.unpack(run, pair, 2))
-        else:
+        if not isinstance(source, Table | Items):
             return unknown()
+        containers.update(run, made, source)
     made.entries.update(arguments.named.items())
     return made
 
@@ -210,6 +220,8 @@ def _minimum(run: Machine, arguments: Arguments) -> AbstractValue:
 
 def _getattr(run: Machine, arguments: Arguments) -> AbstractValue:
     name = arguments.get(1, "name")
+    if isinstance(_first(arguments), Foreign) and isinstance(name, Plain | Symbol):
+        name = name.default
     if isinstance(name, Const) and isinstance(name.value, str):
         return run.attribute(_first(arguments), name.value)
     return unknown()
@@ -289,11 +301,14 @@ _HANDLERS: dict[str, Callable[[Machine, Arguments], AbstractValue]] = {
         containers.sequence(run, _first(given)), [NONE, NONE, Const(-1)]
     ),
     "builtins.filter": lambda run, given: given.get(1, "iterable") or unknown(),
-    "random.sample": lambda run, given: _list(run, given),
+    "random.sample": _list,
+    "random.choices": _list,
+    "random.choice": lambda run, given: containers.subscript(run, _first(given), Plain()),
     "itertools.chain": lambda run, given: containers.fresh(run, *given.positional),
     "builtins.next": lambda run, given: containers.element(run, _first(given)),
     "builtins.dict": _dictionary,
     "collections.OrderedDict": _dictionary,
+    "collections.defaultdict": lambda run, given: Table({}, exact=False, factory=given.get(0, "")),
     "builtins.map": _map,
     "builtins.sum": _reduce,
     "builtins.abs": _reduce,

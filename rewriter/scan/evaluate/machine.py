@@ -32,6 +32,8 @@ class Machine(ABC):
         self.building = 0
         """How many constructors of networks are running."""
         self.positions = itertools.count()
+        self.hooks: dict[AbstractValue, AbstractValue | None] = {}
+        """Each module's latest forward hook. None is a backward hook, which wraps the module's output."""
         self._remembered: dict[Hashable, AbstractValue] = {}
 
     @abstractmethod

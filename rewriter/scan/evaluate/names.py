@@ -136,10 +136,8 @@ class Names(Machine):
         members: dict[str, ast.stmt] = {}
         for statement in flattened(node.body):
             if isinstance(statement, Def):
-                if not any(
-                    isinstance(mark, ast.Attribute) and mark.attr == "setter" for mark in statement.decorator_list
-                ):
-                    members[statement.name] = statement
+                sets = any(getattr(mark, "attr", "") == "setter" for mark in statement.decorator_list)
+                members[statement.name + "=" * sets] = statement
             elif isinstance(statement, ast.Assign | ast.AnnAssign):
                 target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
                 if isinstance(target, ast.Name):
@@ -162,7 +160,7 @@ class Names(Machine):
         for owner in lineage:
             statement = owner.members.get(name)
             if isinstance(statement, Def):
-                return AbstractFunction(statement, owner.outer, f"{owner.scope}.{name}", owner)
+                return AbstractFunction(statement, owner.outer, f"{owner.scope}.{name.rstrip('=')}", owner)
             if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
                 alias = statement.value.id if isinstance(statement.value, ast.Name) else ""
                 if isinstance(owner.members.get(alias), Def):

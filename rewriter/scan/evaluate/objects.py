@@ -138,7 +138,9 @@ class Objects(Names):
 
     def set_attribute(self, owner: AbstractValue, name: str, value: AbstractValue) -> None:
         for _, option in options(owner):
-            if isinstance(option, Instance) and name != "training":
+            if isinstance(option, Instance) and (setter := self.class_member(option.cls, f"{name}=")):
+                self.call(setter, Arguments([option, value]))
+            elif isinstance(option, Instance) and name != "training":
                 # An attribute that starts at zero is a counter, which code that is not walked may advance.
                 counter = isinstance(value, Const) and type(value.value) is int and not value.value
                 self.paths.store(option.attributes, name, Plain(default=value) if counter else value)
@@ -160,7 +162,7 @@ class Objects(Names):
             return
         tape = self.tape
         made_here = isinstance(tape.at, ast.Assign) and isinstance(tape.at.value, ast.Call)
-        if made_here and (isinstance(value, AbstractLayer) or _is_network(value)) and self.building <= 1:
+        if made_here and (isinstance(value, AbstractLayer) or networks.is_network(value)) and self.building <= 1:
             for storage in networks.leaves(value):
                 storage.name = f"{name}.{storage.name}"
         for _, symbol in tape.symbols(value, depth=2):
@@ -317,7 +319,3 @@ class Objects(Names):
 def _bias_of(layer: AbstractLayer) -> Symbol:
     assert layer.weight is not None
     return Symbol(AbstractStorage(tensor=True, leaf=True, grad=layer.weight.storage.grad))
-
-
-def _is_network(value: AbstractValue) -> bool:
-    return value.sequential if isinstance(value, Items) else isinstance(value, Instance) and value.cls.network

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rewriter.scan.evaluate.values import AbstractValue, Choice, Const, Guard, Plain, Truth
+from rewriter.scan.evaluate.values import AbstractLayer, AbstractValue, Choice, Const, Guard, Plain, Truth
 
 MOST_OPTIONS = 6
-MOST_EXITS = 8
+MOST_EXITS = 12
 
 Slots = dict[Any, AbstractValue]
 Snapshot = dict[tuple[int, object], tuple[Slots, object, AbstractValue | None]]
@@ -77,6 +77,9 @@ class Paths:
                     key = (type(value.value), value.value) if isinstance(value, Const) else value
                     merged[key] = (guard & merged[key][0] if key in merged else guard, value)
         kept = list(merged.values())
+        if len(kept) > MOST_OPTIONS:
+            # Among many activations, those that save their output are the ones that can fail.
+            kept.sort(key=lambda it: not (isinstance(it[1], AbstractLayer) and it[1].kind.saves.output))
         if len(kept) > 1:
             return Choice(kept[:MOST_OPTIONS])
         return kept[0][1] if kept else Plain()

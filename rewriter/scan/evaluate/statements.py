@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from rewriter.scan.evaluate.expressions import Expressions
 from rewriter.scan.evaluate.machine import dotted
 from rewriter.scan.evaluate.paths import Junction
 from rewriter.scan.evaluate.values import (
+    MAYBE,
     NONE,
     TRUE,
     YES,
@@ -23,10 +25,12 @@ from rewriter.scan.evaluate.values import (
     AbstractLayer,
     AbstractValue,
     Arguments,
+    Binding,
     Const,
     Def,
     Instance,
     Items,
+    Namespace,
     Plain,
     Symbol,
     Table,
@@ -41,6 +45,7 @@ MOST_TURNS = 6
 MOST_TURNS_OVER_LAYERS = 40
 MOST_NESTED_REPEATS = 6
 
+_JUMPS = re.compile("return|break|continue|yield")
 _ONLY_REPORTS = words(
     "add_argument add_scalar add_scalars add_image info debug warn warning set_description set_postfix"
 )
@@ -149,6 +154,7 @@ class Statements(Expressions):
             return old
         if isinstance(old, Symbol) and not isinstance(right, Items):
             name = tensors.OPERATORS.get(type(kind), "add")
+            old.storage.tensor |= old.grad == YES and not isinstance(old.parent, Symbol)
             if old.storage.tensor or old.node is not None:
                 return tensors.in_place(self, name, [old, right])
             # It may yet turn out to be a tensor; if it is a number, the name now holds another.
@@ -293,21 +299,37 @@ class Statements(Expressions):
             self.paths.arrive(self.returns[-1], value)
 
     def _with(self, node: ast.With | ast.AsyncWith) -> AbstractValue | None:
-        before = self.tape.recording, self.tape.doubtful
+        before = self.tape.recording, self.tape.doubtful, self.tape.cached
         for item in node.items:
             name = dotted(item.context_expr)
+            is_plain = len(node.items) == 1 and not self.tape.frame.module.matches(node, _JUMPS)
+            outer, self.managed = self.managed, partial(self._managed_body, node, self.tape.frame) if is_plain else None
             value = self.evaluate(item.context_expr)
+            has_run, self.managed = is_plain and self.managed is None, outer
+            if has_run:
+                return NONE
             if name.endswith("set_grad_enabled") and self.tape.recording:
                 # A switch on anything but the phase, such as whether a trunk is shared, may well be off.
                 self.tape.doubtful |= "train" not in ast.unparse(item.context_expr).lower() and value is not TRUE
             elif WITHOUT_GRAPH.search(name) or name.endswith("enable_grad"):
                 self.tape.recording = name.endswith("enable_grad")
+            elif name.endswith("parametrize.cached"):
+                shared = self.tape.cached = self.tape.node("a parametrization")
+                shared.holds, shared.binding = MAYBE, Binding(shared.place, item.context_expr, False, name)
             if item.optional_vars is not None:
                 self.assign(item.optional_vars, value)
         try:
             return self.block(node.body)
         finally:
-            self.tape.recording, self.tape.doubtful = before
+            self.tape.recording, self.tape.doubtful, self.tape.cached = before
+
+    def _managed_body(self, node: ast.With | ast.AsyncWith, frame: Namespace, value: AbstractValue) -> None:
+        inner = self.tape.frame, self._detour
+        self.tape.frame, self._detour = frame, None
+        if (target := node.items[0].optional_vars) is not None:
+            self.assign(target, value)
+        self.block(node.body)
+        self.tape.frame, self._detour = inner
 
     def _try(self, node: ast.Try) -> AbstractValue | None:
         return self.block(node.body + node.orelse + node.finalbody)

@@ -85,6 +85,12 @@ class AbstractStorage:
     has_grad: bool = False
     presumed: bool = False
     """Taken for the weights of a network whose source was not found."""
+    saver: Node | None = None
+    """The latest operation that is sure to have saved it."""
+    twin: AbstractValue | None = None
+    """What this may be the very memory of, as the result of a dropout is its input at rate 0."""
+    may_be_leaf: bool = False
+    """The output of an unknown embedding, which a hook makes a leaf for gradient checkpointing."""
 
 
 class AbstractSave(NamedTuple):
@@ -206,6 +212,8 @@ class Table(AbstractValue):
 
     entries: dict[object, AbstractValue]
     exact: bool = True
+    factory: AbstractValue | None = None
+    """Of a `defaultdict`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -217,6 +225,10 @@ class AbstractLayer(AbstractValue):
     built: Spot
     weight: Symbol | None
     inplace: AbstractValue
+    rate: AbstractValue | None = None
+    """Of a dropout."""
+    renormalises: bool = False
+    """An embedding with `max_norm`, whose lookups write its weight."""
 
 
 @dataclass(slots=True, eq=False)

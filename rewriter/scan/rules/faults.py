@@ -43,6 +43,8 @@ def suspects(tape: Tape) -> Iterator[Suspect]:
             yield from _stale(backward, stale)
         elif not backward.leaves:
             yield from _unseen_step_loop(backward)
+    for conflict in tape.spoilt.values():
+        yield _overwritten(None, conflict)
 
 
 def site(place: Spot) -> Site:
@@ -98,8 +100,11 @@ def _refused(refusal: Refusal) -> Suspect:
     if refusal.kind == "view":
         message = f"{name} is one of several views returned by `{target.sibling_of}`, which may not be changed in place"
         return _suspect("view-write", "out-of-place", message, where, story, sure)
-    if refusal.kind == "argument":
-        message = f"{name} is changed in place, but it belongs to the caller, who may need it for backward"
+    if refusal.kind in ("argument", "saved"):
+        needs = (
+            "it belongs to the caller, who may need it for" if refusal.kind == "argument" else "it is saved for another"
+        )
+        message = f"{name} is changed in place, but {needs} backward"
         return _suspect("overwritten", "out-of-place", message, where, story, False)
     if target.storage.presumed and target.members:
         # The parameters of an unknown network may be frozen, unless they are seen to have gradients.
@@ -118,7 +123,7 @@ def _route(backward: AbstractBackward, node: Node) -> list[Node]:
     return route
 
 
-def _overwritten(backward: AbstractBackward, conflict: Conflict) -> Suspect:
+def _overwritten(backward: AbstractBackward | None, conflict: Conflict) -> Suspect:
     change, node = conflict.change, conflict.node
     saver = _OPERATORS.get(
         node.operation, node.operation if " " in node.operation else f"`{node.operation.strip('`')}`"
@@ -129,10 +134,12 @@ def _overwritten(backward: AbstractBackward, conflict: Conflict) -> Suspect:
     else:
         message = f"{_written(at)} is changed in place after {saver} saved it for backward"
     rule = "clone-saved" if isinstance(at, ast.Assign) or _writes_part(at) else "out-of-place"
-    sure = conflict.sure and node not in backward.doubtful
-    # Between two assumed calls the caller may have renewed the tensor, or run the backward.
-    sure &= not any(loop.assumed and node.time < loop.turn_start and loop.turn for loop in backward.loops)
-    story = node.place, change.place, backward.place
+    sure = conflict.sure
+    if backward is not None:
+        sure &= node not in backward.doubtful
+        # Between two assumed calls the caller may have renewed the tensor, or run the backward.
+        sure &= not any(loop.assumed and node.time < loop.turn_start and loop.turn for loop in backward.loops)
+    story = node.place, change.place, backward.place if backward else None
     return _suspect("overwritten", rule, message, change.built or change.place, story, sure)
 
 
@@ -258,8 +265,8 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
     made_once = binding is not None and (binding.place.frame.scope.endswith(".__init__") or "cache" in binding.name)
     if carried and not made_once:
         message = f"{name} carries the graph of one update into the next"
-        # Training code that was not seen may well detach a network's state from outside.
-        sure &= backward.place is not None or _in_training_step(backward)
+        # Training code that was not seen may well detach a network's state from outside, but hardly its buffers.
+        sure &= backward.place is not None or _in_training_step(backward) or _is_buffer(binding)
         return stale.report("carried", "detach-state", message, where, sure)
     if any(link.listed for link in old) and not made_once:
         if node not in backward.earlier:
@@ -274,6 +281,11 @@ def _across_turns(stale: _Stale, loop: Loop) -> Suspect:
         return _within_turn(stale, {stale.conflict.storage})
     message = f"{name} is computed once from parameters, but every update backpropagates through it"
     return stale.report("derived-once", "recompute-forward", message, where, sure)
+
+
+def _is_buffer(binding: Binding | None) -> bool:
+    registered = rf"register_buffer\(\s*.{re.escape(binding.name)}\b" if binding else None
+    return bool(binding and registered and re.search(registered, binding.place.frame.module.text))
 
 
 def _in_training_step(backward: AbstractBackward) -> bool:

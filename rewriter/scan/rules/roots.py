@@ -24,16 +24,22 @@ WRITE = re.compile(
     r"|inplace|\bout=|(?:LU|Dropout\w*)\(.*True",
     re.MULTILINE,
 )
+KEEPS = re.compile(
+    r"self\.(?:(\w+)(?:, self\.\w+)* = (?!self\.\1(?:\.to\(| \+ 1\n)).*self\.\1\b|\w*cache\w* = (?!None))"
+)
+"""State that is computed from its own last value, or a cache."""
 _DERIVES = re.compile(r"self\.\w+ = .*self\.(?!_?(?:make|build|get|init|config))\w+(?:\(|\.\w+\(|\.weight)|cached")
 _DERIVES_FROM_PARAMETER = re.compile(r"self\.(\w+) = [\w.]*Parameter\((?:.*\n)+?\s*self\.\w+ = .*self\.\1\b")
 _SAVES_OR_LEAF = re.compile(
     r"(?:relu|sigmoid|tanh|exp|softmax|sqrt|norm|normalize|pow|matmul|bmm|chunk|unbind|parameters|Parameter|"
     r"[ .](?:model|net)|_loss|criterion|torch\.(?:sum|split|mean))\("
-    r"|\.(?:weight|bias)(?:\.view|\[|\.\w+_\()|requires_grad|nn\.[A-Z]\w+\("
+    r"|\.(?:weight|bias)(?:\.view|\[|\.\w+_\()|requires_grad|nn\.[A-Z]\w+\(|saved_tensors"
 )
+_RECURRENCE = re.compile(r"\n[ \t]*+(\w++)\[.*\] = (?=.*[*/@]).*\b\1\[")
 _BACKWARD = re.compile(r"backward\((?:(?<=\.backward\()|(?<=manual_backward\())")
 _PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")
 _CALLED = re.compile(r"\b(\w++)\(")
+_CLOSURE = re.compile(r"\.step\((?:closure=)?(\w+)")
 _NAMED = re.compile(r"\b(?:\w++(?=\()|[A-Z]\w++)")
 _OPTIMIZES = re.compile(r"\.parameters\(|loss")
 _TRAINING_WORDS = ("optim", "train", "Train", "agent", "Agent", "solver", "Solver", "learn")
@@ -46,7 +52,7 @@ Heights = dict[str, int]
 class Root:
     kind: Literal["training", "forward", "function"]
     function: Def | None
-    """None for the top level of a script or, with an `owner`, for the training method that it inherits."""
+    """None for the top level of a script or, with an `owner`, for the method that it inherits."""
     owner: ast.ClassDef | None = None
 
 
@@ -71,13 +77,18 @@ class Roots:
             text = module.segment(function)
             if any(name in text for name in trainers) and (height := _height(_called(text), trainers)):
                 training.append((height, Root("training", function, owner)))
-            elif owner is not None and function.name in ("forward", "training_step"):
-                if function.name == "training_step" or self._may_go_wrong(module, owner):
+            elif owner is not None and naming.CALLED_BY_A_FRAMEWORK.fullmatch(function.name):
+                forwards.append(Root("forward", function, owner))
+            elif owner is not None and function.name == "forward":
+                if self._may_go_wrong(module, owner) or module.matches(function, KEEPS):
                     forwards.append(Root("forward", function, owner))
             elif naming.NEVER_TRAINS.match(function.name):
                 continue
+            elif owner is not None and owner.bases and function.name != "__init__" and module.matches(function, KEEPS):
+                others.append(Root("function", function, owner))
             elif module.matches(function, WRITE):
-                if _SAVES_OR_LEAF.search(text) or (_is_network(owner) and function.name != "__init__"):
+                is_recurrence = "torch." in text and _RECURRENCE.search(text)
+                if is_recurrence or _SAVES_OR_LEAF.search(text) or (_is_network(owner) and function.name != "__init__"):
                     others.append(Root("function", function, owner))
             elif "zeros(" in text and _is_network(owner) and function.name != "__init__" and writes():
                 # It may allocate the state that another function writes.
@@ -88,6 +99,17 @@ class Roots:
             for statement in (module.statements if trainers else ())
             if isinstance(statement, ast.ClassDef) and statement.bases and module.matches(statement, _OPTIMIZES)
         ]
+        # A subclass may write in a method that the forward of its base class calls.
+        heirs = {
+            owner: None
+            for function, owner in _functions(module)
+            if owner
+            and owner.bases
+            and not _is_network(owner)
+            and function.name != "__init__"
+            and module.matches(function, WRITE)
+        }
+        forwards += [Root("forward", None, owner) for owner in heirs]
         script = "\n".join(module.segment(s) for s in module.statements if not isinstance(s, Def | ast.ClassDef))
         if trainers and _height(_called(script), trainers):
             ordered.insert(0, Root("training", None))
@@ -174,6 +196,7 @@ def _calls_backward(text: str) -> bool:
 def _called(text: str) -> set[str]:
     # The first call in a function's text is its own `def`.
     names = set(_CALLED.findall(text)[text.lstrip().startswith("def ") :])
+    names.update(_CLOSURE.findall(text))
     return names if "backward" not in names or _calls_backward(text) else names - {"backward"}
 
 

@@ -30,12 +30,13 @@ from rewriter.scan.evaluate.values import (
     Plain,
     Symbol,
     Table,
+    constant_tensor,
     options,
     unknown,
 )
 from rewriter.scan.modules import Library, SourceModule
 from rewriter.scan.rules import faults
-from rewriter.scan.rules.roots import WRITE, Root, Roots
+from rewriter.scan.rules.roots import KEEPS, WRITE, Root, Roots
 from rewriter.scan.suspect import Report, Suspect
 from rewriter.tables import naming
 
@@ -77,7 +78,8 @@ class Walker:
                     walk = _Walk(library, module, root)
                     walk.run.trainers = self._roots.trainers(module)
                     fuel = walk.run.fuel
-                    walk.allow({"training": left, "forward": self._allowance, "function": 0}[root.kind])
+                    is_brief = root.kind == "function" and not (root.function and module.matches(root.function, KEEPS))
+                    walk.allow(0 if is_brief else left if root.kind == "training" else self._allowance)
                     found += walk.suspects(entered)
                     left -= fuel - walk.run.fuel
         except RewriterError as error:
@@ -117,7 +119,12 @@ class _Walk:
                 self.run.block(self.module.tree.body)
             elif isinstance(cls := self.run.lookup(self.root.owner.name), Class):
                 inherited = [name for base in cls.lineage[1:] for name in base.members if name not in cls.members]
-                if heights := {name: self.run.trainers[name] for name in inherited if name in self.run.trainers}:
+                if self.root.kind == "forward":
+                    if cls.network and any(
+                        name in cls.members for base in cls.lineage[1:] for name in base.members if name != "__init__"
+                    ):
+                        self._call_root("forward")
+                elif heights := {name: self.run.trainers[name] for name in inherited if name in self.run.trainers}:
                     self._call_root(max(heights, key=heights.__getitem__))
             # An update that is handed to a framework is defined here but called elsewhere.
             for node, closure in list(self.run.closures.items()) if self.root.kind == "training" else ():
@@ -144,9 +151,13 @@ class _Walk:
         found = run.lookup(owner.name if owner else name)
         if isinstance(found, AbstractFunction) and found.node is self.root.function:
             self._repeat(found, None, 1)
-        if not isinstance(found, Class) or inherits(found, "Function") or found.node is not owner:
+        if not isinstance(found, Class) or found.node is not owner:
             return
         method = run.class_member(found, name)
+        if inherits(found, "Function"):
+            if name == "backward" and isinstance(method, AbstractFunction):
+                self._run_backward(method)
+            return
         if not isinstance(method, AbstractFunction) or decorators(method) & {"classmethod", "property"}:
             return
         if "staticmethod" in decorators(method):
@@ -158,7 +169,15 @@ class _Walk:
                 self._set_up(instance)
             run.built_until = run.tape.tick()
             self.allow(0)
-            self._repeat(method, instance, 1 if self.root.kind == "function" else 2)
+            is_once = self.root.kind == "function" and not self.module.matches(method.node, KEEPS)
+            self._repeat(method, instance, 1 if is_once else 2)
+
+    def _run_backward(self, method: AbstractFunction) -> None:
+        """A custom backward that writes to what its forward saved cannot run twice."""
+        context, saved = unknown("ctx"), constant_tensor()
+        context.attributes = {"saved_tensors": saved}
+        self._call(method, None, Arguments([context], exact=False))
+        self.run.tape.refusals += [Refusal("saved", change, saved) for change in saved.storage.changes[:1]]
 
     def _build(self, cls: Class) -> AbstractValue:
         constructor = self.run.class_member(cls, "__init__")
@@ -212,9 +231,10 @@ class _Walk:
                 self._roll_out(instance)
             arguments = self._arguments(function, skip=instance is not None, grad=MAYBE, build=True)
             given = [value for value in arguments.named.values() if isinstance(value, Symbol)]
-            if given and (self.root.kind == "forward" or "loss" in function.scope.lower()):
+            is_loss = "loss" in function.scope.lower() or _compares(given)
+            if given and (self.root.kind == "forward" or is_loss):
                 is_data = naming.TARGET.search(given[0].name) or naming.METHOD_OF_A_WHOLE_MODEL.search(function.scope)
-                given[0].grad = NO if is_data else YES
+                given[0].grad = NO if is_data or given[0].name == "model" else YES
             if batches and arguments.named:
                 arguments.named[next(iter(arguments.named))] = batches[-turn]
             result = self._call(function, instance, arguments)
@@ -223,7 +243,7 @@ class _Walk:
             if state := _threaded_state(run, arguments, result):
                 again = Arguments([], arguments.named | state, exact=False)
                 result = Items([result, self._call(function, instance, again)])
-            elif self.root.kind == "forward":
+            elif self.root.kind == "forward" or function.scope.endswith(".__call__"):
                 self._note_written_input(given[:1])
             tape.backward(Items(_outputs(result)), retain=False, assumed=True)
             if instance is not None:
@@ -238,7 +258,7 @@ class _Walk:
 
     def _note_written_input(self, inputs: list[Symbol]) -> None:
         for symbol in inputs:
-            if symbol.storage.tensor and symbol.storage.node is not None:
+            if symbol.storage.tensor and symbol.needs_grad():
                 changes = [change for change in symbol.storage.changes if change.sure and change.built is None]
                 self.run.tape.refusals += [Refusal("argument", change, symbol) for change in changes[:1]]
 
@@ -272,6 +292,11 @@ class _Walk:
         return Arguments([], named, exact=False)
 
 
+def _compares(given: list[Symbol]) -> bool:
+    """Whether these are the arguments of a loss: a prediction, then its target."""
+    return len(given) > 1 and naming.PREDICTION.search(given[0].name) and naming.TARGET.search(given[1].name)
+
+
 def _only_named_like_weights(refusal: Refusal) -> bool:
     return refusal.kind == "leaf" and not refusal.target.storage.leaf
 
@@ -287,7 +312,7 @@ def _outputs(value: AbstractValue, depth: int = 3) -> list[AbstractValue]:
 
 
 def _keeps_graph(run: Statements, instance: Instance, depth: int = 3) -> bool:
-    for value in instance.attributes.values():
+    for _, value in (option for held in instance.attributes.values() for option in options(held)):
         if isinstance(value, Instance):
             if depth and _keeps_graph(run, value, depth - 1):
                 return True
