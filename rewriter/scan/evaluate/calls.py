@@ -51,7 +51,9 @@ FUEL_EARNED_AT_START = 1_000
 FUEL_EARNED_PER_LINE = 4
 
 _ABOUT_TRAINING = re.compile(r"nn\.[A-Z]|optim\w*\.|\.parameters\(|\.detach|\.clear\(|[Nn]et\w*\(|[Mm]odel\(")
-_TENDS_STATE = re.compile(r"detach|clear\(|del |= (?:\[\]|None\n)|requires_grad|zero_grad|\.step\(|def _*reset")
+TENDS_STATE = re.compile(
+    r"detach|\.data\b|clear\(|del |= (?:\[\]|None\n)|requires_grad|zero_grad|\.step\(|reset|init_(?:hidden|state)"
+)
 _DETACHES = re.compile("detach")
 _CHORES = re.compile(r"open\(|logging\.|add_argument|os\.(?:path|makedirs)|plt\.|\.split\([\"']")
 _TENSORS = re.compile("torch|yield")
@@ -171,7 +173,7 @@ class Calls(Objects):
             return is_new or self.trainers[name] == 1
         if is_new and module is self.top.module:
             return True
-        return not self.building and _length(function) < 12 and module.matches(function.node, _TENDS_STATE)
+        return not self.building and _length(function) < 25 and module.matches(function.node, TENDS_STATE)
 
     def _is_chore(self, function: AbstractFunction, arguments: Arguments) -> bool:
         """Whether it only handles files, logs or options."""

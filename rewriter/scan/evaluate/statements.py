@@ -12,7 +12,7 @@ from typing import Any
 from rewriter.scan.autograd import tensors
 from rewriter.scan.autograd.tape import Loop
 from rewriter.scan.evaluate import containers
-from rewriter.scan.evaluate.calls import WITHOUT_GRAPH
+from rewriter.scan.evaluate.calls import TENDS_STATE, WITHOUT_GRAPH
 from rewriter.scan.evaluate.expressions import Expressions
 from rewriter.scan.evaluate.machine import dotted
 from rewriter.scan.evaluate.paths import Junction
@@ -45,6 +45,7 @@ MOST_TURNS = 6
 MOST_TURNS_OVER_LAYERS = 40
 MOST_NESTED_REPEATS = 6
 
+_ABOUT_THE_PHASE = re.compile("train|grad")
 _JUMPS = re.compile("return|break|continue|yield")
 _ONLY_REPORTS = words(
     "add_argument add_scalar add_scalars add_image info debug warn warning set_description set_postfix"
@@ -176,12 +177,11 @@ class Statements(Expressions):
         return NONE
 
     def _if(self, node: ast.If) -> AbstractValue | None:
-        if not node.orelse and type(node.body[-1]) is ast.Raise:
+        module = self.tape.frame.module
+        if not node.orelse and type(node.body[-1]) is ast.Raise and not module.matches(node.test, _ABOUT_THE_PHASE):
             return NONE  # It only checks its input.
         truth = self.test(node.test)
-        body = (
-            self._for_inference if self.tape.frame.module.matches(node.test, naming.TEST_FOR_INFERENCE) else self.block
-        )
+        body = self._for_inference if module.matches(node.test, naming.TEST_FOR_INFERENCE) else self.block
         return self.paths.fork(
             [(truth.true, partial(body, node.body)), (truth.false, partial(self.block, node.orelse))]
         )
@@ -263,15 +263,17 @@ class Statements(Expressions):
 
     def _unless_repeated(self, loop: ast.AST, items: Items) -> list[tuple[int, AbstractValue]]:
         """What one turn does to the next shows on a loop's first visit, so nested loops add up and do not multiply."""
-        turns, route = self._turns(items), self.tape.frame.route
+        turns, route, at = self._turns(items), self.tape.frame.route, self.tape.at
         if len(turns) < 2:
             return turns
         routes = self._looped.setdefault(loop, set())
-        is_repeat = (route in routes and not items.exact) or (
-            bool(routes) and self.is_hurried() and not (self.building and items.exact)
-        )
+        is_known = bool(routes) and self.is_hurried() and not (self.building and items.exact)
+        is_repeat = is_known or (route in routes and not items.exact)
         routes.add(route)
         if not is_repeat or not all(_is_data(value) for _, value in turns):
+            return turns
+        # A loop that detaches state by position must reach all of it.
+        if (at.end_lineno or 0) - at.lineno < 6 and self.tape.frame.module.matches(at, TENDS_STATE):
             return turns
         guard, first = turns[0]
         return [(guard, replace(first, last=True) if isinstance(first, Plain) else first)]

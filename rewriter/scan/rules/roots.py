@@ -100,16 +100,8 @@ class Roots:
             if isinstance(statement, ast.ClassDef) and statement.bases and module.matches(statement, _OPTIMIZES)
         ]
         # A subclass may write in a method that the forward of its base class calls.
-        heirs = {
-            owner: None
-            for function, owner in _functions(module)
-            if owner
-            and owner.bases
-            and not _is_network(owner)
-            and function.name != "__init__"
-            and module.matches(function, WRITE)
-        }
-        forwards += [Root("forward", None, owner) for owner in heirs]
+        heirs = [it for it in module.statements if isinstance(it, ast.ClassDef) and it.bases and not _is_network(it)]
+        forwards += [Root("forward", None, heir) for heir in heirs if _writes_when_called(module, heir)]
         script = "\n".join(module.segment(s) for s in module.statements if not isinstance(s, Def | ast.ClassDef))
         if trainers and _height(_called(script), trainers):
             ordered.insert(0, Root("training", None))
@@ -176,6 +168,10 @@ def _functions(module: SourceModule) -> list[tuple[Def, ast.ClassDef | None]]:
         elif isinstance(statement, ast.ClassDef):
             found += [(member, statement) for member in flattened(statement.body) if isinstance(member, Def)]
     return found
+
+
+def _writes_when_called(module: SourceModule, owner: ast.ClassDef) -> bool:
+    return any(isinstance(it, Def) and it.name != "__init__" and module.matches(it, WRITE) for it in owner.body)
 
 
 def _spread(found: Heights, definitions: list[tuple[str, set[str]]]) -> Heights:

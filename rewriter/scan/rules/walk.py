@@ -120,9 +120,8 @@ class _Walk:
             elif isinstance(cls := self.run.lookup(self.root.owner.name), Class):
                 inherited = [name for base in cls.lineage[1:] for name in base.members if name not in cls.members]
                 if self.root.kind == "forward":
-                    if cls.network and any(
-                        name in cls.members for base in cls.lineage[1:] for name in base.members if name != "__init__"
-                    ):
+                    overridden = {name for base in cls.lineage[1:] for name in base.members if name in cls.members}
+                    if cls.network and overridden - {"__init__"}:
                         self._call_root("forward")
                 elif heights := {name: self.run.trainers[name] for name in inherited if name in self.run.trainers}:
                     self._call_root(max(heights, key=heights.__getitem__))
