@@ -153,10 +153,12 @@ def _range(run: Machine, arguments: Arguments) -> AbstractValue:
 def _enumerate(run: Machine, arguments: Arguments) -> AbstractValue:
     source = containers.sequence(run, _first(arguments))
     start = containers.key_of(arguments.get(1, "start") or Const(0))
-    last = len(source.values) - 1
+    # A single item may stand for many, unless it is all that a repeated loop has built.
+    is_whole = len(source.values) > 1 or all(isinstance(value, AbstractLayer | Instance) for value in source.values)
+    last = len(source.values) - 1 if is_whole else None
     known = source.exact and not source.guards and isinstance(start, int)
     pairs: list[AbstractValue] = [
-        Items([Const(at + start) if known and isinstance(start, int) else Plain(at, start, 0 < at == last), value])
+        Items([Const(at + start) if known and isinstance(start, int) else Plain(at, start, at == last), value])
         for at, value in enumerate(source.values)
     ]
     return Items(pairs, source.exact, source.guards)
