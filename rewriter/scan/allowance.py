@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from rewriter.files.project import Project
@@ -19,7 +18,7 @@ def allowance(project: Project, names: Sequence[str]) -> int:
     lines = training = 0
     for name in names:
         text = content(project, name)
-        lines += text.count(b"\n")
+        lines += text.count(b"\n") if name.endswith(".py") else 0
         training += b"backward(" in text or b"optim." in text
     share = (STEPS_FOR_ANY_PROJECT + STEPS_PER_LINE * lines) // max(training, 1)
-    return min(max(1 << round(math.log2(share or 1)), LEAST_STEPS), MOST_STEPS)
+    return min(max(1 << share.bit_length() >> 1, LEAST_STEPS), MOST_STEPS)

@@ -173,7 +173,7 @@ class Calls(Objects):
             return is_new or self.trainers[name] == 1
         if is_new and module is self.top.module:
             return True
-        return not self.building and _length(function) < 25 and module.matches(function.node, TENDS_STATE)
+        return not self.building and _length(function) < 12 and module.matches(function.node, TENDS_STATE)
 
     def _is_chore(self, function: AbstractFunction, arguments: Arguments) -> bool:
         """Whether it only handles files, logs or options."""
