@@ -218,7 +218,8 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     """For when a framework takes the step, and the user's code has no place after it."""
     places = [p for crossing in hazard.graph.crossings for p in taking_up(code, crossing, hazard.backward)]
     summary = "Detach the state where the next update takes it up."
-    at_read, at_start = Edits(), Edits()
+    # The last is before the loop over time steps, for state that is first set inside the training loop.
+    at_read, at_start, in_loop = Edits(), Edits(), Edits()
     started = set()
     for file, node, nesting in places:
         name = file.source(node)
@@ -227,13 +228,16 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             return
         at_read.of(file).replace(node, value)
         if (file.name, name) not in started:
-            first, piece = file.nest(file.statement_of(node))[-1], f"{name} = {value}"
-            for guard in reversed(guards(file, first, name, is_set=False)):
-                piece = at_start.of(file).block(f"if {guard}:", [piece])
-            at_start.of(file).insert_before(first, piece)
+            around = file.nest(file.statement_of(node))
+            loops = [statement for statement in around if isinstance(statement, Loop)]
+            for edits, first in ((at_start, around[-1]), (in_loop, (loops or around)[0])):
+                piece = f"{name} = {value}"
+                for guard in reversed(guards(file, first, name, is_set=False)):
+                    piece = edits.of(file).block(f"if {guard}:", [piece])
+                edits.of(file).insert_before(first, piece)
             started.add((file.name, name))
     if places:
-        yield from (Candidate(edits.texts(), summary) for edits in (at_read, at_start))
+        yield from (Candidate(edits.texts(), summary) for edits in (at_read, at_start, in_loop))
     # The state may be read at each time step, by a module that the framework's own step function calls in a loop.
     for crossing in hazard.graph.crossings[:1]:
         for frame in crossing.consumer[len(hazard.backward) :][:1]:

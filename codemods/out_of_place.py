@@ -82,7 +82,8 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         rebound = (dotted(root(target)) or "") if is_rebound else ""
         # torch has never let anyone see a recorded write to a parameter.
         is_alias = hazard.write.is_weight and (isinstance(target, cst.Name) or _is_leaf(file, target, hazard, code))
-        onlooker = None if is_alias else code.facts().onlooker(file.frame(target), rebound)
+        is_refused = hazard.kind == "view-write"
+        onlooker = None if is_alias else code.facts().onlooker(file.frame(target), rebound, is_refused=is_refused)
         code.declined.extend(
             [f"the write must stay, because `{file.source(target)}` {onlooker.how}"] if onlooker else []
         )

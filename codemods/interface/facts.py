@@ -23,7 +23,7 @@ class Onlooker:
 class Facts(Protocol):
     """Each `Frame` is the exact place of an expression or a statement."""
 
-    def onlooker(self, tensor: Frame, rebound: str = "") -> Onlooker | None:
+    def onlooker(self, tensor: Frame, rebound: str = "", *, is_refused: bool = False) -> Onlooker | None:
         """Who would miss a write to the tensor, if only the variable `rebound` got the new value."""
 
     def onlooker_at(self, statement: Frame, variable: str) -> Onlooker | None:

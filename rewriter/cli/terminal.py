@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TextIO
 
 from rewriter.reports.text import Page
-from rewriter.reports.wording import Outcome, printable
+from rewriter.reports.wording import Announcement, printable
 
 _ERASE_LINE = "\r\x1b[K"
 _WIDEST = 120
@@ -54,7 +54,7 @@ class StatusLine:
     def __call__(self, message: str) -> None:
         if self._quiet:
             return
-        if isinstance(message, Outcome) or not is_terminal(sys.stderr):
+        if isinstance(message, Announcement) or not is_terminal(sys.stderr):
             self.write(message)
             return
         line = printable(" ".join(message.split()))[: _columns(sys.stderr) - 1]

@@ -336,7 +336,9 @@ class Flow:
             is_written = name.endswith("_") or has_write_keyword(call)
             is_written |= any(isinstance(argument, ast.Constant) and argument.value is True for argument in call.args)
             self._written |= (receiver if is_tensor_method else given) if is_written else NOTHING
-            if name in _MAY_GIVE_AN_ARGUMENT or "dropout" in name or name[:1].isupper() or is_written:
+            if call.args and not is_tensor_method and (name in SAME_MEMORY or "dropout" in name):
+                results.append(flat(passed[call.args[0]]) or _fresh(call))  # the other arguments are sizes or rates
+            elif name in _MAY_GIVE_AN_ARGUMENT or "dropout" in name or name[:1].isupper() or is_written:
                 results.append((receiver if is_tensor_method else given) or _fresh(call))
             else:
                 results.append(_fresh(call))

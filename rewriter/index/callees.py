@@ -33,7 +33,7 @@ _HOLD_LAYERS = table.words(
     "Sequential ModuleList ModuleDict OrderedDict weight_norm spectral_norm deepcopy DataParallel "
     "DistributedDataParallel list tuple enumerate zip reversed"
 )
-_GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_grad_ values items children")
+_GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_grad_ apply values items children")
 _WHOLE_MODEL = re.compile(r"transformers\.[\w.]*(Model|For[A-Z])|torchvision\.models\.[a-z]\w*$|timm\.create_model")
 """From packages whose models keep nothing of a call."""
 _DEPTH = 6
@@ -151,6 +151,8 @@ class Callees:
                 return Callee(functions=(node,))
             case ast.Constant():
                 return Callee()
+            case ast.arg():
+                return self._passed(node, depth)
             case ast.Name() | ast.Attribute() | ast.Subscript():
                 return self._called(node, depth)
             case ast.Call():
@@ -162,6 +164,21 @@ class Callees:
             case ast.Starred(inner) | ast.ListComp(inner) | ast.GeneratorExp(inner):
                 return self._instance(inner, depth)
         return UNKNOWN
+
+    def _passed(self, parameter: ast.arg, depth: int) -> Callee:
+        """The layers that a builder is given for a parameter, if each mention of the builder is a plain call."""
+        function = self.scopes.of(parameter)
+        builder = self.index.around(self.scopes.file(parameter), parameter.lineno)
+        if builder is None or builder.node is not function or builder.owner or builder.node.decorator_list:
+            return UNKNOWN
+        given = []
+        for mention in self.index.mentions.get(builder.name, ()):
+            call = self.index.parent(mention.node)
+            if not isinstance(call, ast.Call) or call.func is not mention.node or _has_stars(call):
+                return UNKNOWN
+            given.append({**builder.defaults, **passed_arguments(call, builder.parameters)}.get(parameter.arg))
+        found = self._all([self._instance(value, depth) if value else UNKNOWN for value in given])
+        return found if given and not found.functions else UNKNOWN
 
     def _constructed(self, call: ast.Call, depth: int) -> Callee:
         name = last_name(call)
@@ -194,6 +211,10 @@ class Callees:
     @staticmethod
     def _all(callees: list[Callee]) -> Callee:
         return functools.reduce(Callee.__or__, callees, Callee())
+
+
+def _has_stars(call: ast.Call) -> bool:
+    return any(isinstance(each, ast.Starred) for each in call.args) or any(not each.arg for each in call.keywords)
 
 
 def _functions(definitions: list[Definition]) -> Callee:

@@ -49,6 +49,18 @@ class Escapes:
         # After a loop over layers, of which only some work in place, it merely may still be the argument.
         return found and replace(found, is_named=all(isinstance(m.origin, str) for m in memory))
 
+    def onlooker_of_refused(self, statement: ast.stmt, node: ast.expr, rebound: str = "") -> Onlooker | None:
+        """The same for a write that torch refuses. The project's own uses of a layer then stand for all of them."""
+        found, forward = self.onlooker(statement, node, rebound), self._scopes.definition(statement)
+        if found is None or forward is None or forward.owner is None or forward.name != "forward":
+            return found
+        if found.place != self._scopes.place(forward.node) or len(forward.parameters) != 1:
+            return found
+        mentions = [mention.node for mention in self._index.references(forward.owner)]
+        built = [c for each in mentions if isinstance(c := self._index.parent(each), ast.Call) and c.func is each]
+        is_known = self._knows_all_callers and built and len(built) == len(mentions)
+        return None if is_known and not any(map(self.onlooker_of_layer, built)) else found
+
     def later_reader(self, statement: ast.stmt, node: ast.expr, rebound: str = "") -> Onlooker | None:
         """A variable of the statement's own scope through which the tensor is read afterwards."""
         scope, place = self._scopes.of(statement), self._scopes.place(statement)

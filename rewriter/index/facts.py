@@ -81,9 +81,9 @@ class ProjectIndex:
         nodes = (node for node in (ast.walk(statement) if statement else ()) if isinstance(node, ast.expr))
         return next((n for n in nodes if (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset) == place[1:5]), None)
 
-    def onlooker(self, tensor: Frame, rebound: str = "") -> Onlooker | None:
-        node = self.expression(tensor)
-        return self.escapes.onlooker(self.index.statement(node), node, rebound) if node else _lost(tensor)
+    def onlooker(self, tensor: Frame, rebound: str = "", *, is_refused: bool = False) -> Onlooker | None:
+        node, ask = self.expression(tensor), self.escapes.onlooker_of_refused if is_refused else self.escapes.onlooker
+        return ask(self.index.statement(node), node, rebound) if node else _lost(tensor)
 
     def onlooker_at(self, statement: Frame, variable: str) -> Onlooker | None:
         node = self.statement(statement)

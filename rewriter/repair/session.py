@@ -13,7 +13,7 @@ from rewriter.protocol.hazard import Hazard
 from rewriter.protocol.report import Line
 from rewriter.repair import findings
 from rewriter.repair.search import Policy, RepairSearch, Solution
-from rewriter.reports.wording import Outcome, where
+from rewriter.reports.wording import Announcement, where
 from rewriter.results import Choice, Finding
 from rewriter.sandbox.pool import Pool
 from rewriter.verifier.faults import faults, is_noisy
@@ -88,7 +88,7 @@ class RepairSession:
                 finding = replace(finding, reason="Not written: it, or a repair that it is verified with, was skipped.")
             self.findings.append((finding, edited if is_accepted else frozenset()))
             if self.review is None:
-                self.progress(Outcome(f"Verified a repair of {where(finding)}: {finding.repair}"))
+                self.progress(Announcement(f"Verified a repair of {where(finding)}: {finding.repair}"))
         if is_accepted:
             self.texts |= {name: solution.after.text(name) for name in edited}
             self.witnesses[driver] = ProgramRevision(self.pool, self.project, driver.program, self.texts)

@@ -37,7 +37,7 @@ RELATIONS = {
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Outcome(str):
+class Announcement(str):
     """A message of progress that is worth keeping on the screen."""
 
 

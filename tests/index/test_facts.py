@@ -33,7 +33,11 @@ def in_loop(*lines):
 
 
 WRITE = "h += 1  # here"
+BUILDER = "def build(act):\n    return nn.Sequential(nn.Linear(3, 3), act)\nbody = build({}).apply(outside.init)\n"
 PRIVATE = {
+    "split by sizes from elsewhere": in_loop("h, g = torch.split(net(x), [outside.a, outside.b])", WRITE),
+    "dropped at a rate from elsewhere": in_loop("h = F.dropout(net(x), outside.rate)", WRITE),
+    "from a builder that is given a layer": BUILDER.format("nn.Tanh()") + in_loop("h = body(x)", WRITE),
     "a new tensor": in_loop("h = net(x).tanh()", WRITE, "print(h)"),
     "an alias that is never read again": in_loop("first = h = net(x)", WRITE, "print(first.shape)"),
     "an alias that is bound again first": in_loop("g = h = net(x)", WRITE, "g = 0", "print(g)"),
@@ -50,6 +54,10 @@ PRIVATE = {
     + in_loop("y = net(x)", "y = bump(y)", "print(y)"),
 }
 SEEN = {
+    "from a builder that is given an unknown": BUILDER.format("outside.Tap()") + in_loop("h = body(x)", WRITE),
+    "from a builder that is handed on": BUILDER.format("nn.Tanh()")
+    + "outside.use(build)\n"
+    + in_loop("h = body(x)", WRITE),
     "listed": in_loop("h = net(x)", "kept.append(h.detach())", WRITE),
     "listed in a branch": in_loop("h = net(x)", "if outside.flag:", "    kept.append(h)", WRITE),
     "a NumPy view": in_loop("h = net(x)", "view = h.detach().numpy()", WRITE, "print(view)"),
@@ -84,6 +92,23 @@ SEEN = {
 def test_who_can_see_a_write(name):
     facts, statement = marked({**PRIVATE, **SEEN}[name])
     assert (facts.escapes.onlooker(statement, statement.target, "h") is None) == (name in PRIVATE)
+
+
+@pytest.mark.parametrize(
+    ("use", "is_private"),
+    [
+        ("body = nn.Sequential(nn.Linear(3, 3), Gate())", True),
+        ("body = nn.Sequential(Gate(), nn.Linear(3, 3))", False),
+        ("gate = Gate()\n" + in_loop("y = net(x)", "gate(y)", "print(y)"), False),
+        ("body = nn.Sequential(nn.Linear(3, 3), Gate())\noutside.register(Gate)", False),
+        ("", False),
+    ],
+)
+def test_a_refused_write_to_a_layers_input_is_judged_by_each_use_of_the_layer(use, is_private):
+    layer = f"class Gate(nn.Module):\n    def forward(self, x):\n        h, g = x.chunk(2)\n        {WRITE}\n"
+    facts, statement = marked(f"{layer}        return h * g\n{use}")
+    assert facts.escapes.onlooker(statement, statement.target, "h") is not None
+    assert (facts.escapes.onlooker_of_refused(statement, statement.target, "h") is None) == is_private
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,8 @@ class Unrun:
                 continue
             if facts.escapes.is_hook_output(statement, name) and any(map(self._always_returns, edited)):
                 continue
-            yield facts.escapes.onlooker(statement, target, name if f"{name} = " in text or "] = " in text else "")
+            ask = facts.escapes.onlooker_of_refused if hazard.kind == "view-write" else facts.escapes.onlooker
+            yield ask(statement, target, name if f"{name} = " in text or "] = " in text else "")
             if isinstance(statement, ast.AugAssign) and ast.unparse(target) not in kept and not _CASTS.search(text):
                 was_number = hazard.write.takes_numbers
                 if facts.dtypes.may_promote(statement.value, ast.unparse(target), was_number=was_number):
