@@ -133,12 +133,14 @@ def _fix(job: Job, folder: Path, scratch: Path) -> Outcome:
         raise RewriterError(processes.complaint(done)) from None
     # Results with exit code 2: a command of the repository's could not be used.
     unusable = "; ".join(f"{item['path']}: {item['reason']}" for item in result["skipped"])
+    skipped = [item for item in result["skipped"] if item["path"] != "."]
+    is_unread = skipped != result["skipped"]  # which the summary calls incomplete
     return Outcome(
         job.repository.name,
         without_credentials(job.repository.source),
-        error=None if done.returncode in (0, 1) else unusable or processes.complaint(done),
+        error=None if done.returncode in (0, 1) or is_unread else unusable or processes.complaint(done),
         findings=result["findings"],
-        skipped=result["skipped"],
+        skipped=skipped,
         patch=result["patch"],
         report=report.read_text("utf-8") if report.exists() else "",
     )

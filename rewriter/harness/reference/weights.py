@@ -78,10 +78,9 @@ class Weights:
         shift, last = sketch(weight.detach() - pin), self._shifts.pop(id(weight), ())
         if by_copy and (not any(shift) or _sample(weight) == self._as_built.get(id(weight))):
             return True
-        if len(last) == len(shift) and math.dist(last, [-each for each in shift]) < 0.01 * math.hypot(*shift):
-            return True
+        # Also kept if it undoes one: where the same shift comes and goes, the first that was seen may be the undoing.
         self._shifts[id(weight)] = shift
-        return False
+        return len(last) == len(shift) and math.dist(last, [-each for each in shift]) < 0.01 * math.hypot(*shift)
 
     def trained(self, leaves: Iterable[torch.Tensor]) -> None:
         """Any leaf that receives a gradient may be updated by hand."""
