@@ -17,11 +17,7 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    try:
-        os.getcwd()
-    except OSError:
-        complain("the working directory no longer exists; change to another")
-        sys.exit(2)
+    _require_a_working_directory()
     try:
         with obeying_signals():
             run_command(sys.argv[1:])
@@ -31,6 +27,7 @@ def main() -> NoReturn:
     except RewriterError as error:
         complain(str(error))
     except OSError as error:  # a full disk, or a folder that was removed under us
+        _require_a_working_directory()
         complain(": ".join(map(str, filter(None, (error.filename, error.strerror or error)))))
     except Exception as error:
         # Python's own exit code would be 1, which here means a finding or a rejected repair.
@@ -39,3 +36,11 @@ def main() -> NoReturn:
         traceback.print_exc()
         complain(f"rewriter itself failed, with {type(error).__name__}: {error}. Please report this.")
     sys.exit(2)
+
+
+def _require_a_working_directory() -> None:
+    try:
+        os.getcwd()
+    except OSError:
+        complain("the working directory no longer exists; change to another")
+        sys.exit(2)

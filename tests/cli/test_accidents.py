@@ -101,6 +101,12 @@ def test_a_deleted_working_directory(sh):
     assert "working directory no longer exists" in done.stderr
 
 
+def test_a_working_directory_that_is_deleted_midway(sh):
+    job = "import os, rewriter.cli as c; c.run_command = lambda _: (os.rmdir('../gone'), os.getcwd()); c.main()"
+    done = sh("bash", "-c", 'mkdir gone; cd gone; "$0" -c "$1"', sys.executable, job, code=2)
+    assert "working directory no longer exists" in done.stderr
+
+
 def test_a_full_disk(tree, sh, broken):
     tree({"train.py": broken})
     assert "No space left" in sh("bash", "-c", "rewriter check > /dev/full", code=2).stderr
