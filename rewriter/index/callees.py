@@ -171,14 +171,12 @@ class Callees:
         builder = self.index.around(self.scopes.file(parameter), parameter.lineno)
         if builder is None or builder.node is not function or builder.owner or builder.node.decorator_list:
             return UNKNOWN
-        given = []
-        for mention in self.index.mentions.get(builder.name, ()):
-            call = self.index.parent(mention.node)
-            if not isinstance(call, ast.Call) or call.func is not mention.node or _has_stars(call):
-                return UNKNOWN
-            given.append({**builder.defaults, **passed_arguments(call, builder.parameters)}.get(parameter.arg))
+        calls = self.index.plain_calls(self.index.mentions.get(builder.name, ()))
+        if not calls or any(map(_has_stars, calls)):
+            return UNKNOWN
+        given = [(builder.defaults | passed_arguments(call, builder.parameters)).get(parameter.arg) for call in calls]
         found = self._all([self._instance(value, depth) if value else UNKNOWN for value in given])
-        return found if given and not found.functions else UNKNOWN
+        return UNKNOWN if found.functions else found
 
     def _constructed(self, call: ast.Call, depth: int) -> Callee:
         name = last_name(call)

@@ -158,16 +158,18 @@ class CallSites:
             node: ast.AST = use.node
             parent = self.index.parent(node)
             if isinstance(parent, ast.Call) and parent.func is node and last_name(node) in self.index.definitions:
-                node, parent = parent, self.index.parent(parent)
-            if isinstance(parent, ast.keyword) or (isinstance(parent, ast.Call) and node in parent.args):
+                node = parent
+            if self._is_argument(node):
                 return True
         return False
 
     def is_callback(self, function: Definition) -> bool:
         """Whether a top-level function is an argument of some call."""
-        uses = [] if function.owner else self.index.references(function)
-        parents = ((use.node, self.index.parent(use.node)) for use in uses)
-        return any(isinstance(call, ast.keyword) or node in getattr(call, "args", ()) for node, call in parents)
+        return not function.owner and any(self._is_argument(use.node) for use in self.index.references(function))
+
+    def _is_argument(self, node: ast.AST) -> bool:
+        parent = self.index.parent(node)
+        return isinstance(parent, ast.keyword) or (isinstance(parent, ast.Call) and node in parent.args)
 
     def _holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
         """The names that hold an instance, each with its construction and whether it lies within a `Sequential`."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -225,6 +225,11 @@ class Index:
             and self.resolve(definition.name, mention.file) is definition
         ]
         return sorted(found, key=lambda mention: -closeness(mention.file, definition.file))
+
+    def plain_calls(self, mentions: Sequence[Mention]) -> list[ast.Call]:
+        """The call of each mention. None at all if one is anything else, since that may lead to further calls."""
+        calls = [call for m in mentions if isinstance(call := self.parent(m.node), ast.Call) and call.func is m.node]
+        return calls if len(calls) == len(mentions) else []
 
     def _may_be_top_level(self, mention: Mention) -> bool:
         if not isinstance(mention.node, ast.Attribute):

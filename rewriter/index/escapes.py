@@ -56,10 +56,8 @@ class Escapes:
             return found
         if found.place != self._scopes.place(forward.node) or len(forward.parameters) != 1:
             return found
-        mentions = [mention.node for mention in self._index.references(forward.owner)]
-        built = [c for each in mentions if isinstance(c := self._index.parent(each), ast.Call) and c.func is each]
-        is_known = self._knows_all_callers and built and len(built) == len(mentions)
-        return None if is_known and not any(map(self.onlooker_of_layer, built)) else found
+        built = self._index.plain_calls(self._index.references(forward.owner))
+        return None if self._knows_all_callers and built and not any(map(self.onlooker_of_layer, built)) else found
 
     def later_reader(self, statement: ast.stmt, node: ast.expr, rebound: str = "") -> Onlooker | None:
         """A variable of the statement's own scope through which the tensor is read afterwards."""
@@ -148,13 +146,9 @@ class Escapes:
 
     def _calls_of(self, function: Function) -> list[ast.Call]:
         """Nothing unless all are known: a module's `forward`, or a function that is handed on, has other callers."""
-        mentions = [mention.node for mention in self._index.mentions.get(function.name, ())]
-        calls = [
-            call for node in mentions if isinstance(call := self._index.parent(node), ast.Call) and call.func is node
-        ]
-        is_known = self._knows_all_callers and len(calls) == len(mentions) and not function.decorator_list
-        if not is_known or function.name in ("forward", "__call__"):
+        if not self._knows_all_callers or function.decorator_list or function.name in ("forward", "__call__"):
             return []
+        calls = self._index.plain_calls(self._index.mentions.get(function.name, ()))
         return [call for call in calls if function in (found := self._callees.of(call)).functions or found.is_unknown]
 
     def onlooker_of_layer(self, node: ast.expr, depth: int = _DEPTH) -> Onlooker | None:

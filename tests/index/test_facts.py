@@ -186,3 +186,12 @@ def test_what_touches_the_weights(line, touches):
 def test_only_files_that_ran_or_may_call_them_are_read():
     texts = {"block.py": "", "train.py": "import block, tools", "tools.py": "", "other.py": "import torch"}
     assert set(facts_around({"block.py"}, texts, texts.get).index.trees) == {"block.py", "train.py", "tools.py"}
+
+
+@pytest.mark.parametrize(
+    ("use", "is_callback"),
+    [("outside.fit(warp)", True), ("outside.fit(hook=warp)", True), ("warp(1)", False), ("get = lambda: warp", False)],
+)
+def test_a_callback_is_a_function_that_is_an_argument(use, is_callback):
+    facts, _ = marked(f"def warp(x):\n    return x\n{use}  # here\n")
+    assert facts.calls.is_callback(facts.index.resolve("warp", "train.py")) == is_callback

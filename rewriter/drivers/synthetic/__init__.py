@@ -24,7 +24,6 @@ class Synthetic:
         self._weakest = pool.settings.min_evidence
         self.real, self.shapeless = RealTensors(self.planning), ShapelessTensors(self.planning)
         self.drivers = functools.cache(self._drivers)
-        self._rehearsed = functools.cache(self.shapeless.answer)
 
     def prepare(self, suspects: Sequence[Suspect]) -> None:
         """Shares out the work, and gives any free core something to do."""
@@ -45,7 +44,7 @@ class Synthetic:
         # Stand-ins would train code that is only run for inference, and invent a fault.
         if (unit.blocked and unit.blocked.code == "inference") or (self._weakest == "unit" and not unit.driver):
             return [unit.blocked] if unit.blocked else []
-        rehearsed = self._rehearsed(suspect)
+        rehearsed = self.shapeless.answer(suspect)
         first = _as_used(unit.driver, rehearsed) if unit.driver else unit.blocked
         last = rehearsed.driver or rehearsed.blocked
         if isinstance(last, Driver) and unit.driver and unit.driver.function != last.function and _is_fed(last):

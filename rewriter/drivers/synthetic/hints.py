@@ -6,7 +6,7 @@ import ast
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rewriter.files.walk import SHELL_SCRIPTS, settings_files
@@ -35,7 +35,7 @@ _WORDS = {"true": "True", "false": "False", "null": "None"}
 class Hints:
     """Keys are a name (`dropout`), or a callee's parameter (`Block.dropout`, `Block.forward.scale`)."""
 
-    def __init__(self, index: Index, root: Path) -> None:
+    def __init__(self, index: Index, settings: Mapping[str, Sequence[str]]) -> None:
         self._index = index
         self._found: dict[str, Counter[Hint]] = defaultdict(Counter)
         choices: list[tuple[str, str]] = []
@@ -48,8 +48,9 @@ class Hints:
                         self._add(name, (text, ""))
                 if isinstance(node, ast.Call | ast.Dict):
                     self._read_call(node, file)
-        for name, text in settings_in(root):
-            self._add(name, (text, ""))
+        for name, texts in settings.items():
+            for text in texts:
+                self._add(name, (text, ""))
         self._offered: dict[str, set[str]] = defaultdict(set)
         for name, text in choices:
             if (text, "") not in self._found[name] or text in self._offered[name]:

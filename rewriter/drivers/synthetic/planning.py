@@ -44,7 +44,7 @@ class Planning:
 
     def ask_ahead(self, brief: Brief) -> None:
         """A planner sees only the unedited code, so a free core may work on it early."""
-        if (key := dumps(brief)) not in self._ahead and self._pool.size > 1:
+        if self._pool.size > 1 and (key := dumps(brief)) not in self._ahead:
             self._ahead[key] = self._pool.meanwhile(functools.partial(self._run, brief))
 
     def run(self, brief: Brief) -> RunReport:

@@ -27,7 +27,7 @@ class RealTensors:
     def __init__(self, planning: Planning) -> None:
         self._planning = planning
         self._subjects = functools.cache(Subjects)
-        self._hints = functools.cache(lambda model: Hints(model.index, planning.project.root))
+        self._hints = functools.cache(lambda model: Hints(model.index, planning.settings))
         self._answers: dict[object, list[Answer]] = {}
         self.work = WORK
 

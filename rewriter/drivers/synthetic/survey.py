@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from rewriter.drivers.synthetic.planning import Planning
 from rewriter.drivers.synthetic.routes import brief_for
-from rewriter.index.calls import ENTRY_METHODS
 from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write, names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.codec import decode
@@ -19,7 +18,7 @@ from rewriter.tables import naming
 
 WORK = 10.0
 MOST_GOALS = 200
-_FRAMEWORK_HOOKS = ("training_step", "compute_loss")
+_STARTS = (*naming.CALLED_BY_A_FRAMEWORK, "forward")
 _BACKWARD, _HOOK, _WHOLE_MODEL, _WRITE, _LAYER = range(5)
 """In the order of driving. A run that passes a later goal spares it one of its own."""
 
@@ -82,7 +81,7 @@ def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
             is_custom = around is not None and around.name == "backward" and bool(around.node.decorator_list)
             if not is_custom and not (around and any("raises" in name.lower() for name in names_in(around.node))):
                 yield _BACKWARD, is_aside, (file, node.lineno)
-        elif isinstance(node, Function) and node.name in (*_FRAMEWORK_HOOKS, ENTRY_METHODS[0]):
+        elif isinstance(node, Function) and node.name in _STARTS:
             method = model.index.around(file, node.lineno)
             first = next((s for s in node.body if not isinstance(getattr(s, "value", None), ast.Constant)), None)
             if first and not isinstance(first, ast.Raise | ast.Pass) and _is_trainable(model, method):
@@ -95,7 +94,7 @@ def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
 
 
 def _rank(model: ProjectIndex, method: Definition) -> int:
-    if method.name in _FRAMEWORK_HOOKS:
+    if method.name in naming.CALLED_BY_A_FRAMEWORK:
         return _HOOK
     made = model.calls.constructions(method.owner) if method.owner else []
     return _LAYER if any(use.scope and use.scope.owner for use in made) else _WHOLE_MODEL
@@ -104,9 +103,7 @@ def _rank(model: ProjectIndex, method: Definition) -> int:
 def _is_trainable(model: ProjectIndex, function: Definition | None) -> bool:
     if function is None or function.is_class:
         return False
-    is_custom_function = function.name == ENTRY_METHODS[0] and "staticmethod" in map(
-        last_name, function.node.decorator_list
-    )
+    is_custom_function = function.name == "forward" and "staticmethod" in map(last_name, function.node.decorator_list)
     return not is_custom_function and not model.calls.only_for_inference(function)
 
 
@@ -114,7 +111,7 @@ def _is_called_from_outside(model: ProjectIndex, function: Definition) -> bool:
     """A method of a network, or a function that the project hands to other code."""
     if function.owner is None:
         return model.calls.is_callback(function)
-    is_network = any(model.index.method(function.owner, name) for name in (*_FRAMEWORK_HOOKS, ENTRY_METHODS[0]))
+    is_network = any(model.index.method(function.owner, name) for name in _STARTS)
     return is_network and not naming.NOT_A_TRAINING_METHOD.search(function.name)
 
 

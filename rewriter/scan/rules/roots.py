@@ -77,7 +77,7 @@ class Roots:
             text = module.segment(function)
             if any(name in text for name in trainers) and (height := _height(_called(text), trainers)):
                 training.append((height, Root("training", function, owner)))
-            elif owner is not None and naming.CALLED_BY_A_FRAMEWORK.fullmatch(function.name):
+            elif owner is not None and function.name in naming.CALLED_BY_A_FRAMEWORK:
                 forwards.append(Root("forward", function, owner))
             elif owner is not None and function.name == "forward":
                 if self._may_go_wrong(module, owner) or module.matches(function, KEEPS):
