@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
 from typing import NoReturn
 
-from rewriter.cli.commands import run_command
+from rewriter.cli.quick import check_if_plain
 from rewriter.cli.terminal import complain
 from rewriter.errors import RewriterError
 from rewriter.stopping import obeying_signals
@@ -18,8 +19,12 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     _require_a_working_directory()
+    gc.set_threshold(100_000)  # at its usual pace, the collector doubles the time that syntax trees take
     try:
         with obeying_signals():
+            check_if_plain(sys.argv[1:])
+            from rewriter.cli.commands import run_command
+
             run_command(sys.argv[1:])
     except BrokenPipeError:  # as in `rewriter check | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -16,7 +16,8 @@ from typer import Argument, Option
 import rewriter
 from rewriter import machine
 from rewriter.cli import flags, output
-from rewriter.cli.flags import Format, VerdictFormat
+from rewriter.cli.flags import VerdictFormat
+from rewriter.cli.output import Format
 from rewriter.cli.terminal import StatusLine, page_for, say
 from rewriter.errors import RewriterError
 from rewriter.reports import text
@@ -68,7 +69,7 @@ def fix(
     with StatusLine(quiet=quiet, verbose=verbose) as status:
         review = Review(status) if interactive else None
         result = rewriter.fix(*request.paths, diff=diff, traceback=log, progress=status, review=review, **options)
-    _finish(result, request, report)
+    output.finish(result, request, report)
 
 
 def check(
@@ -104,7 +105,7 @@ def check(
 
         request, path = replace(request, paths=[stdin_filename]), Path(stdin_filename)
         result = api.check_project(*api.open_unsaved(path, {path: sys.stdin.buffer.read()}, options), mode, progress)
-    _finish(result, request, report)
+    output.finish(result, request, report)
 
 
 def diagnose(
@@ -125,7 +126,7 @@ def diagnose(
     output.require_report_path(report)
     with StatusLine(quiet=quiet, verbose=verbose) as status:
         result = rewriter.diagnose(line, progress=status, **_running(python, steps, timeout, memory, no_guard))
-    _finish(result, output.Invocation("diagnose", output_format), report)
+    output.finish(result, output.Invocation("diagnose", output_format), report)
 
 
 def verify(
@@ -231,35 +232,11 @@ _COMMANDS: tuple[Callable[..., None], ...] = (fix, check, diagnose, verify, expl
 
 def run_command(arguments: Sequence[str]) -> None:
     """Always ends in an exception: `SystemExit`, if all goes well."""
-    if plain := _plain_check(arguments):
-        check(**plain)
     app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_rewriter)
     for command in _COMMANDS:
         app.command(context_settings={"allow_interspersed_args": command is not diagnose})(command)
     app(arguments, prog_name="rewriter")
-
-
-def _plain_check(arguments: Sequence[str]) -> dict[str, Any] | None:
-    """The arguments of a `check` as hooks and editors call it, which then need not pass through Typer.
-
-    Typer's validation imports pydantic, and that takes longer than checking a file.
-    """
-    words = iter(arguments)
-    if next(words, None) != "check":
-        return None
-    values: dict[str, Any] = {"paths": []}
-    for word in words:
-        flag, _, value = word.partition("=")
-        if word == "--no-cache":
-            values["no_cache"] = True
-        elif flag == "--output-format" and (value := value or next(words, "")) in list(Format):
-            values["output_format"] = Format(value)
-        elif word.startswith("-"):
-            return None
-        else:
-            values["paths"].append(word)
-    return values
 
 
 def _show_version(asked: bool) -> None:
@@ -303,9 +280,3 @@ def _running(
         "memory": memory,
         "guard": False if no_guard else None,
     }
-
-
-def _finish(result: rewriter.Result, request: output.Invocation, report: str | None) -> None:
-    output.show(result, request)
-    output.write_report(report, result, f"rewriter {request.command}: {Path.cwd().name}")
-    sys.exit(output.exit_code(result, request))

@@ -8,15 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import codemods
+from rewriter.cli.output import Format
 from rewriter.settings import COMMAND_TIMEOUT, LEAST_STEPS, TIMEOUT
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    CONCISE = "concise"
-    JSON = "json"
-    GITHUB = "github"
-    SARIF = "sarif"
 
 
 class VerdictFormat(StrEnum):

@@ -7,10 +7,10 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal, NoReturn, TextIO
 
-from rewriter.cli.flags import Format
 from rewriter.cli.terminal import page_for, say
 from rewriter.errors import RewriterError
 from rewriter.files.project import display, root_of
@@ -18,6 +18,14 @@ from rewriter.reports import text, wording
 from rewriter.results import Result, Verdict
 
 _SETTLED = ("fixed", "unreproduced")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    CONCISE = "concise"
+    JSON = "json"
+    GITHUB = "github"
+    SARIF = "sarif"
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,12 @@ class Invocation:
     run: Sequence[str] = ()
     diff: bool = False
     reviewed: bool = False
+
+
+def finish(result: Result, request: Invocation, report: str | None = None) -> NoReturn:
+    show(result, request)
+    write_report(report, result, f"rewriter {request.command}: {Path.cwd().name}")
+    sys.exit(exit_code(result, request))
 
 
 def show(result: Result, request: Invocation) -> None:

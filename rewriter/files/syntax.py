@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import io
 import itertools
 import re
@@ -46,6 +47,7 @@ def parse(name: str, text: str) -> ast.Module:
         raise RewriterError(f"not Python source: {error}") from error
 
 
+@functools.lru_cache(maxsize=32)
 def require_shallow(name: str, text: str) -> None:
     """Raise `RewriterError` unless LibCST can be given this text."""
     pending: list[tuple[ast.AST, int, int]] = [(parse(name, text), 0, 1)]

@@ -91,6 +91,7 @@ class Callees:
         self.scopes = scopes
         self.index = scopes.index
         self.of = functools.cache(self._of)
+        self._instance = functools.cache(self._instance_of)
         self._methods: dict[str, list[Definition]] = {}
         for owner in (owner for found in self.index.definitions.values() for owner in found):
             for name, method in owner.methods.items():
@@ -143,7 +144,7 @@ class Callees:
         values = self.scopes.values(node)
         return self._all([self._instance(value, depth - 1) for value in values]) if values else UNKNOWN
 
-    def _instance(self, node: ast.AST, depth: int) -> Callee:
+    def _instance_of(self, node: ast.AST, depth: int) -> Callee:
         match node:
             case _ if depth <= 0:
                 return UNKNOWN

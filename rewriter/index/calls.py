@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rewriter.index.definitions import (
@@ -95,7 +95,7 @@ class CallSites:
         caller = call.scope and call.scope.owner
         return caller is owner or (owner is None and not (caller and "forward" in caller.methods))
 
-    def _called(self, mentions: list[Mention]) -> list[CallSite]:
+    def _called(self, mentions: Sequence[Mention]) -> list[CallSite]:
         calls = []
         for mention in mentions:
             node: ast.AST = mention.node

@@ -6,6 +6,7 @@ Matching is loose on purpose: it only proposes what to build, and a run shows wh
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ TEXT_LIMIT = 3_000_000
 """Characters to index. In a larger project, the files nearest to the suspect come first."""
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_LEAVES = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Constant, ast.operator, ast.unaryop)
 
 
@@ -155,6 +157,8 @@ class Index:
         self._parents: dict[ast.AST, ast.AST] = {}
         self._imported: dict[str, set[str]] = defaultdict(set)
         self._by_file: dict[str, list[Definition]] = defaultdict(list)
+        self.resolve, self.references = functools.cache(self._resolve), functools.cache(self._references)
+        self.subclasses = functools.cache(self._subclasses)
         room = TEXT_LIMIT
         for file, text in texts:
             if room < 0:
@@ -179,7 +183,7 @@ class Index:
                     self._imported[file].update(dotted.split("."))
             elif isinstance(node, ast.Dict | ast.Call) and (name := registered_name(node)):
                 self.mentions[str(name.value)].append(Mention(file, name, scope))
-            for child in reversed(list(ast.iter_child_nodes(node))):
+            for child in reversed(list(ast.iter_child_nodes(node))) if type(node) not in _LEAVES else ():
                 self._parents[child] = node
                 pending.append((child, scope))
 
@@ -206,7 +210,7 @@ class Index:
     def statement(self, node: ast.AST) -> ast.stmt:
         return next(part for part in (node, *self.ancestors(node)) if isinstance(part, ast.stmt))
 
-    def resolve(self, name: str, file: str) -> Definition | None:
+    def _resolve(self, name: str, file: str) -> Definition | None:
         """The definition that `name` most likely means in `file`."""
 
         def likelihood(definition: Definition) -> tuple[bool, bool, int]:
@@ -215,7 +219,7 @@ class Index:
 
         return max(self.definitions.get(name, ()), key=likelihood, default=None)
 
-    def references(self, definition: Definition) -> list[Mention]:
+    def _references(self, definition: Definition) -> Sequence[Mention]:
         """The mentions of a top-level definition from outside it, nearest first."""
         found = [
             mention
@@ -241,7 +245,7 @@ class Index:
         found = (self.resolve(last_name(base), owner.file) for base in owner.node.bases)
         return [base for base in found if base and base.is_class and base is not owner]
 
-    def subclasses(self, owner: Definition) -> list[Definition]:
+    def _subclasses(self, owner: Definition) -> Sequence[Definition]:
         scopes = unique(mention.scope for mention in self.references(owner))
         return [scope for scope in scopes if scope.is_class and owner in self.bases(scope)]
 

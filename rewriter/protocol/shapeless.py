@@ -48,6 +48,8 @@ class ShapelessPlan:
     """The outermost training loop, which runs for as long as is needed."""
     stop: Optional[tuple[str, int]] = None
     """The run ends when this loop begins an iteration for this time: a clock that no repair shifts."""
+    cuts: list[tuple[str, int]] = field(default_factory=list)
+    """By the same clock, where training loops end early that come before the suspect and only repeat themselves."""
     tolerated: Optional[list[str]] = None
     """Statements that stand-ins cannot execute. Any other failure is the program's; None tolerates all."""
     functions: Optional[list[str]] = None

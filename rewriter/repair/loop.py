@@ -52,6 +52,9 @@ def run(
     dropped: Sequence[Suspect] = (),
 ) -> Repairs:
     watch = {line for suspect in suspects for line in lines_of(suspect)}
+    synthetic = Synthetic(project, pool)
+    if suspects and not pool.settings.run:
+        synthetic.planning.model(min(project.targets))  # while the interpreters import torch
     outcomes = FirstRuns(project, pool, watch, progress, may_be_brief=True).of(planned)
     skipped = tuple(
         Skipped(outcome.planned.name, f"as a script, {outcome.problem}" if outcome.planned.imports else outcome.problem)
@@ -74,7 +77,6 @@ def run(
             total.findings += session.findings
             total.explained |= session.explained
             total.witnesses |= session.witnesses
-    synthetic = Synthetic(project, pool)
     sweep = Sweep(total, synthetic, outcomes)
     search = crash and LogSearch(crash, total, synthetic)
     if search:

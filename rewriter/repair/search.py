@@ -79,6 +79,7 @@ class RepairSearch:
         """Best first. Raises `Rejected` if no edit of this program could be judged."""
         self.verifier.require_judgeable()
         before = self.verifier.before
+        before.run_ahead()
         self._trials = TRIALS + TRIALS_PER_HAZARD * len(faults(before))
         yield from self._extend((), before, faults(before))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import queue
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -66,9 +67,12 @@ class Pool:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def meanwhile(self, work: Callable[[], Result]) -> Future[Result]:
-        """In a thread that leaves a sandbox to the caller."""
-        return self._spare.submit(work)
+    def meanwhile(self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """Begins when a sandbox is spare. Call the result to get the work's, which is done then if it has not begun."""
+        if self.size == 1:
+            return functools.cache(work)
+        begun = self._spare.submit(work)
+        return functools.cache(lambda: work() if begun.cancel() else begun.result())
 
     def any(self) -> Sandbox:
         """For a caller that is the only thread running."""

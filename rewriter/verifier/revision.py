@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from codemods.interface.codemod import RelationName
 from rewriter.errors import RewriterError
@@ -46,7 +46,7 @@ class ProgramRevision:
         self._base = base
         self._watch = watch
         self._weights: str = base._weights if base else pool.shared_file()
-        self._runs: dict[TraceOptions, RunReport] = {}
+        self._runs: dict[TraceOptions, Callable[[], RunReport]] = {}
         self.searched: RunReport | None = None
         """A longer run, in which no error was raised."""
         self._second_runs: dict[TraceOptions, RunReport] = {}
@@ -124,8 +124,18 @@ class ProgramRevision:
     @property
     def plain(self) -> RunReport:
         """On plain torch, with real steps and no saved-tensor hooks."""
+        return self._run(self._plainly())
+
+    def _plainly(self) -> TraceOptions:
         written = sorted(line for hunk in self.alignment.written for line in hunk.lines)
-        return self._run(TraceOptions(self.steps, lines=tuple(written)))
+        return TraceOptions(self.steps, lines=tuple(written))
+
+    def run_ahead(self) -> None:
+        """Gives a free core the runs with real steps. A job of the user's may need the whole machine's memory."""
+        if self.program.kind == "call":
+            for options in (self._complete(TraceOptions(), self._flips(TraceOptions())), self._plainly()):
+                if options not in self._runs:
+                    self._runs[options] = self.pool.meanwhile(partial(self._execute, options))
 
     def traced(self, options: TraceOptions = TraceOptions(pin=True)) -> RunReport:  # noqa: B008 (frozen)
         return self._run(self._complete(options, self._flips(options)))
@@ -203,8 +213,8 @@ class ProgramRevision:
 
     def _run(self, options: TraceOptions) -> RunReport:
         if options not in self._runs:
-            self._runs[options] = self._execute(options)
-        return self._runs[options]
+            self._runs[options] = cache(partial(self._execute, options))
+        return self._runs[options]()
 
     def _execute(self, options: TraceOptions) -> RunReport:
         with self.pool.borrow() as sandbox:

@@ -37,6 +37,7 @@ class Verifier:
     def preserves(self, after: ProgramRevision, relations: Set[RelationName]) -> Comparison:
         """All that can be asked of a program that may have been working, or may not reach every edit."""
         case = self._related(after, relations)
+        after.run_ahead()
         _passes(case, "whole")
         return case.comparison
 

@@ -102,7 +102,7 @@ def test_a_deleted_working_directory(sh):
 
 
 def test_a_working_directory_that_is_deleted_midway(sh):
-    job = "import os, rewriter.cli as c; c.run_command = lambda _: (os.rmdir('../gone'), os.getcwd()); c.main()"
+    job = "import os, rewriter.cli as c; c.check_if_plain = lambda _: (os.rmdir('../gone'), os.getcwd()); c.main()"
     done = sh("bash", "-c", 'mkdir gone; cd gone; "$0" -c "$1"', sys.executable, job, code=2)
     assert "working directory no longer exists" in done.stderr
 

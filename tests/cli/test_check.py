@@ -54,7 +54,7 @@ def test_neither_torch_nor_libcst_is_imported(tree, sh, broken, arguments):
     tree({"train.py": broken})
     done = sh(sys.executable, "-X", "importtime", "-m", "rewriter", *arguments, code=len(arguments) - 1)
     imported = set(re.findall(r"\| +(\w+)", done.stderr))
-    assert "typer" in imported
+    assert ("typer" in imported) == (arguments == ["--help"])
     assert not imported & {"torch", "libcst", "numpy", "jinja2", "rapidfuzz", "distributed", "pydantic"}
 
 

@@ -31,10 +31,13 @@ class Synthetic:
             return
         self.shapeless.work = share(WORK, len(suspects))
         real = self.real.briefs(suspects)
+        # One run often explains a function's other suspects too.
+        firsts = {(suspect.site.file, suspect.site.scope): suspect for suspect in reversed(suspects)}
         for suspect in suspects:
             if suspect in real:
                 self.planning.ask_ahead(real[suspect])
-            self.planning.ask_ahead(self.shapeless.brief(suspect))
+            if suspect in firsts.values():
+                self.planning.ask_ahead(self.shapeless.brief(suspect))
 
     def _drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
         """Those that the settings allow, with the ones that rest on a guess last."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from concurrent.futures import Future
+from collections.abc import Callable
 
 from rewriter.drivers.synthetic.hints import settings_in
 from rewriter.files.project import Project
@@ -26,7 +26,7 @@ class Planning:
         self.project = project
         self._pool = pool
         self._model: ProjectIndex | None = None
-        self._ahead: dict[str, Future[RunReport]] = {}
+        self._ahead: dict[str, Callable[[], RunReport]] = {}
 
     def model(self, near: str) -> ProjectIndex:
         """The same each time, unless the project is too large to be read at once."""
@@ -44,12 +44,12 @@ class Planning:
 
     def ask_ahead(self, brief: Brief) -> None:
         """A planner sees only the unedited code, so a free core may work on it early."""
-        if self._pool.size > 1 and (key := dumps(brief)) not in self._ahead:
+        if (key := dumps(brief)) not in self._ahead:
             self._ahead[key] = self._pool.meanwhile(functools.partial(self._run, brief))
 
     def run(self, brief: Brief) -> RunReport:
-        begun = self._ahead.get(dumps(brief)) if self._ahead else None
-        return self._run(brief) if begun is None or begun.cancel() else begun.result()
+        begun = self._ahead.get(dumps(brief))
+        return begun() if begun else self._run(brief)
 
     def _run(self, brief: Brief) -> RunReport:
         """The planner's budget ends its search. The clock only kills one that hangs."""

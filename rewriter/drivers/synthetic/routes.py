@@ -90,7 +90,7 @@ def _as_built(model: ProjectIndex, stage: Stage, files: set[str]) -> list[tuple[
     method = model.training.named(stage.file, stage.name)
     if method is None or method.owner is None or model.calls.of(method.owner):
         return [(stage.file, stage.name)]
-    heirs = model.index.subclasses(method.owner)
+    heirs = list(model.index.subclasses(method.owner))
     for heir in heirs:
         heirs += [each for each in model.index.subclasses(heir) if each not in heirs]
     heirs = [heir for heir in heirs if model.index.method(heir, method.name) is method]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import os
 import resource
 import shutil
@@ -35,6 +36,8 @@ def run(request: Request) -> NoReturn:
         os.chdir(os.path.join(request.overlay, request.program.cwd))
         if request.program.kind != "call":
             _invite_other_processes(attachment)
+        else:
+            gc.set_threshold(20_000)
         family.Family(request.results).join()
         if request.program.kind == "shell":
             if request.guard and not attachment.is_confined:

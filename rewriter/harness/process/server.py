@@ -77,6 +77,11 @@ def _one_at_a_time() -> Iterator[None]:
         os.close(descriptor)
 
 
+def _hears_from_parent(elapsed: float) -> bool:
+    """Waits a little. Each look at a run costs the run's own core some time, so a long one is looked at seldom."""
+    return bool(select.select([sys.stdin], [], [], min(0.002 + elapsed / 50, 0.05))[0])
+
+
 def _supervise(request: Request, replies: IO[str]) -> Reply:
     if (pid := os.fork()) == 0:
         replies.close()
@@ -86,7 +91,7 @@ def _supervise(request: Request, replies: IO[str]) -> Reply:
     deadline = started + request.timeout + GRACE
     try:
         # Requests come one at a time, so input now means that the parent is gone.
-        while (now := time.monotonic()) < deadline and not select.select([sys.stdin], [], [], 0.002)[0]:
+        while (now := time.monotonic()) < deadline and not _hears_from_parent(now - started):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 return Reply("ended", os.waitstatus_to_exitcode(status))

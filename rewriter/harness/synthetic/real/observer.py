@@ -21,6 +21,7 @@ from .values import TooLarge, tensors_in
 
 _WEIGHTED = frozenset({"conv1d", "conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "linear"})
 _ALLOCATING = frozenset({"empty", "ones", "rand", "randn", "zeros"})
+_RUN_THE_PROJECTS_CODE = frozenset({"backward", "grad", "apply_"})
 LARGEST_TENSOR = 40_000_000
 # Seconds that one traced update takes, roughly, for each operation, multiplication and element of the forward.
 _PER_OPERATION, _PER_PRODUCT, _PER_ELEMENT = 3e-4, 1.5e-10, 1e-8
@@ -84,6 +85,16 @@ class Observer(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             return func(*args, **kwargs)
+        if name in _RUN_THE_PROJECTS_CODE:
+            return self._observe(func, name, args, kwargs)
+        tracer = sys.gettrace()
+        sys.settrace(None)  # which would be asked about each of our own calls
+        try:
+            return self._observe(func, name, args, kwargs)
+        finally:
+            sys.settrace(tracer)
+
+    def _observe(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = list(tensors_in((args, kwargs), 3))
         origins = self.origins(operands)
         for path in origins:

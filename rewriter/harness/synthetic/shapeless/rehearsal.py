@@ -29,6 +29,8 @@ FEWEST_VISITS = 4
 _MOST_ITERATIONS = 20_000
 _MOST_OPERATIONS = 3_000
 """In one run. A larger network gets fewer updates."""
+_STALE_BACKWARDS, _STALE_OPERATIONS = 6, 600
+"""So much training without a new branch, loop or function is not getting nearer to the suspect."""
 _LONGEST_RUN = 4.0
 """Work, for a run that no loop ends: a network of unknown depth may go on building itself."""
 
@@ -61,6 +63,11 @@ class Rehearsal(World):
         """The loops around the first backward after the suspect's lines, outermost first."""
         self.innermost: set[str] = set()
         self.stop: tuple[str, int] | None = None
+        self.cuts: list[tuple[str, int]] = []
+        self._seen = (0, 0)
+        """How many loops and functions it has met, and how many outcomes of tests."""
+        self._news = (0, 0)
+        """The backwards and operations that had run when it last met a new one."""
         self.iterations = 0
         self.faults: set[Line | None] = set()
         """In a lenient run, the lines whose writes plain torch would fail on; None for steps and freed graphs."""
@@ -139,6 +146,17 @@ class Rehearsal(World):
         moving = self._sources.changing | {name for name, values in seen.items() if len(values) > 1}
         is_never = overruling.is_never(node, self.plan.forced[test], scope, moving, self.ranges)
         (self.overruled.add if is_never else self.overruled.discard)(test)
+
+    def cuts_short(self, loop: str, has_trained: bool) -> bool:
+        if not has_trained or self.visits:
+            return False
+        seen = len(self.counts), sum(map(len, self.outcomes.values()))
+        if seen != self._seen:
+            self._seen, self._news = seen, (self.backwards, self.counts["operations"])
+        backwards, operations = self.backwards - self._news[0], self.counts["operations"] - self._news[1]
+        is_stale = (backwards >= _STALE_BACKWARDS and operations > _STALE_OPERATIONS) or operations > _MOST_OPERATIONS
+        self.cuts += [(loop, self.counts[loop])] * is_stale
+        return is_stale
 
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)

@@ -133,7 +133,10 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
                 run.stretched = False
             limit -= not _is_structure(item)
             run.on_iteration(key)
+            updates = run.counts["updates"]
             yield unpack(item, pattern)
+            if run.cuts_short(key, run.counts["updates"] > updates and not _is_structure(item)):
+                return
     finally:
         if run.loops[depth : depth + 1] == [key]:
             del run.loops[depth:]

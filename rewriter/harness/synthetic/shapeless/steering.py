@@ -82,7 +82,7 @@ class Steering:
             _require_one_rhythm(run)
         entered = {key.removeprefix("entered ") for key in [*run.counts, *plain.counts] if key.startswith("entered ")}
         tolerated = sorted({*run.failures, *plain.failures})
-        plan = replace(run.plan, stop=run.stop, tolerated=tolerated, functions=sorted(entered))
+        plan = replace(run.plan, stop=run.stop, cuts=run.cuts, tolerated=tolerated, functions=sorted(entered))
         return Settled(plan, run, plain.fault)
 
     def test_of(self, guard: Branch) -> str:

@@ -80,6 +80,10 @@ class World:
             self.passing.setdefault(name, "leaves autograd on")
         return torch.no_grad() if name in self.plan.detaching else nullcontext()
 
+    def cuts_short(self, loop: str, has_trained: bool) -> bool:
+        """Asked after each turn, with whether that had a backward."""
+        return (loop, self.counts[loop]) in self.plan.cuts
+
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
         if (loop, turn) == self.plan.stop:
