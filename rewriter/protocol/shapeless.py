@@ -22,6 +22,10 @@ class ShapelessPlan:
     """One does, although the entry is a plain function."""
     defaults: bool = True
     """Options, of the command line or of the entry's constructor, take their defaults; otherwise they are unknown."""
+    passes_all: bool = False
+    """The entry is also given an unknown for each argument that is None by default."""
+    only_writes: bool = False
+    """The run has no backward, and writes to leaves. One is added at its end, on what they then hold."""
     choices: dict[str, bool] = field(default_factory=dict)
     """Answers to questions about unknown settings."""
     wanted: list[str] = field(default_factory=list)
@@ -38,6 +42,8 @@ class ShapelessPlan:
     """The unknown callees that save their result, as a ReLU or a softmax does."""
     weightless: list[str] = field(default_factory=list)
     """Unknown layers that have nothing to train."""
+    hooked: list[str] = field(default_factory=list)
+    """Unknown layers that are frozen, and whose output a hook makes a leaf that needs a gradient."""
     copying: bool = False
     """An unknown index is a list, and a cast changes the dtype, so both copy."""
     owners: Optional[dict[str, list[str]]] = None
@@ -75,6 +81,7 @@ class ShapelessBrief:
     """Calls of the suspect's function from branches beside one another, each with its own guards."""
     insist_on: list[str]
     """The suspect's functions, if a first clean run should not be the end of the matter."""
+    is_about_a_leaf: bool = False
     settings: dict[str, list[str]] = field(default_factory=dict)
     """The values in the project's settings files."""
     work: float = 0.0

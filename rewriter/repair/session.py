@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from codemods.interface.codemod import UNSAFE, Codemod, RelationName
@@ -16,6 +16,7 @@ from rewriter.repair.search import Policy, RepairSearch, Solution
 from rewriter.reports.wording import Announcement, where
 from rewriter.results import Choice, Finding
 from rewriter.sandbox.pool import Pool
+from rewriter.verifier.alignment import Alignment
 from rewriter.verifier.faults import faults, is_noisy
 from rewriter.verifier.gradients import trained
 from rewriter.verifier.rejection import Rejected
@@ -92,6 +93,24 @@ class RepairSession:
         if is_accepted:
             self.texts |= {name: solution.after.text(name) for name in edited}
             self.witnesses[driver] = ProgramRevision(self.pool, self.project, driver.program, self.texts)
+
+    def edited_lines(self) -> set[Line]:
+        """Where the accepted repairs are, in the files as the user has them."""
+        alignment = Alignment({name: (self.project.source(name).text, text) for name, text in self.texts.items()})
+        return {alignment.original(hunk.first) for hunk in alignment.written}
+
+    def credit(self, clean: ProgramRevision, lines: Set[Line]) -> bool:
+        """Whether an earlier repair has ended a fault at these lines too. If so, its finding gains the place."""
+        earlier = [at for at, (_, files) in enumerate(self.findings) if files & clean.plain.files]
+        unedited = ProgramRevision(self.pool, self.project, clean.program, {})
+        locator = findings.Locator(unedited)
+        ended = [hazard for hazard in faults(unedited) if locator.lines(hazard) & lines] if earlier else []
+        for hazard in ended:
+            self.explained |= locator.lines(hazard)
+            finding, files = self.findings[earlier[0]]
+            if (place := locator.place("changed", hazard.changed)) and place not in finding.related:
+                self.findings[earlier[0]] = replace(finding, related=(*finding.related, place)), files
+        return bool(ended)
 
     def policy(self, driver: Driver) -> Policy:
         def also_holds(texts: Mapping[str, str], relations: frozenset[RelationName]) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rewriter.drivers.synthetic import Synthetic
@@ -41,14 +42,11 @@ def pursue(
         ran = next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None)
         if ran is None:
             session.progress(f"Building a driver for {session.project.display(suspect.site.file)}:{suspect.site.line}")
-            drivers = synthetic.drivers(suspect)
-            drive(
-                session,
-                suspect,
-                drivers,
-                outcomes,
-                skeleton(synthetic.planning.model(suspect.site.file).index, suspect),
-            )
+            outline = functools.partial(skeleton, synthetic.planning.model(suspect.site.file).index, suspect)
+            drive(session, suspect, synthetic.drivers(suspect), outcomes, outline)
+            is_repaired = session.texts and lines_of(suspect) & session.explained
+            for driver in synthetic.in_other_callers(suspect, session.edited_lines) if is_repaired else ():
+                drive(session, suspect, [driver], outcomes)
         else:
             reason = (
                 f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
@@ -77,11 +75,8 @@ def drive(
     suspect: Suspect,
     drivers: Sequence[Driver | Blocked],
     outcomes: Sequence[FirstRun],
-    outline: Sequence[str] = (),
+    outline: Callable[[], Sequence[str]] = list,
 ) -> None:
-    advice = "\n".join(
-        [HOW_TO_RUN, *(["To start you off, with `...` to fill in:"] * bool(outline)), *(f" {line}" for line in outline)]
-    )
     failed = (o for o in outcomes if o.problem and suspect.site.file in (o.planned.imports or ()))
     blockers = [f"{o.planned.name}: {o.problem}" for o in failed][:1]
     worked = next((outcome for outcome in outcomes if _ends_well(outcome, suspect)), None)
@@ -104,6 +99,8 @@ def drive(
             blockers.append(f"{driver.label}: {problem}")
         elif any(Locator(revision).lines(hazard) & lines_of(suspect) for hazard in faults(revision)):
             earlier = session.repair(driver, revision)
+        elif not faults(revision) and session.credit(revision, lines_of(suspect)):
+            return
         else:
             clean = clean or driver
     if earlier:
@@ -115,7 +112,9 @@ def drive(
         if session.pool.settings.min_evidence != STRONGEST_FIRST[-1]:
             blockers.append(f"--min-evidence {session.pool.settings.min_evidence} rules out weaker drivers")
         causes = [f" {blocker}" for blocker in dict.fromkeys(blockers)]
-        _give_up(session, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, advice]), None)
+        lines = [f" {line}" for line in outline()]
+        advice = [HOW_TO_RUN, *["To start you off, with `...` to fill in:"] * bool(lines), *lines]
+        _give_up(session, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, *advice]), None)
 
 
 def _may_follow(driver: Driver, earlier: Attempt) -> bool:

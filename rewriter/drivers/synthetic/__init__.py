@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from rewriter.drivers.synthetic.planning import Planning, share
@@ -11,6 +11,7 @@ from rewriter.drivers.synthetic.real import RealTensors
 from rewriter.drivers.synthetic.shapeless import WORK, ShapelessTensors, plan_of
 from rewriter.files.project import Project
 from rewriter.protocol.driver import Answer, Blocked, Driver, Guess
+from rewriter.protocol.report import Line
 from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
 
@@ -23,7 +24,7 @@ class Synthetic:
         self.planning = Planning(project, pool)
         self._weakest = pool.settings.min_evidence
         self.real, self.shapeless = RealTensors(self.planning), ShapelessTensors(self.planning)
-        self.drivers = functools.cache(self._drivers)
+        self.drivers, self._rehearsed = functools.cache(self._drivers), functools.cache(self.shapeless.answer)
 
     def prepare(self, suspects: Sequence[Suspect]) -> None:
         """Shares out the work, and gives any free core something to do."""
@@ -39,6 +40,9 @@ class Synthetic:
             if suspect in firsts.values():
                 self.planning.ask_ahead(self.shapeless.brief(suspect))
 
+    def in_other_callers(self, suspect: Suspect, edited: Callable[[], Set[Line]]) -> Iterator[Driver | Blocked]:
+        return (_as_used(driver, self._rehearsed(suspect)) for driver in self.real.in_other_callers(suspect, edited))
+
     def _drivers(self, suspect: Suspect) -> list[Driver | Blocked]:
         """Those that the settings allow, with the ones that rest on a guess last."""
         if self._weakest == "program":
@@ -47,7 +51,7 @@ class Synthetic:
         # Stand-ins would train code that is only run for inference, and invent a fault.
         if (unit.blocked and unit.blocked.code == "inference") or (self._weakest == "unit" and not unit.driver):
             return [unit.blocked] if unit.blocked else []
-        rehearsed = self.shapeless.answer(suspect)
+        rehearsed = self._rehearsed(suspect)
         first = _as_used(unit.driver, rehearsed) if unit.driver else unit.blocked
         last = rehearsed.driver or rehearsed.blocked
         if isinstance(last, Driver) and unit.driver and unit.driver.function != last.function and _is_fed(last):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from rewriter.drivers.synthetic.hints import Hints
@@ -12,8 +12,9 @@ from rewriter.drivers.synthetic.subjects import Subjects
 from rewriter.index.calls import trains
 from rewriter.index.definitions import Definition
 from rewriter.index.facts import ProjectIndex
-from rewriter.protocol.driver import Answer, Blocked
+from rewriter.protocol.driver import Answer, Blocked, Driver
 from rewriter.protocol.real import RealBrief
+from rewriter.protocol.report import Line
 from rewriter.scan.suspect import Site, Suspect
 
 _INFERENCE = Blocked("the project runs this code only for inference, or with the layers before it frozen", "inference")
@@ -56,6 +57,26 @@ class RealTensors:
             return None
         known.append(_in_context(self._planning.ask(brief, f"building {start.qualified}"), suspect, model))
         return known[-1]
+
+    def in_other_callers(self, suspect: Suspect, edited: Callable[[], Set[Line]]) -> Iterator[Driver]:
+        """A repair that was made in one caller of the suspect's function leaves the others as they were."""
+        start, model = self._start(suspect), self._planning.model(suspect.site.file)
+        if not isinstance(start, Definition):
+            return
+        brief, tried = self._brief(suspect, start), set[tuple[str, str]]()
+        for depth, level in list(enumerate(brief.levels))[1:]:
+            for _ in level[1:]:
+                repaired = {(file, around.qualified) for file, at in edited() if (around := model.index.around(file, at))}
+                left = {(each.file, each.function): each for each in level}
+                if not repaired & left.keys():
+                    break
+                left = {place: each for place, each in left.items() if place not in repaired | tried}
+                narrowed = replace(brief, levels=[*brief.levels[:depth], list(left.values())])
+                answer = _in_context(self._planning.ask(narrowed, ""), suspect, model) if left else None
+                if not (answer and answer.driver and (answer.driver.file, answer.driver.function) in left):
+                    break
+                tried.add((answer.driver.file, answer.driver.function))
+                yield answer.driver
 
     def _start(self, suspect: Suspect) -> Definition | Answer | None:
         """The innermost function to run. Nothing for a fault in a training loop: the loop here is the driver's own."""

@@ -82,7 +82,8 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
     ]
     targets = sorted({(site.file, site.line) for site in sites})
     insist_on = [f"{site.file}:{site.scope}" for site in sites if suspect.confident]
-    return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on)
+    is_about_a_leaf = suspect.fault == "leaf-write"
+    return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on, is_about_a_leaf)
 
 
 def _as_built(model: ProjectIndex, stage: Stage, files: set[str]) -> list[tuple[str, str]]:

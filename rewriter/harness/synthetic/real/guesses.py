@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import re
 from collections import Counter
@@ -239,7 +240,7 @@ class Guesses:
 
     def first_tensor(self, slot: Slot, size: int) -> ValueRecipe:
         fill = next((fill for pattern, fill in naming.FILLS if pattern.search(slot.name)), "normal")
-        usual = self._usual_rank()
+        usual = self._usual_rank
         rank = (usage(slot.file).ranks.get(slot.name) if slot.file else None) or usual
         if rank == usual and fill != "normal":
             rank = {"lengths": 1, "index": 2, "mask": usual if usual > 3 else 2}.get(fill, usual)
@@ -248,6 +249,7 @@ class Guesses:
         shape = (batch, width, *[SMALL] * (rank - 2)) if rank > 3 else (*(batch, SMALL)[: rank - 1], width)
         return tensor(shape if rank > 1 else (batch,), fill)
 
+    @functools.cached_property
     def _usual_rank(self) -> int:
         """Judged by the layers that the subject's class names, or failing that its file."""
         tree = syntax(self._subject.file)

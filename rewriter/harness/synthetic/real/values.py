@@ -191,7 +191,8 @@ class MadeUpOptions:
         vars(self).update(_values=values, _slot=slot)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or self._slot.path.count(".") > 10:
+        # The second ends a search through wrappers, as for `layer.base_layer.base_layer`.
+        if name.startswith("_") or name == self._slot.name or self._slot.path.count(".") > 10:
             raise AttributeError(name)
         return self[name]
 

@@ -38,6 +38,7 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     base = base if base.faults == found.run.faults else found.run
     budget = Budget(_WORK)
     said = [Guess("branch", _condition(text_of(test), plan.forced[test])) for test in sorted(found.run.overruled)]
+    said += [Guess("option", f"a hook makes the output of `{name}` a leaf") for name in plan.hooked]
 
     def is_harmless(other: ShapelessPlan, *, untried: bool, keeps: set[int]) -> bool:
         """A reading in which the project no longer trains what it means to train is no reading."""
@@ -84,7 +85,7 @@ def _readings(plan: ShapelessPlan, base: Rehearsal) -> Iterator[tuple[Guess, Sha
     for name, behaviour in base.passing.items():
         yield Guess("graph", f"`{name}` {behaviour}"), replace(plan, detaching=[name]), meant
     for name, network in base.networks.items():
-        if name not in base.listed and base.counts[f"called {name}"] and not plan.owners:
+        if name not in (*base.listed, *plan.hooked) and base.counts[f"called {name}"] and not plan.owners:
             own = {at for at, real in enumerate(base.parameters) if any(real is p for p in network.parameters())}
             yield (
                 Guess("weights", f"`{name}` has weights that are trained"),

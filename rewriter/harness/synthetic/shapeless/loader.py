@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import importlib.util
 import re
 import tokenize
@@ -93,6 +94,7 @@ class ShapelessLoader:
                     world.current().assume(f"{file.name} cannot be compiled, so what it defines is unknown")
                     return module
                 world.current().called_attributes |= called
+                world.current().counts["calls"] += len(code.co_names)
                 exec(code, vars(module))
         return self.modules[path]
 
@@ -105,7 +107,7 @@ class ShapelessLoader:
         return found
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        here = Path((globals or {}).get("__file__", self.entry)).parent
+        here = _folder_of((globals or {}).get("__file__") or str(self.entry))
         parts = name.split(".") if name else []
         if level:
             folder = here if level == 1 else here.parents[level - 2]
@@ -113,7 +115,7 @@ class ShapelessLoader:
             top = self._load(folder, folder.name) if inside else setting(folder.name, imported=True)
         else:
             first = parts.pop(0)
-            path = self._search(here, first, parts)
+            path = _search(self.sources.root, self.entry, here, first, "".join(parts[:1]))
             top = self._load(path, first) if path else self._outside(first)
         module = top
         for part in parts:
@@ -131,25 +133,12 @@ class ShapelessLoader:
     def _submodule(self, package: Any, name: str) -> Any:
         if not isinstance(package, _ProjectModule):
             return getattr(package, name)
-        path = _find(Path(package.__file__ or "").parent, name)
+        path = _find(_folder_of(package.__file__ or ""), name)
         if path is None:
             return getattr(package, name)
         module = self._load(path, f"{package.__name__}.{name}")
         vars(package).setdefault(name, module)
         return module
-
-    def _search(self, here: Path, name: str, rest: list[str]) -> Path | None:
-        """Looks where a script would, and then where its changes to `sys.path` usually point."""
-        if name in _NEVER_THE_PROJECTS or standard.module(name) is not None:
-            return None
-        root = self.sources.root
-        above = [folder for start in (self.entry.parent, here) for folder in (start, *start.parents)]
-        folders = [folder for folder in above if folder == root or root in folder.parents]
-        for folder in [*folders, root / "src", root / "lib"]:
-            path = _find(folder, name)
-            if path and (not rest or (path.is_dir() and _find(path, rest[0]))):
-                return path
-        return root if (root / "__init__.py").is_file() and rest and _find(root, rest[0]) else None
 
     def _outside(self, name: str) -> Any:
         if name not in self.outside:
@@ -160,6 +149,26 @@ class ShapelessLoader:
         return self.outside[name]
 
 
+@functools.cache
+def _search(root: Path, entry: Path, here: Path, name: str, inner: str) -> Path | None:
+    """Looks where a script would, and then where its changes to `sys.path` usually point."""
+    if name in _NEVER_THE_PROJECTS or standard.module(name) is not None:
+        return None
+    above = [folder for start in (entry.parent, here) for folder in (start, *start.parents)]
+    folders = [folder for folder in above if folder == root or root in folder.parents]
+    for folder in [*folders, root / "src", root / "lib"]:
+        path = _find(folder, name)
+        if path and (not inner or (path.is_dir() and _find(path, inner))):
+            return path
+    return root if (root / "__init__.py").is_file() and inner and _find(root, inner) else None
+
+
+@functools.cache
+def _folder_of(file: str) -> Path:
+    return Path(file).parent
+
+
+@functools.cache
 def _find(folder: Path, name: str) -> Path | None:
     package, file = folder / name, folder / f"{name}.py"
     if (package / "__init__.py").is_file():

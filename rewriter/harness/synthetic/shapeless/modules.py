@@ -45,7 +45,7 @@ class Module(nn.Module):
 
     def __getattr__(self, name: str) -> Any:
         found = super().__getattr__(name)
-        return _wrapper(found) if isinstance(found, torch.Tensor) else found
+        return wrapper(found) if isinstance(found, torch.Tensor) else found
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, StandIn) and (is_parameter(value) or name in self._parameters or name in self._buffers):
@@ -96,17 +96,18 @@ def wrapped_member(module: nn.Module, name: str) -> Any:
     real = getattr(nn.Module, name)
 
     def listed(*args: Any, **kwargs: Any) -> Any:
-        found = real(module, *args, **kwargs)
         if name == "state_dict":
-            return OrderedDict((key, wrap(tensor)) for key, tensor in found.items())
+            held = [*module.named_parameters(), *module.named_buffers()]
+            return OrderedDict((key, wrap(tensor.detach())) for key, tensor in held)
+        found = real(module, *args, **kwargs)
         if name.startswith("named_"):
-            return iter([(key, _wrapper(tensor)) for key, tensor in found])
-        return iter([_wrapper(tensor) for tensor in found])
+            return iter([(key, wrapper(tensor)) for key, tensor in found])
+        return iter([wrapper(tensor) for tensor in found])
 
     return listed
 
 
-def _wrapper(real: torch.Tensor) -> StandIn:
+def wrapper(real: torch.Tensor) -> StandIn:
     # One wrapper per tensor, since programs compare parameters by `id`.
     wrappers = world.current().wrappers
     if id(real) not in wrappers:
@@ -207,7 +208,7 @@ class Network(Weighted):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.label = name
-        if name in world.current().plan.weightless:
+        if name in (*world.current().plan.weightless, *world.current().plan.hooked):
             self.requires_grad_(False)
 
     def forward(self, *args: Any, stand_in_function: str = "", **kwargs: Any) -> Any:
@@ -218,7 +219,14 @@ class Network(Weighted):
         result = self.layer([derived(smooth.function(stand_in_function, tensors), sources, known_tensor=True)])
         for child in self.children():
             result = values_in(child(result))[0]
-        return operations.apply("network", (result,), {})
+        result = operations.apply("network", (result,), {})
+        return operations.apply("Variable", (result, True), {}) if self.label in world.current().plan.hooked else result
+
+    def train(self, mode: Any = True) -> Any:
+        """Each part once, though unknowns may hold one another many times over."""
+        for module in self.modules():
+            vars(module)["training"] = bool(mode)
+        return self
 
 
 def network_of(value: StandIn) -> Network:

@@ -73,7 +73,9 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
     reduction = kwargs.get("reduction")
     if is_loss(name) and not (isinstance(reduction, str) and reduction == "none"):
         result = smooth.average(result)
-    return derived(result, sources, known_tensor=known_tensor)
+    value = derived(result, sources, known_tensor=known_tensor)
+    value.facts.is_gradient = name == "mul" and any(source.facts.is_gradient for source in sources)
+    return value
 
 
 def _drops_nothing(args: Arguments, kwargs: Keywords) -> bool:
@@ -176,6 +178,8 @@ def _reduce(name: str, sources: list[StandIn], *, whole: bool) -> Tensor:
         total = sum((smooth.average(tensor_of(item)) for item in stacked), smooth.number(0.0))
         return total if name == "sum" else total / len(stacked)
     tensor = _tensors(sources)[0]
+    if whole and name == "sum" and any(source.facts.is_gradient for source in sources):
+        return tensor.sum()
     if whole and tensor.dim():
         return smooth.average(tensor if name == "mean" else smooth.scaled(tensor, 1.5))
     return smooth.blend(name, [tensor]) if tensor.dim() else tensor.sum()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
-from . import calls, items, library, operations, smooth, world
+from . import calls, items, library, modules, operations, smooth, world
 from .value import (
     Known,
     StandIn,
@@ -162,10 +163,25 @@ def _gradient(value: StandIn) -> StandIn | None:
     return wrap(real.grad) if (real.is_leaf or real.retains_grad) and real.grad is not None else None
 
 
+@dataclass(frozen=True)
+class _Node:
+    """One of autograd's, for code that walks the graph."""
+
+    real: Any
+
+    @property
+    def variable(self) -> StandIn:
+        return modules.wrapper(self.real.variable)
+
+    @property
+    def next_functions(self) -> list[tuple[_Node | None, int]]:
+        return [(earlier and _Node(earlier), number) for earlier, number in self.real.next_functions]
+
+
 _PROPERTIES: dict[str, Callable[[StandIn], Any]] = {
     "data": lambda value: derived(tensor_of(value).data, [value]),
     "grad": _gradient,
-    "grad_fn": lambda value: tensor_of(value).grad_fn,
+    "grad_fn": lambda value: (node := tensor_of(value).grad_fn) and _Node(node),
     "requires_grad": lambda value: tensor_of(value).requires_grad,
     "is_leaf": lambda value: tensor_of(value).is_leaf,
     "is_cuda": lambda value: False,

@@ -32,7 +32,7 @@ def main(payload: object) -> Answer:
     steering = Steering(Sources(None, [*brief.targets, *brief.detours]), brief.targets, brief.guards, brief.work)
     runs = ScriptRuns(steering, brief.settings)
     try:
-        first, *alternatives = _best(runs, brief.entries, brief.insist_on)
+        first, *alternatives = _best(runs, brief)
     except Unplannable as reason:
         return Answer(None, Blocked(str(reason)), spent())
     variants = itertools.islice(_variants(steering, first, brief.detours), _MOST_VARIANTS if first.fault else 0)
@@ -81,8 +81,8 @@ class ScriptRuns:
         return "seems idle" if self.is_partial or any(each.run.failures for each in self.scripts) else "idle"
 
 
-def _best(runs: ScriptRuns, entries: list[ShapelessPlan], insist_on: Sequence[str]) -> list[Settled]:
-    """`insist_on` names the suspect's functions if a first clean run should not be the end of the matter."""
+def _best(runs: ScriptRuns, brief: ShapelessBrief) -> list[Settled]:
+    entries, insist_on = brief.entries, brief.insist_on
     reason: Unplannable = Unreached("no function or script leads to the suspect")
     best: list[Settled] = []
     steering = runs.steering
@@ -91,7 +91,7 @@ def _best(runs: ScriptRuns, entries: list[ShapelessPlan], insist_on: Sequence[st
         if best and not best[0].plan.scope and (entry.scope or not (insist_on or is_idle)):
             break  # A function on its own shows less than the script did.
         try:
-            found = _readings(steering, entry, insist_on)
+            found = _readings(steering, entry, brief)
         except Unplannable as error:
             reason = error if isinstance(reason, Unreached) else reason
             runs.is_partial |= not entry.scope and not isinstance(error, Untrained)
@@ -112,14 +112,17 @@ def _best(runs: ScriptRuns, entries: list[ShapelessPlan], insist_on: Sequence[st
     return best
 
 
-def _readings(steering: Steering, entry: ShapelessPlan, insist_on: Sequence[str]) -> list[Settled]:
+def _readings(steering: Steering, entry: ShapelessPlan, brief: ShapelessBrief) -> list[Settled]:
     """A plan that reaches the suspect, and the same under every other consistent assumption."""
-    run = steering.arrive(entry)
-    if DEFAULTS in run.assumptions and (run.missed or not forces_only_thresholds(run)):
-        # An option that decides the way is better chosen once, for the constructors too, than overruled.
-        chosen = steering.arrive(replace(entry, defaults=False))
-        if not chosen.missed and (run.missed or len(chosen.plan.forced) < len(run.plan.forced)):
-            run = chosen
+    run, insist_on = steering.arrive(entry), brief.insist_on
+    # An option that decides the way is better chosen once, for the constructors too, than overruled.
+    options = [replace(entry, defaults=False)] if DEFAULTS in run.assumptions else []
+    options += [replace(entry, passes_all=True)] if run.counts["optional arguments"] else []
+    for other in options:
+        if run.missed or not forces_only_thresholds(run):
+            chosen = steering.arrive(other)
+            if not chosen.missed and (run.missed or len(chosen.plan.forced) < len(run.plan.forced)):
+                run = chosen
     if run.missed:
         file, line = run.missed[0]
         raise Unreached(f"stand-ins did not reach {file}:{line}" + (f" ({run.crash})" if run.crash else ""))
@@ -128,6 +131,8 @@ def _readings(steering: Steering, entry: ShapelessPlan, insist_on: Sequence[str]
     first, *others = _assignments(steering, run) if run.unowned else [steering.settle(run)]
     if insist_on and not first.fault and not run.unowned:
         first = _provoke(steering, first, insist_on)
+    if brief.is_about_a_leaf and not first.fault:
+        first = _with_a_hook(steering, first)
     if first.fault and JOINED_OR_NOT in first.run.assumptions:
         joined = replace(first.plan, joined=True)
         if steering.rehearse(joined, "reproduce").fault == first.fault:
@@ -147,6 +152,16 @@ def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settl
     for other in plans:
         found = _as_sound_as(clean, steering, other)
         if found is not None and found.fault:
+            return found
+    return clean
+
+
+def _with_a_hook(steering: Steering, clean: Settled) -> Settled:
+    """Gradient checkpointing of a frozen model makes a leaf of what its first layer returns."""
+    plan = replace(clean.plan, stop=None, tolerated=None, functions=None)
+    for name in [name for name in clean.run.networks if clean.run.counts[f"called {name}"]][:_MOST_VARIANTS]:
+        found = _as_sound_as(clean, steering, replace(plan, hooked=[name]))
+        if found is not None and found.fault and found.run.is_own_fault:
             return found
     return clean
 
@@ -230,6 +245,7 @@ def _assumptions(run: Rehearsal) -> tuple[str, ...]:
     chosen = [f"`{question}` is {str(answer).lower()}" for question, answer in choices.items()]
     forced = [f"`{text_of(test)}` becomes {str(wanted).lower()}" for test, wanted in run.plan.forced.items()]
     options = [] if run.plan.defaults else ["options need not have their defaults"]
+    options += ["nothing is trained here, so the values that are written were compared"] * run.plan.only_writes
     count = len(run.failures)
     skipped = [f"{count} statement{'s' * (count > 1)} that stand-ins cannot execute can be left out"] if count else []
     return (_ALWAYS_ASSUMED, *options, *chosen, *forced, *run.assumptions, *skipped)

@@ -125,6 +125,7 @@ class Rehearsal(World):
         self.sightings[Sighting(kind, changed, saved_at, backward, self.plan.is_fed)] = None
 
     def on_write(self, real: torch.Tensor) -> None:
+        super().on_write(real)
         lines = self._saves.note_write(real, real._version)
         if torch.is_grad_enabled() and real.grad_fn is not None and any(line in self.targets for line in lines):
             real.register_hook(lambda gradient: setattr(self, "is_trained", True))  # type: ignore[no-untyped-call]
@@ -168,6 +169,7 @@ class Rehearsal(World):
         )
         if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:
             hopeless = True  # One target is met again and again, and another never.
+        hopeless |= self.is_own_fault and not self.backwards and work > 0.3  # a refused write needs no update
         outer = self.plan.outer or "".join(self.nest[:1])
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)

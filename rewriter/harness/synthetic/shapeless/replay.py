@@ -41,6 +41,10 @@ def execute(run: World, sources: Sources) -> None:
             _call_repeatedly(run, _resolve(loader.run("entry"), run.plan.scope))
         else:
             loader.run("__main__")
+    if run.plan.only_writes:
+        leaves = [wrap(leaf) for leaf in run.written_leaves.values()]
+        with contextlib.suppress(world.Finished), torch.enable_grad():
+            _update(training.Optimizer(leaves), leaves)
 
 
 def _resolve(module: Any, scope: str) -> Any:
@@ -94,6 +98,9 @@ def _sets(method: Any, attribute: str) -> bool:
 def _call_repeatedly(run: World, entry: Any) -> None:
     names = runtime.required_parameters(entry)[0]
     unknowns = {name: setting(name) for name in names}
+    optional = runtime.optional_parameters(entry)
+    run.counts["optional arguments"] = len(optional)
+    extras = {name: setting(name) for name in optional if run.plan.passes_all}
     encoder = modules.Network("caller") if not run.plan.trains else None
     optimizer = None
     # State that the class can reset may well be reset between calls, and would otherwise seem to be carried.
@@ -103,13 +110,13 @@ def _call_repeatedly(run: World, entry: Any) -> None:
         for reset in resets if turn and entry not in resets else ():
             _call_with_unknowns(reset)
         if encoder is None:
-            entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()})
+            entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()}, **extras)
             continue
         # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
         is_layer = (run.plan.is_fed or isinstance(entry, modules.Module)) and not run.plan.takes_data
         source = encoder if is_layer else functools.partial(operations.from_data, detach=True)
         inputs = {name: unknowns[name] if naming.NOT_AN_INPUT.fullmatch(name) else source(draw(name)) for name in names}
-        outputs = entry(**inputs)
+        outputs = entry(**inputs, **extras)
         optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
         # The inputs count too, since a caller may read what was written to them.
         results = [*values_in(outputs), *inputs.values()]

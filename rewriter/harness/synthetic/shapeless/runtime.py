@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from typing import Any
 
 from torch import nn
@@ -308,12 +308,20 @@ def filling(callee: Any) -> Callable[..., Any]:
     return call
 
 
+def _parameters(callee: Any) -> Collection[inspect.Parameter]:
+    try:
+        return inspect.signature(callee.forward if isinstance(callee, nn.Module) else callee).parameters.values()
+    except (TypeError, ValueError):
+        return [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
+
+
+def optional_parameters(callee: Any) -> list[str]:
+    return [each.name for each in _parameters(callee) if each.default is None]
+
+
 def required_parameters(callee: Any) -> tuple[list[str], bool]:
     """The names that a call must give, and whether it may give any number more."""
-    try:
-        parameters = inspect.signature(callee.forward if isinstance(callee, nn.Module) else callee).parameters.values()
-    except (TypeError, ValueError):
-        return [], True
+    parameters = _parameters(callee)
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     required = [each.name for each in parameters if each.default is each.empty and each.kind not in variadic]
     return required, any(each.kind is each.VAR_POSITIONAL for each in parameters)

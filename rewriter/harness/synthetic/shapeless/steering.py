@@ -71,6 +71,8 @@ class Steering:
 
     def settle(self, arrived: Rehearsal) -> Settled:
         """Completes the plan with all that a run past the fault turns out to need."""
+        if arrived.is_own_fault and not arrived.backwards:
+            arrived = self.rehearse(replace(arrived.plan, only_writes=True), "arrive")
         run = self._lengthen(arrived)
         _require_training(run)
         plain = self.rehearse(replace(run.plan, stop=run.stop), "reproduce")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from . import smooth, world
-from .value import StandIn, is_tensor, setting, tensor_of, values_in, wrap
+from .value import Known, StandIn, is_tensor, setting, tensor_of, values_in, wrap
 
 LEARNING_RATE = 1e-4
 
@@ -69,7 +69,8 @@ def grad(
         allow_unused=True,
     )
     run.on_backward()
-    return tuple(wrap(smooth.constant(0.0) if found is None else found) for found in gradients)
+    found = (smooth.constant(0.0) if gradient is None else gradient for gradient in gradients)
+    return tuple(StandIn(Known("tensor", is_gradient=True), gradient) for gradient in found)
 
 
 def clip(parameters: Any, *limits: Any, **options: Any) -> StandIn:

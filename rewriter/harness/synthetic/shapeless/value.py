@@ -39,6 +39,8 @@ class Known:
     truth: Callable[[], bool] | None = None
     is_row: bool = False
     """It came from iterating over a tensor, which gives views that autograd does not let anyone write."""
+    is_gradient: bool = False
+    """It is a result of `autograd.grad`, or a product with one. Its sum is an inner product, and must be exact."""
     imported: bool = False
     owner: StandIn | None = None
     member: str = ""

@@ -60,6 +60,7 @@ class World:
         """For the variable of a loop over a known range, all of it."""
         self.frees = False
         """The running backward would free its graph, were the run not lenient."""
+        self.written_leaves: dict[int, torch.Tensor] = {}
         self.assumptions: list[str] = []
 
     def count(self, name: str) -> int:
@@ -104,6 +105,9 @@ class World:
 
     def on_write(self, real: torch.Tensor) -> None:
         """Called before the write."""
+        if self.plan.only_writes:
+            base = real if real._base is None else real._base
+            self.written_leaves.update({id(base): base} if base.is_leaf and base.requires_grad else {})
 
     def on_backward(self) -> None:
         self.count("updates")
