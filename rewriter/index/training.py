@@ -34,7 +34,9 @@ class Training:
     def named(self, file: str, qualified: str) -> Definition | None:
         first, _, method = qualified.partition(".")
         found = self.index.resolve(first, file)
-        return self.index.method(found, method) if found and method else found
+        if found and method:
+            return self.index.method(found, method) if found.is_class else None
+        return found
 
     def needs_autograd(self, function: Definition, fault: str) -> bool:
         """Whether a backward runs through the function. A write that torch refuses only needs autograd to be on."""

@@ -22,6 +22,8 @@ class ShapelessPlan:
     """One does, although the entry is a plain function."""
     defaults: bool = True
     """Options, of the command line or of the entry's constructor, take their defaults; otherwise they are unknown."""
+    instances: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By name, arguments that are no unknowns: the file and the class of which the project passes an instance."""
     passes_all: bool = False
     """The entry is also given an unknown for each argument that is None by default."""
     only_writes: bool = False
@@ -32,6 +34,8 @@ class ShapelessPlan:
     """The classes to pick where an unknown setting selects one by name."""
     forced: dict[str, bool] = field(default_factory=dict)
     """Tests that never came out as the suspect needs, and the outcome that they are given."""
+    leaving: list[str] = field(default_factory=list)
+    """Tests whose made-up comparison may end a function early, as the test of a cache does."""
     periodic: bool = False
     """A forced threshold is met every few times, as by a buffer that is emptied, instead of from some time on."""
     joined: bool = False

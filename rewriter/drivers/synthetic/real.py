@@ -30,6 +30,7 @@ class RealTensors:
         self._subjects = functools.cache(Subjects)
         self._hints = functools.cache(lambda model: Hints(model.index, planning.settings))
         self._answers: dict[object, list[Answer]] = {}
+        self._followed: set[Definition] = set()
         self.work = WORK
 
     def briefs(self, suspects: Sequence[Suspect]) -> dict[Suspect, RealBrief]:
@@ -61,8 +62,9 @@ class RealTensors:
     def in_other_callers(self, suspect: Suspect, edited: Callable[[], Set[Line]]) -> Iterator[Driver]:
         """A repair that was made in one caller of the suspect's function leaves the others as they were."""
         start, model = self._start(suspect), self._planning.model(suspect.site.file)
-        if not isinstance(start, Definition):
+        if not isinstance(start, Definition) or start in self._followed:
             return
+        self._followed.add(start)
         brief, tried = self._brief(suspect, start), set[tuple[str, str]]()
         for depth, level in list(enumerate(brief.levels))[1:]:
             for _ in level[1:]:

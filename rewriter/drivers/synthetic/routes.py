@@ -11,10 +11,10 @@ import posixpath
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rewriter.files.project import Project
-from rewriter.index.definitions import Function, last_name
+from rewriter.index.definitions import Function, last_name, names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.index.imports import imported_words
 from rewriter.index.scopes import Scope, own_nodes, statement_at
@@ -74,12 +74,14 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
     plan = functools.partial(ShapelessPlan, wanted=[*dict.fromkeys(classes)])
     if suspect.is_fed and suspect.producer:
         plan = functools.partial(plan, saving="all")
+    called = {name: built for stage in around for name, built in _holders(model, stage).items()}
     fed = around if suspect.is_fed else ()
     entries = [
         plan(file, scope, _trains(stage) or bool(suspect.backward), is_fed=stage in fed)
         for stage in _entries(project, sites, reaches)
         for file, scope in _as_built(model, stage, {site.file for site in sites})
     ]
+    entries = [replace(entry, instances=_passed(model, entry, called)) for entry in entries]
     targets = sorted({(site.file, site.line) for site in sites})
     insist_on = [f"{site.file}:{site.scope}" for site in sites if suspect.confident]
     is_about_a_leaf = suspect.fault == "leaf-write"
@@ -97,6 +99,22 @@ def _as_built(model: ProjectIndex, stage: Stage, files: set[str]) -> list[tuple[
     heirs = [heir for heir in heirs if model.index.method(heir, method.name) is method]
     heirs.sort(key=lambda heir: (heir.file not in files, not model.calls.of(heir), bool(model.index.subclasses(heir))))
     return [(heir.file, f"{heir.name}.{method.name}") for heir in heirs[:_MOST_HEIRS]] or [(stage.file, stage.name)]
+
+
+def _holders(model: ProjectIndex, stage: Stage) -> dict[str, tuple[str, str]]:
+    """A callable object runs where a name that holds it is called, which may be far from where it is built."""
+    if not stage.name.endswith(".__call__"):
+        return {}
+    owners = (name.partition(".")[0] for _, name in _as_built(model, stage, {stage.file}))
+    built = filter(None, (model.index.resolve(name, stage.file) for name in owners))
+    return {name: (owner.file, owner.name) for owner in [*built][::-1] for name in sorted(model.calls.holders(owner))}
+
+
+def _passed(model: ProjectIndex, entry: ShapelessPlan, held: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """Those that the entry or its constructor takes as arguments."""
+    function = model.training.named(entry.file, entry.scope) if entry.scope and held else None
+    takers = filter(None, (function, function and function.owner and model.index.method(function.owner, "__init__")))
+    return {name: held[name] for taker in takers for name in taker.parameters if name in held}
 
 
 def _trains(stage: Stage) -> bool:
@@ -143,12 +161,12 @@ def _callers(model: ProjectIndex, site: Site) -> Reach:
     frontier, seen = [_stage(model, site.file, statement)], set[str]()
     found = {frontier[0]: (0, {site.line})}
     for distance in range(1, _DEPTH + 1):
-        names = {name for stage in frontier if stage.name for name in stage.called_as()} - seen
+        names = {name for at in frontier if at.name for name in (*at.called_as(), *_holders(model, at))} - seen
         seen |= names
         frontier = []
         uses = (use for name in names for use in model.index.mentions.get(name, ()))
         for use in sorted(uses, key=lambda use: (use.file, -use.node.lineno, use.node.col_offset)):
-            if call := _call_that_runs(model, use.node):
+            if (call := _call_that_runs(model, use.node)) and not model.scopes.imported(use.node).startswith("torch."):
                 stage = _stage(model, use.file, call)
                 frontier += [stage] * (stage not in found)
                 found.setdefault(stage, (distance, set()))[1].add(call.lineno)
@@ -181,7 +199,7 @@ def _guards(body: Sequence[ast.stmt], goal: int) -> Iterator[tuple[int, bool]]:
             for field in ("body", "orelse", "finalbody"):
                 block = getattr(statement, field, ())
                 if any(_holds(inner, goal) for inner in block):
-                    if isinstance(statement, ast.If):
+                    if isinstance(statement, ast.If) and "__name__" not in names_in(statement.test):
                         yield statement.lineno, field == "body"
                     yield from _guards(block, goal)
             return

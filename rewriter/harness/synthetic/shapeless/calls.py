@@ -51,7 +51,7 @@ def call(callee: StandIn, args: Arguments, kwargs: Keywords) -> Any:
     facts = callee.facts
     name = facts.member or facts.name.rpartition(".")[2]
     owner = facts.owner if not facts.imported else None
-    if owner is not None and is_tensor(owner):
+    if owner is not None and is_tensor(owner) and (hasattr(torch.Tensor, name) or not _may_save_its_result("", name)):
         return operations.apply(name, (owner, *args), kwargs)
     if len(args) == 1 and not kwargs and _is_definition(args[0]) and name not in (*saving.METHODS, "apply", "map"):
         mode = world.current().grad_mode(facts.name) if inspect.isfunction(args[0]) else None

@@ -20,6 +20,7 @@ from .training import parameters_of
 _WORK = 5
 """For the variations of one plan. After it, a guess that decides the way counts untried."""
 
+_FEWEST_TOGETHER = 4
 _ORDER = re.compile(r"(.* [<>]=?) -?[\d.e-]+$")
 _RELATIONS = {
     "==": operator.eq,
@@ -38,6 +39,7 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     base = base if base.faults == found.run.faults else found.run
     budget = Budget(_WORK)
     said = [Guess("branch", _condition(text_of(test), plan.forced[test])) for test in sorted(found.run.overruled)]
+    said += [Guess("branch", _condition(text_of(test), True)) for test in plan.leaving]
     said += [Guess("option", f"a hook makes the output of `{name}` a leaf") for name in plan.hooked]
 
     def is_harmless(other: ShapelessPlan, *, untried: bool, keeps: set[int]) -> bool:
@@ -57,7 +59,23 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     for guess, other, keeps in _readings(plan, base):
         if is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
             said.append(guess)
-    for question in dict.fromkeys([*on_the_way, *questions]):
+
+    def suspicious(group: list[str]) -> list[str]:
+        """Most answers do not matter, and one run that keeps the fault clears all those that it was asked for."""
+        if len(group) < _FEWEST_TOGETHER or not base.faults or not budget.left:
+            return group
+        other = replace(plan, choices={**plan.choices, **{question: not base.choices[question] for question in group}})
+        run = Rehearsal(other, steering.targets, "complete", brief=base.brief).perform(steering.sources)
+        left = [question for question in group if not (base.faults <= run.faults and question in run.asked)]
+        if len(left) < len(group):
+            return suspicious(left)
+        return [*suspicious(group[: len(group) // 2]), *suspicious(group[len(group) // 2 :])]
+
+    def candidates() -> Iterator[str]:
+        yield from on_the_way
+        yield from suspicious([question for question in questions if question not in on_the_way])
+
+    for question in candidates():
         answer = base.choices[question]
         other = replace(plan, choices={**plan.choices, question: not answer})
         if is_harmless(other, untried=question in on_the_way, keeps=set()):

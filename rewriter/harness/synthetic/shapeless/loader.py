@@ -72,6 +72,9 @@ class ShapelessLoader:
     def run(self, name: str) -> Any:
         return self._load(self.entry, name)
 
+    def module(self, file: str) -> Any:
+        return self._load(self.sources.root / file, Path(file).stem)
+
     def _load(self, path: Path, name: str) -> Any:
         """`path` is a file, or a package's folder."""
         if path not in self.modules:

@@ -82,7 +82,7 @@ def _drops_nothing(args: Arguments, kwargs: Keywords) -> bool:
     """Such a dropout gives back the very tensor, and does not write to it."""
     rate = args[1] if len(args) > 1 else kwargs.get("p")
     if isinstance(rate, StandIn) and kwargs.get("inplace") is True:
-        return not world.current().choices.setdefault(f"{rate!r} > 0", True)
+        return not world.current().answer(f"{rate!r} > 0", True)
     return kwargs.get("training") is False or (isinstance(rate, (int, float)) and rate == 0)
 
 

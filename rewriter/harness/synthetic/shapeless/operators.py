@@ -108,7 +108,7 @@ def _compare_settings(name: str, value: StandIn, other: Any) -> bool:
         return _guess("order", {"eq": equal, "ne": not equal}.get(name, name in ("gt", "ge")))
     if limit is not None and name not in ("eq", "ne") and value.facts.number is None and not isinstance(other, StandIn):
         question = f"{value!r} {_SYMBOLS[name]} {limit!r}"  # Perhaps a rate or a weight, which may be off.
-        answer = world.current().choices.setdefault(question, getattr(operator, name)(number_of(value), limit))
+        answer = world.current().answer(question, getattr(operator, name)(number_of(value), limit))
         return answer if question in world.current().plan.choices else _guess("order", answer)
     if limit is not None and (name not in ("eq", "ne") or value.facts.number is not None):
         return _guess("order", getattr(operator, name)(number_of(value), limit))

@@ -141,13 +141,15 @@ def _readings(steering: Steering, entry: ShapelessPlan, brief: ShapelessBrief) -
 
 
 def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settled:
-    """The fault may wait for the end of a warm-up, or for an option that is off by default."""
+    """The fault may wait for the end of a warm-up, for a cache that is hit, or for an option that is off by default."""
     plan = replace(clean.plan, stop=None, tolerated=None, functions=None)
     plans = [
         replace(plan, forced={**plan.forced, test: not seen[True]})
         for test, seen in clean.run.outcomes.items()
         if scope_of(test) in scopes and naming.WARM_UP_TEST.search(text_of(test)) and not (seen[True] and seen[False])
     ][:_MOST_VARIANTS]
+    exits = sorted(test for test in clean.run.held_back if scope_of(test) in scopes)
+    plans += [replace(plan, leaving=exits)] if exits else []
     plans += [replace(plan, defaults=False)] if DEFAULTS in clean.run.assumptions else []
     for other in plans:
         found = _as_sound_as(clean, steering, other)

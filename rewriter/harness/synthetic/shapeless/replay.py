@@ -38,7 +38,10 @@ def execute(run: World, sources: Sources) -> None:
     with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if run.plan.scope:
-            _call_repeatedly(run, _resolve(loader.run("entry"), run.plan.scope))
+            module = loader.run("entry")
+            for name, (file, owner) in run.plan.instances.items():
+                run.instances[name] = _built(getattr(loader.module(file), owner))
+            _call_repeatedly(run, _resolve(module, run.plan.scope))
         else:
             loader.run("__main__")
     if run.plan.only_writes:
@@ -52,8 +55,7 @@ def _resolve(module: Any, scope: str) -> Any:
     found: Any = module
     for name in scope.split("."):
         if inspect.isclass(found):
-            type.__setattr__(found, "__abstractmethods__", frozenset())
-            found = _call_with_unknowns(found, **_options(found))
+            found = _built(found)
             attributes.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
             if name == "forward":
                 return found
@@ -61,8 +63,18 @@ def _resolve(module: Any, scope: str) -> Any:
     return found
 
 
+def _built(owner: type) -> Any:
+    type.__setattr__(owner, "__abstractmethods__", frozenset())
+    return _call_with_unknowns(owner, **_options(owner))
+
+
+def _unknowns(callee: Any) -> dict[str, Any]:
+    instances = world.current().instances
+    return {name: instances.get(name, setting(name)) for name in runtime.required_parameters(callee)[0]}
+
+
 def _call_with_unknowns(callee: Any, **options: StandIn) -> Any:
-    return callee(**{name: setting(name) for name in runtime.required_parameters(callee)[0]}, **options)
+    return callee(**_unknowns(callee), **options)
 
 
 def _options(owner: type) -> dict[str, StandIn]:
@@ -96,8 +108,8 @@ def _sets(method: Any, attribute: str) -> bool:
 
 
 def _call_repeatedly(run: World, entry: Any) -> None:
-    names = runtime.required_parameters(entry)[0]
-    unknowns = {name: setting(name) for name in names}
+    unknowns = _unknowns(entry)
+    data = [name for name in unknowns if name not in run.instances and not naming.NOT_AN_INPUT.fullmatch(name)]
     optional = runtime.optional_parameters(entry)
     run.counts["optional arguments"] = len(optional)
     extras = {name: setting(name) for name in optional if run.plan.passes_all}
@@ -113,9 +125,9 @@ def _call_repeatedly(run: World, entry: Any) -> None:
             entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()}, **extras)
             continue
         # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
-        is_layer = (run.plan.is_fed or isinstance(entry, modules.Module)) and not run.plan.takes_data
-        source = encoder if is_layer else functools.partial(operations.from_data, detach=True)
-        inputs = {name: unknowns[name] if naming.NOT_AN_INPUT.fullmatch(name) else source(draw(name)) for name in names}
+        is_layer = run.plan.is_fed or isinstance(entry, modules.Module) or run.plan.scope.endswith(".__call__")
+        source = encoder if is_layer and not run.plan.takes_data else functools.partial(operations.from_data, detach=True)
+        inputs = {**unknowns, **{name: source(draw(name)) for name in data}}
         outputs = entry(**inputs, **extras)
         optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
         # The inputs count too, since a caller may read what was written to them.

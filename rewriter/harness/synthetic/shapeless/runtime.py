@@ -91,7 +91,8 @@ def branch(test: str, value: Any, leaves: bool) -> bool:
         else:
             met = turn >= FEW or leaves or not _THRESHOLD.search(text)
         outcome = run.plan.forced[test] if met else outcome
-    elif leaves and any(kind == "order" for kind, _ in run.guesses):
+    elif outcome and leaves and test not in run.plan.leaving and any(kind == "order" for kind, _ in run.guesses):
+        run.held_back.add(test)
         outcome = False
     run.on_branch(test, outcome, run.guesses)
     return outcome
@@ -211,12 +212,12 @@ def or_none(value: Any) -> Any:
     """For `value is None`."""
     is_open = isinstance(value, StandIn) and not is_tensor(value) and not value.facts.is_computed
     is_open = is_open and value.facts.network is None and value.facts.number is None
-    return None if is_open and world.current().choices.setdefault(f"{value!r} is None", False) else value
+    return None if is_open and world.current().answer(f"{value!r} is None", False) else value
 
 
 def optional(package: str) -> None:
     """Before an import that the project is prepared to do without."""
-    if not world.current().choices.setdefault(f"{package} is installed", True):
+    if not world.current().answer(f"{package} is installed", True):
         raise ImportError(package)
 
 

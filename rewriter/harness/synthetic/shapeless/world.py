@@ -33,6 +33,7 @@ class World:
         self.plan = plan
         self.counts: Counter[str] = Counter()
         self.choices = dict(plan.choices)
+        self.asked: set[str] = set()
         self.guesses: list[tuple[str, str]] = []
         """The kind and key of each truth that was made up, latest last."""
         self.loops: list[str] = []
@@ -45,6 +46,7 @@ class World:
         self.parameters: list[torch.nn.Parameter] = []
         self.optimizers: list[torch.optim.Optimizer] = []
         self.networks: dict[str, Any] = {}
+        self.instances: dict[str, Any] = {}
         self.wrappers: dict[int, Any] = {}
         self.unowned: list[str] = []
         """Optimizers whose parameters the source does not show."""
@@ -60,6 +62,8 @@ class World:
         """For the variable of a loop over a known range, all of it."""
         self.frees = False
         """The running backward would free its graph, were the run not lenient."""
+        self.held_back: set[str] = set()
+        """Tests that were kept from ending a loop or a function."""
         self.written_leaves: dict[int, torch.Tensor] = {}
         self.assumptions: list[str] = []
 
@@ -73,6 +77,10 @@ class World:
 
     def choose(self, question: str, default: bool) -> bool:
         self.guesses.append(("choice", question))
+        return self.answer(question, default)
+
+    def answer(self, question: str, default: bool) -> bool:
+        self.asked.add(question)
         return self.choices.setdefault(question, default)
 
     def grad_mode(self, name: str) -> AbstractContextManager[object]:
