@@ -33,6 +33,10 @@ class Attempt:
     is_accepted: bool = False
 
 
+def _entry(driver: Driver) -> tuple[str, str, str]:
+    return driver.evidence, driver.file, driver.function
+
+
 @dataclass
 class RepairSession:
     project: Project
@@ -92,6 +96,9 @@ class RepairSession:
                 self.progress(Announcement(f"Verified a repair of {where(finding)}: {finding.repair}"))
         if is_accepted:
             self.texts |= {name: solution.after.text(name) for name in edited}
+            # One witness is enough for a function or a script that is run on made-up inputs.
+            for other in [it for it in self.witnesses if it.file and _entry(it) == _entry(driver)]:
+                del self.witnesses[other]
             self.witnesses[driver] = ProgramRevision(self.pool, self.project, driver.program, self.texts)
 
     def edited_lines(self) -> set[Line]:

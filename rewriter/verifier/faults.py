@@ -8,7 +8,7 @@ from rewriter.protocol.hazard import Hazard, Stack
 from rewriter.protocol.report import Failure, RunReport
 from rewriter.protocol.request import TraceOptions
 from rewriter.tables.errors import fault_in
-from rewriter.verifier.gradients import compare
+from rewriter.verifier.gradients import compare, trained
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.revision import ProgramRevision
 
@@ -67,5 +67,5 @@ def is_noisy(revision: ProgramRevision) -> bool:
     try:
         compare(revision.traced(), revision.traced_again())
     except Rejected:
-        return True
+        return any(map(trained, revision.traced().streams.values()))
     return False

@@ -236,7 +236,7 @@ class Layer(torch.nn.Module):
         except AttributeError:
             if name.startswith("_") or "_options" not in vars(self):
                 raise
-            part = self._options[name]
+            part = self._options.__getattr__(name)
         if isinstance(part, Layer):
             part.gain = self.gain  # Freezing a backbone freezes its parts.
         return part

@@ -57,6 +57,8 @@ def is_open(thing: Any) -> bool:
 def build_class(*args: Any, **kwargs: Any) -> Any:
     """Supplies the attributes that rehearsals found missing, so that the statements which read them can run."""
     built = builtins.__build_class__(*args, **kwargs)
+    if "__annotations__" in vars(built):  # `dataclass` would look for what a quoted one means in `sys.modules`
+        built.__annotations__ = dict.fromkeys(built.__annotations__, Any)
     missing = world.current().plan.missing.get(args[1])
     if missing:
         _fallback_of(built).only = missing

@@ -69,11 +69,15 @@ class ShapelessLoader:
         self.outside: dict[str, Any] = {}
         self.builtins = {**standard.make_builtins(), "__import__": self._import, RUNTIME: runtime}
 
-    def run(self, name: str) -> Any:
-        return self._load(self.entry, name)
+    def run_as_script(self) -> None:
+        self._load(self.entry, "__main__")
 
     def module(self, file: str) -> Any:
-        return self._load(self.sources.root / file, Path(file).stem)
+        """The packages that it imports from come first, since they may well import from it."""
+        path = self.sources.root / file
+        for package in _own_packages(self.sources.root, path):
+            self._load(package, package.name)
+        return self._load(path, path.stem)
 
     def _load(self, path: Path, name: str) -> Any:
         """`path` is a file, or a package's folder."""
@@ -164,6 +168,13 @@ def _search(root: Path, entry: Path, here: Path, name: str, inner: str) -> Path 
         if path and (not inner or (path.is_dir() and _find(path, inner))):
             return path
     return root if (root / "__init__.py").is_file() and inner and _find(root, inner) else None
+
+
+@functools.cache
+def _own_packages(root: Path, path: Path) -> list[Path]:
+    named = set(re.findall(r"^(?:from|import) +(\.+|\w+)", _read(path), re.MULTILINE))
+    around = [folder for folder in path.parents if root in folder.parents and (folder / "__init__.py").is_file()]
+    return [folder for up, folder in enumerate(around, 1) if named & {folder.name, "." * up}][::-1]
 
 
 @functools.cache

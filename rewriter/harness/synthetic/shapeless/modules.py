@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import torch
@@ -289,6 +289,30 @@ class ParameterList(Module):
         return len(self._parameters)
 
 
+class ParameterDict(Module, MutableMapping[Any, StandIn]):
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self.update(parameters or {})
+
+    def __setitem__(self, key: Any, value: StandIn) -> None:
+        self._parameters[str(key)] = tensor_of(value if is_parameter(value) else make_parameter(value))  # type: ignore[assignment]
+
+    def __getitem__(self, key: Any) -> StandIn:
+        return wrapper(self._parameters[str(key)])  # type: ignore[arg-type]
+
+    def __delitem__(self, key: Any) -> None:
+        del self._parameters[str(key)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._parameters))
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+
 class DataParallel(Module):
     def __init__(self, module: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -313,6 +337,7 @@ _CONTAINERS: dict[str, type] = {
     "ModuleList": ModuleList,
     "ModuleDict": ModuleDict,
     "ParameterList": ParameterList,
+    "ParameterDict": ParameterDict,
     "DataParallel": DataParallel,
     "DistributedDataParallel": DataParallel,
 }

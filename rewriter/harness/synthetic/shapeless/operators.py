@@ -231,7 +231,8 @@ def _set_item(value: StandIn, index: Any, item: Any) -> None:
 def _bases(value: StandIn, bases: tuple[Any, ...]) -> tuple[type, ...]:
     """A class of the project may derive from one that cannot be seen."""
     first_unknown = next(base for base in bases if isinstance(base, StandIn))
-    return (library.unknown_base(value.facts.name),) if value is first_unknown else ()
+    has_a_module = any(isinstance(base, type) and issubclass(base, nn.Module) for base in bases)
+    return (library.unknown_base("" if has_a_module else value.facts.name),) if value is first_unknown else ()
 
 
 def attach() -> None:

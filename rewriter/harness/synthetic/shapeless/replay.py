@@ -38,12 +38,12 @@ def execute(run: World, sources: Sources) -> None:
     with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if run.plan.scope:
-            module = loader.run("entry")
+            module = loader.module(run.plan.file)
             for name, (file, owner) in run.plan.instances.items():
                 run.instances[name] = _built(getattr(loader.module(file), owner))
             _call_repeatedly(run, _resolve(module, run.plan.scope))
         else:
-            loader.run("__main__")
+            loader.run_as_script()
     if run.plan.only_writes:
         leaves = [wrap(leaf) for leaf in run.written_leaves.values()]
         with contextlib.suppress(world.Finished), torch.enable_grad():

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from ....tables import naming
 from ....tables.operations import words
 from . import attributes, operations, world
 from .value import StandIn, is_constant, number_of, setting, size, values_in
@@ -102,6 +103,8 @@ def _isinstance(thing: Any, kinds: Any) -> bool:
         return any(_isinstance(thing, kind) for kind in kinds)
     if isinstance(kinds, StandIn):
         return isinstance(thing, StandIn) and thing.facts.kind == "data" and kinds.facts.name == "numpy.ndarray"
+    if kinds is str and is_constant(thing):
+        return naming.TEXT.search(thing.facts.member or thing.facts.name)
     return isinstance(thing, kinds)
 
 
