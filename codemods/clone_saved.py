@@ -6,6 +6,7 @@ Sometimes the write is the point: a caller may read the tensor afterwards, or it
 Making it out of place would lose it. One `.clone()` separates what autograd saves from what gets written. It goes
 on the result of the operation that saved it, on the operand where it is read, or just before the write. A forward
 hook writes into a copy of the output, and returns it. An `inplace=True` layer that is given a leaf gets a copy of it.
+A result that is a leaf only under some hook, and that others may hold, is copied only when it is one.
 
 ## Example
 
@@ -79,12 +80,23 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             _outside_loops(file, file.statement_of(target), name, hazard, code), f"{name} = {name}.clone()"
         )
         yield Candidate(edit.texts(), f"Write into a copy of `{name}`.")
+    elif written and name and onlooker and not onlooker.is_named and _is_a_computed_leaf(hazard):
+        file, target = written
+        edit = Edit(file)
+        copying = edit.block(f"if {name}.is_leaf and {name}.requires_grad:", [f"{name} = {name}.clone()"])
+        edit.insert_before(file.statement_of(target), copying)
+        yield Candidate(edit.texts(), f"Write into a copy of `{name}` when torch would refuse the write.")
     for save in hazard.saves[:3]:
         for frame in save.stack[::-1][:2]:
             file = code.file(frame.file)
             for operation in file.operations(frame):
                 for operand in _operands(file, operation, code):
                     yield replace(_cloned([(file, operand)], None), notes=notes)
+
+
+def _is_a_computed_leaf(hazard: Hazard) -> bool:
+    """As a hook makes one. Whoever else has the tensor still sees every write that torch has allowed so far."""
+    return hazard.kind == "leaf-write" and not hazard.write.is_weight
 
 
 def _outside_loops(file: File, write: Statement, name: str, hazard: Hazard, code: Code) -> Statement:

@@ -129,7 +129,7 @@ def _call_repeatedly(run: World, entry: Any) -> None:
         source = encoder if is_layer and not run.plan.takes_data else functools.partial(operations.from_data, detach=True)
         inputs = {**unknowns, **{name: source(draw(name)) for name in data}}
         outputs = entry(**inputs, **extras)
-        optimizer = optimizer or training.Optimizer(map(wrap, run.parameters))
+        optimizer = optimizer or training.Optimizer(wrap(real) for real in run.parameters if real.requires_grad)
         # The inputs count too, since a caller may read what was written to them.
         results = [*values_in(outputs), *inputs.values()]
         if outputs is None and isinstance(instance, modules.Module):  # It only initialises, which shows in these.
