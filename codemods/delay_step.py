@@ -174,11 +174,11 @@ def _readings(file: File, step: Statement, backward: Statement, code: Code) -> I
             is_aside = len(moved) == 1 and _ignores_weights(file, statement, code) and not interfere(statement, step)
             if statement not in (*needed, *staying) and not exits(file, statement) and not is_aside:
                 moved.append(statement)
-            elif any(interfere(statement, other) for other in moved) or not _may_be_passed(file, statement, code):
+            elif any(interfere(statement, other) for other in moved) or not _may_pass(file, moved, statement, code):
                 break
         else:
             is_free = not exits(file, step) and not any(interfere(backward, other) for other in moved)
-            if is_free and not exits(file, backward) and _may_be_passed(file, backward, code):
+            if is_free and not exits(file, backward) and _may_pass(file, moved, backward, code):
                 yield moved
 
 
@@ -188,7 +188,7 @@ def _ignores_weights(file: File, statement: Statement, code: Code) -> bool:
     return is_known and not facts.touches_weights(file.frame(statement))
 
 
-def _may_be_passed(file: File, statement: Statement, code: Code) -> bool:
+def _may_pass(file: File, moved: list[Statement], statement: Statement, code: Code) -> bool:
     """A run shows whether a plain statement needs the step. A branch may not have run."""
     if isinstance(statement, cst.BaseSmallStatement):
         is_choice = any(isinstance(node, cst.IfExp) for node in walk(statement))
@@ -204,7 +204,12 @@ def _may_be_passed(file: File, statement: Statement, code: Code) -> bool:
         for s in inside
         if zeroes(s) or steps(s) or runs_backward(s) or any("clip_grad" in callee(c) for c in calls(s))
     ]
-    return all(s in updating or _ignores_weights(file, s, code) for s in inside)
+    # The verifier makes sure that each line of a branch has run, if it is a plain step that passes it.
+    is_checked = isinstance(statement, cst.If) and all(
+        isinstance(s, cst.Expr) and callee(s.value) == "step" for s in moved
+    )
+    is_checked &= not any(isinstance(node, cst.IfExp | cst.BooleanOperation) for s in inside for node in walk(s))
+    return is_checked or all(s in updating or _ignores_weights(file, s, code) for s in inside)
 
 
 def _keep_graph(edits: Edits, hazard: Hazard, code: Code) -> bool:

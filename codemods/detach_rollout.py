@@ -7,6 +7,9 @@ stored one is meant to be a constant. If it keeps its graph, the second minibatc
 would silence the error, and cancel the policy gradient to zero. So when a backward holds such an old value, this is
 the only repair that is tried.
 
+A target that the network gives once before its training, such as a centre or a set of prototypes, is detached likewise,
+if it cannot be computed again for each update.
+
 ## Example
 
 ```diff
@@ -41,15 +44,18 @@ from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edits
 from codemods.syntax.file import File, Statement, walk
-from codemods.syntax.training import detach_where_made, detached, taking_up
+from codemods.syntax.training import detach_where_made, detached, made_once, taking_up
 from rewriter.protocol.hazard import Crossing, Hazard
 
 
 def applies(hazard: Hazard) -> bool:
-    return hazard.is_stale and hazard.graph.holds_old_value
+    return hazard.is_stale and (hazard.graph.holds_old_value or hazard.graph.is_target)
 
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
+    if not hazard.graph.holds_old_value:
+        yield from made_once(hazard, code, "Detach the target that is computed once, so that it is a constant.")
+        return
     # With an actor and a critic, one backward runs into two steps; both parts of the rollout go together.
     related = [other for other in code.hazards if other.is_stale and other.backward == hazard.backward]
     crossings = [crossing for other in related for crossing in other.graph.crossings]

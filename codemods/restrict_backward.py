@@ -43,10 +43,9 @@ from collections.abc import Iterator
 import libcst as cst
 
 from codemods.interface.codemod import Candidate, Codemod
-from codemods.syntax.code import Code, shared_depth
+from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.file import Loop
-from codemods.syntax.training import backward_call, detach_where_made, taking_up
+from codemods.syntax.training import backward_call, made_once, taking_up
 from codemods.syntax.uses import dotted, keyword, loads, writes
 from rewriter.protocol.hazard import Backward, Hazard
 
@@ -59,30 +58,13 @@ def applies(hazard: Hazard) -> bool:
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     graph = hazard.graph
     if graph.is_needless and (graph.is_cached or graph.is_stored):
-        yield from _detached_where_made(hazard, code)
+        yield from made_once(hazard, code, "Detach the data where it is made, since nothing is trained through it.")
     if graph.is_needless:
         yield from _detached_where_consumed(hazard, code)
         yield from _with_inputs(graph.needed_by, code)
     if hazard.kind == "freed" and graph.earlier is not None and graph.earlier.inputs != graph.needed_by.inputs:
         yield from _detached_before_freeing(hazard, code)
         yield from _with_inputs(graph.earlier, code)
-
-
-def _detached_where_made(hazard: Hazard, code: Code) -> Iterator[Candidate]:
-    """Data that is made once, before the loop. The functions that it passed through may have other callers."""
-    edits = Edits()
-    for crossing in hazard.graph.crossings:
-        stack = crossing.producer
-        depth = shared_depth(stack, hazard.backward)
-        if shared_depth(stack, crossing.consumer) > depth or depth == len(stack):
-            return
-        statement = code.statement(stack[depth])
-        if statement is None or any(isinstance(outer, Loop) for outer in code.file(stack[depth].file).nest(statement)):
-            return
-        depth += stack[depth + 1 :][:1] != () and stack[depth + 1].function == "__init__"
-        if not detach_where_made(edits, code, stack[depth]):
-            return
-    yield Candidate(edits.texts(), "Detach the data where it is made, since nothing is trained through it.")
 
 
 def _detached_where_consumed(hazard: Hazard, code: Code) -> Iterator[Candidate]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
+from codemods.interface.codemod import Candidate
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, walk
@@ -89,6 +90,23 @@ def detach_where_made(edits: Edits, code: Code, frame: Frame) -> bool:
     for node in made:
         edits.of(file).call_method(node, "detach()")
     return bool(made)
+
+
+def made_once(hazard: Hazard, code: Code, summary: str) -> Iterator[Candidate]:
+    """Detaches what is made before the loop. The functions that it passed through may have other callers."""
+    edits = Edits()
+    for crossing in hazard.graph.crossings:
+        stack = crossing.producer
+        depth = shared_depth(stack, hazard.backward)
+        if shared_depth(stack, crossing.consumer) > depth or depth == len(stack):
+            return
+        statement = code.statement(stack[depth])
+        if statement is None or any(isinstance(outer, Loop) for outer in code.file(stack[depth].file).nest(statement)):
+            return
+        depth += stack[depth + 1 :][:1] != () and stack[depth + 1].function == "__init__"
+        if not detach_where_made(edits, code, stack[depth]):
+            return
+    yield Candidate(edits.texts(), summary)
 
 
 def backward_call(code: Code, stack: Stack) -> tuple[File, cst.Call] | None:

@@ -7,9 +7,9 @@ import itertools
 import re
 from collections.abc import Container, Iterator, Set
 
-from rewriter.index.callees import Callees
+from rewriter.index.callees import Callees, bound
 from rewriter.index.definitions import Function, last_name, names_in
-from rewriter.index.scopes import FILLS, parameters
+from rewriter.index.scopes import FILLS, blocks, parameters
 from rewriter.tables.operations import words
 
 _DRAWS = re.compile(r"rand\w*|normal_?|uniform_?|bernoulli_?|multinomial|poisson|r?sample|gumbel_softmax")
@@ -165,7 +165,8 @@ class Effects:
                 continue
             statement = self._index.statement(node)
             if node.attr == "grad" and not self._scopes.imported(node) and isinstance(node.ctx, ast.Load):
-                yield statement, "reads a gradient", True
+                if not self._precedes_its_step(node):
+                    yield statement, "reads a gradient", True
             elif node.attr == "zero_grad" and self._may_be_skipped(statement):
                 yield statement, "may leave gradients uncleared", False
             elif node.attr == "step" and isinstance(parent, ast.Call) and self._is_optimizer(node.value):
@@ -188,7 +189,30 @@ class Effects:
     def _may_be_skipped(self, clearing: ast.stmt) -> bool:
         branch = self._index.parent(clearing)
         calls = (node for node in ast.walk(branch or clearing) if isinstance(node, ast.Call))
-        return isinstance(branch, ast.If) and not any(last_name(call) in ("backward", "step") for call in calls)
+        if not isinstance(branch, ast.If) or last_name(branch.test) == "is_grad_enabled":  # as in LBFGS's closures
+            return False
+        return not any(last_name(call) in ("backward", "step") for call in calls)
+
+    def _precedes_its_step(self, read: ast.Attribute) -> bool:
+        """A helper such as `clip(optimizer)`, called just before that optimizer's step, sees what the step does."""
+        helper = self._scopes.definition(read)
+        loops = [ast.unparse(outer.iter) for outer in self._index.ancestors(read) if isinstance(outer, ast.For)]
+        owner = loops[1].removesuffix(".param_groups") if len(loops) == 2 and loops[0].endswith("['params']") else ""
+        values = self._scopes.values(read.value) if isinstance(read.value, ast.Name) else []
+        if not helper or not isinstance(helper.node, Function) or [*map(ast.unparse, values)] != loops[:1]:
+            return False
+        calls = self._index.plain_calls(self._index.mentions.get(helper.name, ()))
+        given = [(call, bound(call, helper.node).get(owner)) for call in calls]
+        return bool(calls) and all(it and self._next_after(call) == f"{ast.unparse(it)}.step()" for call, it in given)
+
+    def _next_after(self, node: ast.AST) -> str:
+        """The statement that runs next, as text. An `if` that ends with the node is left."""
+        statement = self._index.statement(node)
+        parent = self._index.parent(statement) or statement
+        block = next(block for block in blocks(parent) if statement in block)
+        if statement is not block[-1]:
+            return ast.unparse(block[block.index(statement) + 1])
+        return self._next_after(parent) if isinstance(parent, ast.If) else ""
 
     def _is_optimizer(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Call):

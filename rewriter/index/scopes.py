@@ -126,12 +126,27 @@ class Scopes:
             else:
                 given.setdefault(ast.unparse(target), []).append(value)
 
+        def give_each(target: ast.expr, items: ast.expr) -> None:
+            match target, items:
+                case ast.Tuple(names), ast.Call(ast.Name("zip"), parts) if len(names) == len(parts) and not any(
+                    isinstance(part, ast.Starred) for part in (*names, *parts)
+                ):
+                    for name, part in zip(names, parts, strict=True):
+                        give_each(name, part)
+                case ast.Tuple([count, inner]), ast.Call(ast.Name("enumerate"), [counted, *_]):
+                    give(count, items)
+                    give_each(inner, counted)
+                case _:
+                    give(target, items)
+
         for node in own_nodes(scope):
             match node:
                 case ast.Assign(targets, value):
                     for target in targets:
                         give(target, value)
-                case ast.For(target, value) | ast.comprehension(target, value) | ast.NamedExpr(target, value):
+                case ast.For(target, value) | ast.comprehension(target, value):
+                    give_each(target, value)
+                case ast.NamedExpr(target, value):
                     give(target, value)
                 case ast.AnnAssign(target=target, value=ast.expr() as value) | ast.AugAssign(target, _, value):
                     give(target, value)

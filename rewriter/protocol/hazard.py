@@ -115,6 +115,8 @@ class StaleGraph:
     """It was built once, and round after round of a loop uses it."""
     is_restored: bool = False
     """It was built on trial weights, and the change put the earlier ones back."""
+    is_target: bool = False
+    """It is cached, and came from a forward of networks that the same loss also trains through a fresh one."""
     holds_old_value: bool = False
     """It is subtracted from, or divides, a fresh computation of the same quantity."""
 

@@ -154,6 +154,8 @@ class RunReport:
     leaf_writes: tuple[LeafWrite, ...] = ()
     augmented: tuple[Hazard, ...] = ()
     """Augmented assignments that acted on a tensor in a graph, harmful or not."""
+    targets: tuple[Stack, ...] = ()
+    """The operations behind values that a network gave once, and that it is then trained against."""
     rollout: tuple[Stack, ...] = ()
     """The operations that built the stale graph of a backward which holds an old value."""
     outdated: tuple[Stack, ...] = ()

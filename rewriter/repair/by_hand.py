@@ -169,7 +169,7 @@ def _run_from(settings: Settings, project: Project) -> Path:
 
 
 def inferred(verifier: Verifier, after: ProgramRevision) -> tuple[frozenset[RelationName], Comparison]:
-    always = {name for name in verifier.applicable() if RELATIONS[name].is_forced}
+    always = {name for name in verifier.applicable() if RELATIONS[name].is_forced(verifier.before.traced())}
     optional = sorted(verifier.applicable() - always)
     rejections = []
     for count in range(len(optional) + 1):

@@ -35,12 +35,11 @@ def pursue(
 ) -> None:
     suspects = sorted(suspects, key=lambda suspect: not suspect.confident)
     left = (suspect for suspect in suspects if not lines_of(suspect) <= session.explained)
-    synthetic.prepare([suspect for suspect in left if not any(_reaches(outcome, suspect) for outcome in outcomes)])
+    synthetic.prepare([suspect for suspect in left if _is_open(suspect, outcomes)])
     for suspect in suspects:
         if session.has_quit or lines_of(suspect) <= session.explained:
             continue
-        ran = next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None)
-        if ran is None:
+        if _is_open(suspect, outcomes):
             session.progress(f"Building a driver for {session.project.display(suspect.site.file)}:{suspect.site.line}")
             outline = functools.partial(skeleton, synthetic.planning.model(suspect.site.file).index, suspect)
             drive(session, suspect, synthetic.drivers(suspect), outcomes, outline)
@@ -48,10 +47,23 @@ def pursue(
             for driver in synthetic.in_other_callers(suspect, session.edited_lines) if is_repaired else ():
                 drive(session, suspect, [driver], outcomes)
         else:
-            reason = (
-                f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
-            )
-            _give_up(session, suspect, "unreproduced", reason, "program")
+            _report_clean_run(session, suspect, outcomes)
+
+
+def _is_open(suspect: Suspect, outcomes: Sequence[FirstRun]) -> bool:
+    """No program has run its lines, or one that could not run may use them with other options."""
+    return not any(_reaches(it, suspect) for it in outcomes) or (suspect.confident and bool(_failed(suspect, outcomes)))
+
+
+def _failed(suspect: Suspect, outcomes: Sequence[FirstRun]) -> list[FirstRun]:
+    return [it for it in outcomes if it.problem and suspect.site.file in (it.planned.imports or ())]
+
+
+def _report_clean_run(session: RepairSession, suspect: Suspect, outcomes: Sequence[FirstRun]) -> bool:
+    if ran := next((outcome for outcome in outcomes if _reaches(outcome, suspect)), None):
+        reason = f"{ran.driver.label} ran these lines, and nothing failed there. Other options or data may still fail."
+        _give_up(session, suspect, "unreproduced", reason, "program")
+    return ran is not None
 
 
 def _reaches(outcome: FirstRun, suspect: Suspect) -> bool:
@@ -77,9 +89,8 @@ def drive(
     outcomes: Sequence[FirstRun],
     outline: Callable[[], Sequence[str]] = list,
 ) -> None:
-    failed = (o for o in outcomes if o.problem and suspect.site.file in (o.planned.imports or ()))
-    blockers = [f"{o.planned.name}: {o.problem}" for o in failed][:1]
-    worked = next((outcome for outcome in outcomes if _ends_well(outcome, suspect)), None)
+    blockers = [f"{o.planned.name}: {o.problem}" for o in _failed(suspect, outcomes)][:1]
+    worked = next((it for it in outcomes if _ends_well(it, suspect) or _reaches(it, suspect)), None)
     clean: Driver | None = None
     earlier: Attempt | None = None
     for driver in drivers:
@@ -89,7 +100,8 @@ def drive(
         if earlier and not _may_follow(driver, earlier):
             return
         if worked is not None:
-            guess = Guess("calls", f"it runs otherwise than in {worked.driver.label}, which ended without a fault")
+            how = "ended without a fault" if _ends_well(worked, suspect) else "showed no fault"
+            guess = Guess("calls", f"it runs otherwise than in {worked.driver.label}, which {how}")
             driver = replace(driver, latent=driver.latent or (guess,))
         if session.pool.settings.run:
             why = "The command that you gave does not reach these lines, so they were run on made-up inputs"
@@ -103,7 +115,7 @@ def drive(
             return
         else:
             clean = clean or driver
-    if earlier:
+    if earlier or _report_clean_run(session, suspect, outcomes):
         return
     if clean is not None:
         reason = f"It did not fail in {clean.label}, which proves nothing about real use. {HOW_TO_RUN}"

@@ -31,7 +31,7 @@ RELATIONS = {
     "summed": "one step receives the sum of the gradients that the loop's steps received",
     "leaf": "the same gradients, with that one write left unrecorded",
     "truncated": "the same gradients, with the graph of earlier updates cut off",
-    "constant": "the same gradients, with the values stored by the rollout held constant",
+    "constant": "the same gradients, with the stored old values held constant",
 }
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -68,7 +68,9 @@ class RealTensors:
         brief, tried = self._brief(suspect, start), set[tuple[str, str]]()
         for depth, level in list(enumerate(brief.levels))[1:]:
             for _ in level[1:]:
-                repaired = {(file, around.qualified) for file, at in edited() if (around := model.index.around(file, at))}
+                repaired = {
+                    (file, around.qualified) for file, at in edited() if (around := model.index.around(file, at))
+                }
                 left = {(each.file, each.function): each for each in level}
                 if not repaired & left.keys():
                     break

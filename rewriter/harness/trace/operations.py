@@ -174,7 +174,9 @@ class Operations(TorchFunctionMode):
         call.targets = [tracer.leaf_writes.copy_of(target, write, call.frame)]
         result = call.func(call.targets[0], *call.args[1:], **call.kwargs)
         # `self.weight *= x` assigns its result, which must still be the Parameter.
-        return target if use_in(call.frame).augments == "part" and result is not None else result
+        use = use_in(call.frame)
+        is_kept = use.augments == "part" and (use.target is None or write.is_parameter)
+        return target if is_kept and result is not None else result
 
     def _write(self, call: TorchCall) -> Any:
         tracer = self._tracer

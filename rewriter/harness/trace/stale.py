@@ -13,6 +13,7 @@ from .marks import COMPARISON, EXPONENTIAL, SCALAR
 from .updates import parameters
 
 MOST_OPERATIONS = 300
+_TIMES_TO_TELL = 3
 HOLDERS = "holders"
 
 
@@ -27,6 +28,10 @@ class StaleGraphRecord:
     destinations: list[tuple[set[int], Steppers]] = field(default_factory=list)
     """Each time: the leaves under the invalid nodes, and the optimizers that went on to step."""
     rollout: set[Stack] = field(default_factory=set)
+    forwards: set[Stack] = field(default_factory=set)
+    """The stale operations that take weights."""
+    is_only_way: bool = False
+    """Some of those weights get no gradient from this backward, except through them."""
     own: set[Stack] = field(default_factory=set)
     """The operations above the invalid nodes that serve this backward alone, and not another of the same round."""
     times: int = 0
@@ -63,6 +68,11 @@ class StaleGraphRecord:
                 holders, _ = self.crossings.setdefault((producer, consumer), (set(), is_scalar))
                 holders.update(node.metadata.get((HOLDERS, change.stack, result), ()))
         self._note_renewal(graph, on_path)
+        if self.times <= _TIMES_TO_TELL:
+            below = graph.below(old)
+            self.forwards.update(timeline.stack_of(node) for node in below if graph.weights[node])
+            afresh = set(map(id, graph.leaves(graph.below(graph.roots, lambda node: node not in below))))
+            self.is_only_way |= not afresh.issuperset(map(id, graph.leaves(below)))
         if _holds_old_value(graph, on_path):
             self.rollout |= {
                 timeline.stack_of(node)
@@ -95,9 +105,26 @@ class StaleGraphRecord:
         ]
         return any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
 
+    @property
+    def _is_stored(self) -> bool:
+        return 2 * self.times_stored > self.times
+
+    @property
+    def _is_carried(self) -> bool:
+        return (2 * self.times_renewed > self.times or self.is_handed_on) and not self._is_stored
+
+    @property
+    def _is_cached(self) -> bool:
+        return self.is_from_earlier_round and not self._is_carried and not self._is_stored
+
+    @property
+    def is_target(self) -> bool:
+        """What a constructor or the forward itself has kept is a cache of the weights, and no target."""
+        is_inner = any(frame.function == "__init__" for stack in self.forwards for frame in stack)
+        is_inner |= any(_in_one_forward(*crossing) for crossing in self.crossings)
+        return self._is_cached and self.is_outdated and not (self.is_only_way or is_inner)
+
     def report(self) -> StaleGraph:
-        is_stored = 2 * self.times_stored > self.times
-        is_carried = (2 * self.times_renewed > self.times or self.is_handed_on) and not is_stored
         return StaleGraph(
             built=tuple(self.built),
             crossings=tuple(
@@ -109,13 +136,18 @@ class StaleGraphRecord:
             is_freed=self.is_freed,
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),
-            is_stored=is_stored,
-            is_carried=is_carried,
-            is_running_sum=self.is_running_sum and is_carried,
-            is_cached=self.is_from_earlier_round and not is_carried and not is_stored,
+            is_stored=self._is_stored,
+            is_carried=self._is_carried,
+            is_running_sum=self.is_running_sum and self._is_carried,
+            is_cached=self._is_cached,
+            is_target=self.is_target,
             is_restored=self.is_restored,
             holds_old_value=bool(self.rollout),
         )
+
+
+def _in_one_forward(producer: Stack, consumer: Stack) -> bool:
+    return any(one.function == other.function == "forward" for one, other in zip(producer, consumer))
 
 
 def _is_scalar(node: Node, result: int) -> bool:

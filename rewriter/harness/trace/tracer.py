@@ -245,6 +245,7 @@ class Tracer:
             overwritten_kinds=frozenset(self.snapshots.overwritten_kinds),
             leaf_writes=self.leaf_writes.report(),
             augmented=tuple(self.operations.augmented.values()),
+            targets=_in_order(s for graph in self.hazards.graphs() if graph.is_target for s in graph.forwards),
             rollout=_in_order(stack for graph in self.hazards.graphs() for stack in graph.rollout),
             outdated=_in_order(self._outdated),
             cached=_in_order(self._cached),

@@ -36,7 +36,7 @@ class Case:
     def edited(self) -> RunReport:
         trace = self.after.pinned(self.relations)
         if loud(trace) and (self.options.truncate or self.options.hold):  # cut what later edits have yet to cut
-            return self.after.traced(replace(self.options, hold=trace.rollout))
+            return self.after.traced(replace(self.options, hold=trace.rollout or trace.targets))
         return trace
 
     @functools.cached_property

@@ -92,6 +92,8 @@ class Unrun:
             name = last_name(target) if isinstance(target, ast.Name | ast.Subscript) else ""
             if ast.unparse(target) in kept and f"{name} = {name}.clone()" not in text:
                 continue
+            if hazard.kind == "leaf-write" and ast.unparse(target) in kept and self._copies_only_a_leaf(edited):
+                continue
             if facts.escapes.is_hook_output(statement, name) and any(map(self._always_returns, edited)):
                 continue
             ask = facts.escapes.onlooker_of_refused if hazard.kind == "view-write" else facts.escapes.onlooker
@@ -100,6 +102,12 @@ class Unrun:
                 was_number = hazard.write.takes_numbers
                 if facts.dtypes.may_promote(statement.value, ast.unparse(target), was_number=was_number):
                     yield Onlooker("may meet an operand of a wider dtype", place)
+
+    def _copies_only_a_leaf(self, edited: list[ast.stmt]) -> bool:
+        """Then each write that torch allowed is still made."""
+        copies = [(s, ast.unparse(s.targets[0])) for s in edited if isinstance(s, ast.Assign) and not [*_written(s)]]
+        tests = ((getattr(self.after.facts.index.parent(copy), "test", None), name) for copy, name in copies)
+        return all(test and ast.unparse(test) == f"{name}.is_leaf and {name}.requires_grad" for test, name in tests)
 
     def _always_returns(self, edited: ast.stmt) -> bool:
         scope = self.after.facts.scopes.of(edited)

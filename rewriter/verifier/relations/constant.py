@@ -1,4 +1,4 @@
-"""The old values of a rollout are detached."""
+"""The old values of a rollout are detached, or targets that a network gave once."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from rewriter.verifier.relations.relation import Relation
 
 
 def _references(trace: RunReport, options: TraceOptions) -> Iterator[TraceOptions]:
-    if not trace.rollout:
+    if not trace.rollout and not trace.targets:
         raise Rejected("related", "no backward holds an old value, so nothing may be held constant")
-    yield replace(options, hold=trace.rollout)
+    yield replace(options, hold=trace.rollout or trace.targets)
 
 
 RELATION = Relation(
     "constant",
-    "Every step receives the same gradients, with the rollout's old values held constant.",
-    has_ground=lambda trace: bool(trace.rollout),
+    "Every step receives the same gradients, with the old values held constant.",
+    has_ground=lambda trace: bool(trace.rollout or trace.targets),
     references=_references,
-    is_forced=True,
-    assumes="This assumes that the values stored by the rollout are meant as constants.",
+    is_forced=lambda trace: bool(trace.rollout),
+    assumes="This assumes that the values stored before these updates are meant as constants.",
 )

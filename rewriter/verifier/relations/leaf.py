@@ -8,5 +8,5 @@ RELATION = Relation(
     "leaf",
     "The write to the parameter is unrecorded, and every step receives the same gradients.",
     has_ground=lambda trace: any(hazard.write.is_update for hazard in trace.hazards),
-    is_forced=True,
+    is_forced=lambda trace: True,
 )

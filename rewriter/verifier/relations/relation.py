@@ -22,7 +22,7 @@ class Relation:
     """Whether the original's trace shows the fault that this relation is for."""
     references: Callable[[RunReport, TraceOptions], Iterator[TraceOptions]] = _unaltered
     """How to alter the original's run, so that it gives the right gradients. Never from what the edit does."""
-    is_forced: bool = False
-    """Where it has ground, no repair can do without it."""
+    is_forced: Callable[[RunReport], bool] = lambda trace: False
+    """Given that it has ground, whether no repair can do without it."""
     assumes: str | None = None
     """What the user must agree to, for one that changes which gradients flow."""

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from torch import nn
+
 from . import world
 from .value import setting
 
@@ -33,6 +35,8 @@ class _Fallback:
                 raise AttributeError(f"'{type(instance).__name__}' object has no attribute '{name}'")
             if self.prepare is not None and is_first_try:
                 self.prepare(instance, name)
+        if name == "module" and isinstance(instance, nn.Module):  # as if it had been wrapped for several GPUs
+            return instance
         return vars(instance).setdefault(name, setting(f"self.{name}"))
 
 

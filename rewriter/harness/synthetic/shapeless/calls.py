@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable
@@ -41,6 +42,8 @@ _GIVE_BACK_THE_FIRST = words(
     """spectral_norm weight_norm compile script trace convert_sync_batchnorm convert_model unwrap_model
     pack_padded_sequence scale scale_loss DDP DistributedDataParallel DataParallel setup_module"""
 )
+_RUN_A_PROGRAM = words("Fire run CLI cli automain")
+_SUPPLY_ARGUMENTS = ("hydra.", "click.", "typer.", "gin.", "sacred.", "pyrallis.", "draccus.")
 _GIVE_BACK_THE_OWNER = words("train eval to cuda cpu float double half apply share_memory")
 _KEEP_THE_NUMBERS = words(
     """array asarray stack vstack concatenate squeeze expand_dims reshape copy float32 float64 int64"""
@@ -54,8 +57,11 @@ def call(callee: StandIn, args: Arguments, kwargs: Keywords) -> Any:
     if owner is not None and is_tensor(owner) and (hasattr(torch.Tensor, name) or not _may_save_its_result("", name)):
         return operations.apply(name, (owner, *args), kwargs)
     if len(args) == 1 and not kwargs and _is_definition(args[0]) and name not in (*saving.METHODS, "apply", "map"):
+        if name in _RUN_A_PROGRAM and inspect.isfunction(args[0]):
+            return supplied_with_unknowns(args[0])()
         mode = world.current().grad_mode(facts.name) if inspect.isfunction(args[0]) else None
-        return mode(args[0]) if callable(mode) else args[0]  # A decorator.
+        decorated = supplied_with_unknowns(args[0]) if facts.name.startswith(_SUPPLY_ARGUMENTS) and mode else args[0]
+        return mode(decorated) if callable(mode) else decorated
     if name not in _PROGRESS_BARS:
         args, kwargs = tuple(map(_listed, args)), {key: _listed(item) for key, item in kwargs.items()}
     for meaning in (_as_wrapper, _as_training_call, _as_method, _as_library_call):
@@ -68,6 +74,18 @@ def call(callee: StandIn, args: Arguments, kwargs: Keywords) -> Any:
 def _is_definition(thing: Any) -> bool:
     is_named = (inspect.isfunction(thing) and thing.__name__ != "<lambda>") or inspect.isclass(thing)
     return is_named and thing.__module__ != "builtins"
+
+
+def supplied_with_unknowns(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A package takes the missing arguments from the command line or from files."""
+
+    @functools.wraps(function, updated=())
+    def supplied(*args: Any, **kwargs: Any) -> Any:
+        parameters = list(inspect.signature(function).parameters.values())[len(args) :]
+        required = (it.name for it in parameters if it.default is it.empty and it.kind is it.POSITIONAL_OR_KEYWORD)
+        return function(*args, **{**{name: setting(name) for name in required}, **kwargs})
+
+    return supplied
 
 
 def _as_wrapper(callee: StandIn, owner: StandIn | None, name: str, args: Arguments, kwargs: Keywords) -> Any:

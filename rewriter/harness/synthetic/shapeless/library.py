@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 from typing import Any
 
 import torch
 
 from ....tables import naming
-from . import modules, operations, standard
+from . import calls, modules, operations, standard
 from .distributions import Distribution
 from .training import LBFGS, Optimizer
 from .value import Known, StandIn, is_constant, is_parameter, setting
@@ -89,6 +90,14 @@ class _UnknownBase:
 
     def __init_subclass__(cls, **options: Any) -> None:
         pass
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, config: Any = None, **kwargs: Any) -> Any:
+        """The project's own class, as a library builds it from a checkpoint."""
+        build = calls.supplied_with_unknowns(cls)
+        return build(config=config) if config is not None and "config" in inspect.signature(cls).parameters else build()
+
+    from_config = _from_config = load_from_checkpoint = from_pretrained
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

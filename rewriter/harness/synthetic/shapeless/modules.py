@@ -67,6 +67,7 @@ class Module(nn.Module):
 
     def register_parameter(self, name: str, param: Any) -> None:
         real: Any = tensor_of(param) if isinstance(param, StandIn) else param
+        self._parameters.setdefault(name, None)  # or torch would find an unknown of that name
         super().register_parameter(name, real)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
@@ -89,6 +90,7 @@ class Module(nn.Module):
             for name, real in self.named_parameters():
                 if isinstance(given.get(name), StandIn):
                     real.copy_(smooth.fitted(tensor_of(given[name]), real))
+        return setting("incompatible keys")
 
 
 def wrapped_member(module: nn.Module, name: str) -> Any:
@@ -129,7 +131,7 @@ class Weighted(Module):
             return world.FEW
         if name in world.current().plan.missing.get(type(self).__name__, ()):
             return self.weight if name.startswith("weight") else setting(name)
-        if name in ("kernel_size", "stride", "padding"):
+        if name in ("kernel_size", "stride", "padding", "dilation", "output_padding"):
             return (world.FEW, world.FEW)
         return super().__getattr__(name)
 
@@ -154,6 +156,10 @@ class Weighted(Module):
         if self.keeps_weight:
             result = torch.add(result, weight.sin(), alpha=0.1)
         return derived(smooth.settle(smooth.full(result)), sources, known_tensor=True)
+
+    @staticmethod
+    def convert_sync_batchnorm(module: Any, *args: Any, **kwargs: Any) -> Any:
+        return module
 
     keeps_weight = True
 
@@ -278,6 +284,9 @@ class ParameterList(Module):
     def extend(self, values: Any) -> None:
         for value in values:
             self.append(value)
+
+    def __setitem__(self, index: int, value: StandIn) -> None:
+        setattr(self, list(self._parameters)[index], value)
 
     def __getitem__(self, index: int) -> StandIn:
         return list(self)[index]

@@ -18,6 +18,7 @@ from .value import (
     as_data,
     derived,
     is_constant,
+    is_due,
     is_tensor,
     part,
     size,
@@ -375,7 +376,7 @@ def _fixed_truth(truth: bool) -> Callable[[Arguments, Keywords], StandIn]:
 def _any_or_all(args: Arguments, kwargs: Keywords) -> StandIn:
     source = values_in(args)[0]
     result = as_data(tensor_of(source), [source])
-    result.facts.truth = source.facts.truth
+    result.facts.truth = source.facts.truth or (lambda: world.current().guess_order(is_due(source.facts.age)))
     return result
 
 

@@ -90,13 +90,8 @@ def _compare(name: str, value: StandIn, other: Any) -> Any:
         result.facts.truth = lambda: _compare_settings(name, value, other)
         return result
     result = operations.apply(name, (value, other), {}, known_tensor=False)
-    result.facts.truth = lambda: _guess("order", is_due(result.facts.age) != (name == "ne"))
+    result.facts.truth = lambda: world.current().guess_order(is_due(result.facts.age) != (name == "ne"))
     return result
-
-
-def _guess(kind: str, truth: bool) -> bool:
-    world.current().guesses.append((kind, ""))
-    return truth
 
 
 def _compare_settings(name: str, value: StandIn, other: Any) -> bool:
@@ -105,13 +100,13 @@ def _compare_settings(name: str, value: StandIn, other: Any) -> bool:
     limit = _number(other)
     if value.facts.kind == "size":  # There is enough of everything, and a batch is as large as expected.
         equal = isinstance(other, StandIn) or limit not in (0, 1)
-        return _guess("order", {"eq": equal, "ne": not equal}.get(name, name in ("gt", "ge")))
+        return world.current().guess_order({"eq": equal, "ne": not equal}.get(name, name in ("gt", "ge")))
     if limit is not None and name not in ("eq", "ne") and value.facts.number is None and not isinstance(other, StandIn):
         question = f"{value!r} {_SYMBOLS[name]} {limit!r}"  # Perhaps a rate or a weight, which may be off.
         answer = world.current().answer(question, getattr(operator, name)(number_of(value), limit))
-        return answer if question in world.current().plan.choices else _guess("order", answer)
+        return answer if question in world.current().plan.choices else world.current().guess_order(answer)
     if limit is not None and (name not in ("eq", "ne") or value.facts.number is not None):
-        return _guess("order", getattr(operator, name)(number_of(value), limit))
+        return world.current().guess_order(getattr(operator, name)(number_of(value), limit))
     # An unknown setting equals the first thing that it is compared with, and nothing else.
     run = world.current()
     prefix = f"{value!r} == "

@@ -100,6 +100,9 @@ def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
             called.add(name)
             world.current().assume(f"`{name}` has been called")
             _call_with_unknowns(getattr(instance, name))
+            entry = _methods(instance).get(world.current().plan.scope.rpartition(".")[2])
+            if entry and _sets(entry, attribute) and not naming.RESETTING_METHOD.fullmatch(name):
+                world.current().resets.append(getattr(instance, name))  # it starts the state that the entry advances
             return
 
 
@@ -117,16 +120,18 @@ def _call_repeatedly(run: World, entry: Any) -> None:
     optimizer = None
     # State that the class can reset may well be reset between calls, and would otherwise seem to be carried.
     instance = getattr(entry, "__self__", entry)
-    resets = [getattr(instance, name) for name in _methods(instance) if naming.RESETTING_METHOD.fullmatch(name)]
+    run.resets += [getattr(instance, name) for name in _methods(instance) if naming.RESETTING_METHOD.fullmatch(name)]
     for turn in runtime.loop(CALLS, range(MANY), None):
-        for reset in resets if turn and entry not in resets else ():
+        for reset in list(run.resets) if turn and entry not in run.resets else ():
             _call_with_unknowns(reset)
         if encoder is None:
             entry(**{name: _argument(name, unknown, turn) for name, unknown in unknowns.items()}, **extras)
             continue
         # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
         is_layer = run.plan.is_fed or isinstance(entry, modules.Module) or run.plan.scope.endswith(".__call__")
-        source = encoder if is_layer and not run.plan.takes_data else functools.partial(operations.from_data, detach=True)
+        source = (
+            encoder if is_layer and not run.plan.takes_data else functools.partial(operations.from_data, detach=True)
+        )
         inputs = {**unknowns, **{name: source(draw(name)) for name in data}}
         outputs = entry(**inputs, **extras)
         optimizer = optimizer or training.Optimizer(wrap(real) for real in run.parameters if real.requires_grad)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import re
 import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from typing import Any
@@ -25,7 +27,7 @@ _CUTS_THE_GRAPH = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(|\.tolist\(|\.s
 _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*")
 _THRESHOLD = re.compile(r"[<>]|\blen\(")
 _RANGE_LOOP = re.compile(r"for (\w+) in ")
-_LONGEST_LOOP, _LONGEST_CYCLE = 16, 2000
+_LONGEST_LOOP, _LONGEST_CYCLE, _DEEPEST_RECURSION = 16, 2000, 8
 
 
 def reach(file: str, line: int) -> None:
@@ -34,6 +36,13 @@ def reach(file: str, line: int) -> None:
 
 def entered(function: str) -> None:
     world.current().on_call(function)
+
+
+def recurring() -> None:
+    """A made-up test may never end a recursion. Its innermost call then fails, and gives an unknown."""
+    frame = sys._getframe(1)
+    if sum(outer.f_code is frame.f_code for outer, _ in traceback.walk_stack(frame)) > _DEEPEST_RECURSION:
+        raise RecursionError("it calls itself again and again")
 
 
 def is_fatal(statement: str) -> bool:
@@ -255,6 +264,8 @@ def updating(container: Any) -> Any:
 
 def listing(owner: Any, name: str) -> Any:
     found = getattr(owner, name)
+    if name == "__getattribute__":
+        return functools.partial(getattr, owner) if isinstance(owner, StandIn) else found
     if getattr(found, "__func__", None) is getattr(nn.Module, name):
         return modules.wrapped_member(found.__self__, name)
     return found

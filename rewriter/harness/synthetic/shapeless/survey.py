@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 from ....protocol.codec import decode
 from ....protocol.report import Line
@@ -21,8 +22,8 @@ def main(payload: object) -> SurveyReport:
     sources, budget = Sources(None, goals), Budget(brief.work)
     sightings: dict[object, Sighting] = {}
     trained: set[Line] = set()
-    for goal, way in zip(goals, brief.ways):
-        if goal in trained or not budget.left:
+    for way in _in_turn(brief, budget):
+        if (goal := way.targets[0]) in trained or not budget.left:
             continue
         for run in _runs(sources, way, min(budget.left, _WORK_FOR_ONE)):
             trained.update(line for line in goals if run.visits_of(line) > 1)  # the second time may fail
@@ -32,11 +33,22 @@ def main(payload: object) -> SurveyReport:
     return SurveyReport(list(sightings.values()), frozenset(trained), is_cut_short=not budget.left)
 
 
+def _in_turn(brief: SurveyBrief, budget: Budget) -> Iterator[ShapelessBrief]:
+    """Training loops come first, but they may fail at length. After half of the work, the networks get their turn."""
+    later = []
+    for way in brief.ways:
+        if budget.left < brief.work / 2 and any(entry.trains for entry in way.entries):
+            later.append(way)
+        else:
+            yield way
+    yield from later
+
+
 def _runs(sources: Sources, way: ShapelessBrief, work: float) -> list[Rehearsal]:
     """Those that train something without overruling the project's own tests, up to the first that meets the goal."""
     found = []
+    steering = Steering(sources, way.targets, way.guards, work, brief=True)
     for entry in way.entries:
-        steering = Steering(sources, way.targets, way.guards, work, brief=True)
         with contextlib.suppress(Unplannable):
             run = steering.arrive(entry)
             for statement, error in [*run.failures.items(), ("crash", run.crash)] if run.missed else ():

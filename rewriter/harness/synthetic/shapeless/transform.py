@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -14,7 +15,8 @@ RUNTIME = "__stand_ins__"
 """The name, among the builtins, under which transformed code finds the hooks."""
 
 _HELD = "__stand_in_value__"
-_LISTINGS = ("parameters", "named_parameters", "state_dict", "buffers", "named_buffers")
+_UNRAISED = "__stand_in_result__"
+_LISTINGS = ("parameters", "named_parameters", "state_dict", "buffers", "named_buffers", "__getattribute__")
 _PROTOCOLS = ("__getattr__", "__getitem__", "__next__", "__getattribute__")
 _EXITS = (ast.Break, ast.Continue, ast.Return, ast.Raise)
 _Node = TypeVar("_Node", bound=ast.AST)
@@ -36,6 +38,10 @@ def _hook(name: str, origin: ast.AST, *args: Any) -> ast.Call:
 
 def _reraising(test: ast.expr) -> ast.stmt:
     return _at(ast.If(test, [_at(ast.Raise(None, None), test)], []), test)
+
+
+def _returns_a_value(function: ast.FunctionDef) -> bool:
+    return any(isinstance(node, ast.Return) and node.value for node in ast.walk(function))
 
 
 def _pattern(target: ast.expr) -> Any:
@@ -63,6 +69,7 @@ class Transformer(ast.NodeTransformer):
         """The user's own code deals with exceptions here."""
         self.catches = False
         """And it has a handler right here, which may be waiting for a missing key."""
+        self.raises = 0
         self.loops: Counter[str] = Counter()
         self.tests: dict[int, str] = {}
         """The key of the `if` on each line."""
@@ -118,7 +125,13 @@ class Transformer(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         return node if isinstance(node.value, ast.Constant) else self.simple(node)  # A docstring stays one.
 
-    visit_Return = visit_Delete = visit_Raise = visit_Import = simple
+    visit_Return = visit_Delete = visit_Import = simple
+
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        self.raises += 1
+        text = self.text(node)
+        self.generic_visit(node)
+        return self.excusing(node, text, [_at(ast.Name(_UNRAISED, ast.Store()), node)])
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.stmt:
         return node if node.module == "__future__" else self.simple(node)
@@ -215,9 +228,18 @@ class Transformer(ast.NodeTransformer):
         self.scope.append(node.name)
         name = self.key("")
         if self.functions is None or name in self.functions:
+            is_recursive = re.search(rf"(?<![\w.])(self\.)?{node.name}\(", self.text(node).partition("(")[2])
             handled, self.handled = self.handled, node.name in _PROTOCOLS
+            raises, returns = self.raises, _returns_a_value(node)
             node.body = self.block(node.body)
             self.handled = handled
+            if self.raises > raises and returns:  # Going on past a `raise`, it gives an unknown rather than None.
+                none = _at(
+                    ast.Assign([_at(ast.Name(_UNRAISED, ast.Store()), node)], _at(ast.Constant(None), node)), node
+                )
+                node.body = [none, *node.body, _at(ast.Return(_at(ast.Name(_UNRAISED, ast.Load()), node)), node)]
+            if is_recursive:
+                node.body.insert(0, _at(ast.Expr(_hook("recurring", node)), node))
         if self.functions is None:
             node.body.insert(0, _at(ast.Expr(_hook("entered", node, name)), node))
         self.scope.pop()

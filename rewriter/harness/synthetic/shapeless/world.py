@@ -47,6 +47,8 @@ class World:
         self.optimizers: list[torch.optim.Optimizer] = []
         self.networks: dict[str, Any] = {}
         self.instances: dict[str, Any] = {}
+        self.resets: list[Any] = []
+        """The methods to call between two calls of the entry."""
         self.wrappers: dict[int, Any] = {}
         self.unowned: list[str] = []
         """Optimizers whose parameters the source does not show."""
@@ -78,6 +80,11 @@ class World:
     def choose(self, question: str, default: bool) -> bool:
         self.guesses.append(("choice", question))
         return self.answer(question, default)
+
+    def guess_order(self, truth: bool) -> bool:
+        """Notes that a comparison of made-up numbers has come out so."""
+        self.guesses.append(("order", ""))
+        return truth
 
     def answer(self, question: str, default: bool) -> bool:
         self.asked.add(question)
