@@ -73,7 +73,7 @@ class Answer:
     """What the search spent."""
     use: Use = "unknown"
     reached: frozenset[Line] = frozenset()
-    """The lines that ran under autograd, and in `faulty` those of a hazard: one plan often serves several suspects."""
+    """The lines that its calls ran under autograd, and in `faulty` those of a hazard. One plan may serve several."""
     faulty: frozenset[Line] = frozenset()
     frozen: tuple[str, ...] = ()
     """The parts that the project freezes, if that ends the fault."""

@@ -33,6 +33,8 @@ class Observer(TorchFunctionMode):
         super().__init__()
         self.lines: set[Line] = set()
         self.lines_with_grad: set[Line] = set()
+        self.lines_in_calls: set[Line] = set()
+        """Those of them that ran once all was built."""
         self.built: int | None = None
         """How many lines had run when the subject and its arguments were ready."""
         self.operations = 0
@@ -68,6 +70,8 @@ class Observer(TorchFunctionMode):
             self.lines.add(line)
             if torch.is_grad_enabled():
                 self.lines_with_grad.add(line)
+                if self.built is not None:
+                    self.lines_in_calls.add(line)
             spend(LINE)
             if not self._budget.left:
                 raise TooLarge

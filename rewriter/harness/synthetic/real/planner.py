@@ -163,7 +163,7 @@ class CallerSearch:
             file=plan.file,
             function=plan.function,
         )
-        reached, faulty = frozenset(trial.lines_with_grad), frozenset(trial.faults)
+        reached, faulty = frozenset(trial.lines_in_calls), frozenset(trial.faults)
         return Answer(driver, None, spent(), reached=reached, faulty=faulty, frozen=tuple(doubts.frozen))
 
     def obstacle(self, attempts: list[Reproduction]) -> Blocked:

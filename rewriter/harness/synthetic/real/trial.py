@@ -57,6 +57,7 @@ class Trial:
     failure: TrialFailure | None
     lines: set[Line]
     lines_with_grad: set[Line]
+    lines_in_calls: set[Line]
     faults: set[Line]
     first_use: dict[str, int]
     progress: tuple[bool, int, int]
@@ -112,6 +113,7 @@ class Bench:
             failure=failure,
             lines=observer.lines,
             lines_with_grad=observer.lines_with_grad,
+            lines_in_calls=observer.lines_in_calls,
             faults=observer.faults,
             first_use=observer.first_use,
             progress=(observer.built is not None, len(observer.lines) - (observer.built or 0), observer.operations),

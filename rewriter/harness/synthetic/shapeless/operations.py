@@ -307,6 +307,8 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
     if name in saving.CAST_TO_INTEGERS:
         return derived(tensor_of(value).detach().clone(), [value], known_tensor=True)
     if name in saving.COPIES:
+        if name == "clone" and facts.kind == "data":
+            facts.kind = "tensor"  # Nothing else has this method.
         return derived(tensor_of(value).clone(), [value]) if not is_constant(value) or name == "clone" else value
     if name in saving.EXPANSIONS and is_tensor(value) and may_copy():
         return part(value, name)  # No longer contiguous, so `contiguous` and `reshape` copy it.

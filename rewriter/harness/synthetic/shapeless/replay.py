@@ -96,18 +96,18 @@ def _methods(instance: Any) -> dict[str, Any]:
 def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
     """A caller would have run the method that sets a missing attribute, such as `set_input` or `setup`."""
     for name, method in _methods(instance).items():
-        if name not in called and _sets(method, attribute):
+        if name not in called and attribute in _stored(method):
             called.add(name)
             world.current().assume(f"`{name}` has been called")
             _call_with_unknowns(getattr(instance, name))
             entry = _methods(instance).get(world.current().plan.scope.rpartition(".")[2])
-            if entry and _sets(entry, attribute) and not naming.RESETTING_METHOD.fullmatch(name):
+            if entry and _stored(entry) & _stored(method) and not naming.RESETTING_METHOD.fullmatch(name):
                 world.current().resets.append(getattr(instance, name))  # it starts the state that the entry advances
             return
 
 
-def _sets(method: Any, attribute: str) -> bool:
-    return any(step.opname == "STORE_ATTR" and step.argval == attribute for step in dis.get_instructions(method))
+def _stored(method: Any) -> set[str]:
+    return {step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}
 
 
 def _call_repeatedly(run: World, entry: Any) -> None:

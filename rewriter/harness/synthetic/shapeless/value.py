@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,9 @@ from ....tables import naming
 from ...trace.calls import SAMPLE
 from . import smooth, world
 from .world import FEW, MANY
+
+_MOST_ITEMS = 4096
+"""Of a list, such as a replay buffer that starts with a million blanks."""
 
 Kind = Literal[
     "tensor",  # known to be a tensor: in-place operators write to it
@@ -244,7 +248,7 @@ def values_in(thing: object) -> list[StandIn]:
     elif isinstance(thing, HoldsValues):
         thing = thing.__values__
     if isinstance(thing, (list, tuple, deque)):
-        return [value for item in thing for value in values_in(item)]
+        return [value for item in itertools.islice(thing, _MOST_ITEMS) for value in values_in(item)]
     return []
 
 
