@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ class File:
         wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
         self._ranges = wrapper.resolve(PositionProvider)
         self._parents = wrapper.resolve(ParentNodeProvider)
+        self.statement = functools.cache(self._statement)
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
 
     def offset(self, line: int, column: int = 0) -> int:
@@ -106,7 +108,7 @@ class File:
                     return left, right
         return None
 
-    def statement(self, frame: Frame) -> Statement | None:
+    def _statement(self, frame: Frame) -> Statement | None:
         """The innermost statement that was running."""
         if frame.line > len(self.lines):
             return None

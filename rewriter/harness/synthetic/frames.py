@@ -14,6 +14,7 @@ from types import FrameType
 import torch
 
 from ...protocol.report import Line
+from ..trace.stacks import beyond_torch
 
 _OUT_OF_GRAPH = frozenset({"argmax", "data", "detach", "device", "dtype", "item", "long", "shape", "size", "tolist"})
 _HARNESS = str(Path(__file__).parents[1])
@@ -45,10 +46,7 @@ def assigned(file: str) -> set[str]:
 
 
 def stack(frame: FrameType | None) -> Iterator[Line]:
-    while frame is not None:
-        if file := project_file(frame.f_code.co_filename):
-            yield file, frame.f_lineno
-        frame = frame.f_back
+    return ((file, outer.f_lineno) for outer, name in beyond_torch(frame) if (file := project_file(name)))
 
 
 def callers(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -135,7 +135,7 @@ class Hazards:
         hazard.graph.is_freed |= any(item.freed_by for item in items)
         hazard.graph.is_outdated |= change.is_update or any(self.outdated(graph, node) for node in graph.below(nodes))
         # A first layer saves no weight, but what it computed is as out of date as the rest.
-        nodes |= {node for node in graph.inputs if born(node) < change.when and self._outdated_by(change, graph, node)}
+        nodes |= self._outdated_by(change, graph)
         hazard.graph.is_restored |= change.restores and not any("traversed" in node.metadata for node in nodes)
         on_path = graph.above(nodes)
         is_summed_on = not on_path.isdisjoint(summed_on(graph, call))
@@ -144,11 +144,12 @@ class Hazards:
         hazard.graph.is_handed_on |= is_summed_on or not on_path.isdisjoint(states)
         hazard.graph.add(graph, nodes, change, self._timeline, is_stored=is_stored)
 
-    def _outdated_by(self, change: StorageWrite, graph: Graph, node: Node) -> bool:
-        weights = self.outdated(graph, node)
-        if isinstance(change.optimizer, torch.optim.Optimizer) and weights:
-            return not {id(p) for p in parameters(change.optimizer)}.isdisjoint(map(id, weights))
-        return bool(weights)
+    def _outdated_by(self, change: StorageWrite, graph: Graph) -> set[Node]:
+        earlier = ((node, self.outdated(graph, node)) for node in graph.inputs if born(node) < change.when)
+        if not isinstance(change.optimizer, torch.optim.Optimizer):
+            return {node for node, weights in earlier if weights}
+        owned = set(map(id, parameters(change.optimizer)))
+        return {node for node, weights in earlier if not owned.isdisjoint(map(id, weights))}
 
     def outdated(self, graph: Graph, node: Node) -> list[torch.Tensor]:
         """The weights that the node took, and that have been updated since."""

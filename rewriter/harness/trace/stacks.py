@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, TracebackType
 
 import torch
@@ -15,6 +15,20 @@ from .columns import position_of
 
 _HARNESS, _TORCH = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__) + os.sep
 COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+_passed_over: dict[int, object] = {}
+"""The globals of torch's modules and of ours, by `id`."""
+
+
+def beyond_torch(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
+    """Outward, each with its file. Most frames are known by their globals, since reading `f_code` raises an audit."""
+    while frame is not None:
+        if id(frame.f_globals) not in _passed_over:
+            name, scope = frame.f_code.co_filename, frame.f_globals
+            if name.startswith((_HARNESS, _TORCH)) and scope.get("__file__") == name and scope.get("__package__"):
+                _passed_over[id(scope)] = scope
+            else:
+                yield frame, name
+        frame = frame.f_back
 
 
 class Stacks:
@@ -42,14 +56,9 @@ class Stacks:
         return frozenset(name for name in (*ours, *self._files.values()) if name)
 
     def frames(self, frame: FrameType | None = None) -> list[FrameType]:
-        found, known = [], self._files
-        frame = frame or sys._getframe(1)
-        while frame is not None:
-            name = frame.f_code.co_filename
-            if known[name] if name in known else self.file(name):
-                found.append(frame)
-            frame = frame.f_back
-        return found[::-1]
+        known = self._files
+        named = beyond_torch(frame or sys._getframe(1))
+        return [frame for frame, name in named if (known[name] if name in known else self.file(name))][::-1]
 
     def library_line(self) -> tuple[str, int, str] | None:
         """The running line, if it is in an installed package other than torch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import operator
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 ROWS, COLUMNS = 4, 13  # a prime, so that the columns do not line up with a layer's
 BLOCK = 1 << 14
+FINGERPRINTED = 256  # elements
 
 
 def pass_on(function: Callable[..., Any], *args: object) -> Any:
@@ -73,8 +75,13 @@ def sketch(tensor: torch.Tensor | None) -> Sketch:
 
 def fingerprint(tensor: torch.Tensor) -> str:
     """Equal for tensors that are equal but for rounding."""
-    values = _flat(tensor)[:256].cpu().double()  # in this order: MPS has no float64
-    return f"{describe(tensor)}{float(values.abs() @ projection()[0, : len(values)].abs()):.4g}"
+    values = _flat(tensor)[:FINGERPRINTED].tolist()
+    return f"{describe(tensor)}{sum(map(operator.mul, map(abs, values), _positive_row())):.4g}"
+
+
+@functools.cache
+def _positive_row() -> list[float]:
+    return projection()[0, :FINGERPRINTED].abs().tolist()
 
 
 def _flat(tensor: torch.Tensor) -> torch.Tensor:

@@ -101,6 +101,7 @@ class ShapelessLoader:
                     world.current().assume(f"{file.name} cannot be compiled, so what it defines is unknown")
                     return module
                 world.current().called_attributes |= called
+                world.current().loaded.add(frames.project_file(str(file)))
                 world.current().counts["calls"] += len(code.co_names)
                 exec(code, vars(module))
         return self.modules[path]

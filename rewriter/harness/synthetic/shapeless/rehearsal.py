@@ -169,6 +169,7 @@ class Rehearsal(World):
         )
         if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:
             hopeless = True  # One target is met again and again, and another never.
+        hopeless |= self.backwards > 2 and any(file not in self.loaded for file, _ in self.targets)
         hopeless |= self.is_own_fault and not self.backwards and work > 0.3  # a refused write needs no update
         outer = self.plan.outer or "".join(self.nest[:1])
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.

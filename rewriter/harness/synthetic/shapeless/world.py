@@ -43,6 +43,7 @@ class World:
         """The object whose `__dict__` was last asked for."""
         self.raised: Exception | None = None
         self.called_attributes: set[str] = set()
+        self.loaded: set[str] = set()
         self.parameters: list[torch.nn.Parameter] = []
         self.optimizers: list[torch.optim.Optimizer] = []
         self.networks: dict[str, Any] = {}
