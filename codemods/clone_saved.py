@@ -80,7 +80,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             _outside_loops(file, file.statement_of(target), name, hazard, code), f"{name} = {name}.clone()"
         )
         yield Candidate(edit.texts(), f"Write into a copy of `{name}`.")
-    elif written and name and onlooker and not onlooker.is_named and _is_a_computed_leaf(hazard):
+    elif written and name and onlooker and not onlooker.is_named and _is_a_lone_leaf(hazard, written, name):
         file, target = written
         edit = Edit(file)
         copying = edit.block(f"if {name}.is_leaf and {name}.requires_grad:", [f"{name} = {name}.clone()"])
@@ -94,8 +94,20 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
                     yield replace(_cloned([(file, operand)], None), notes=notes)
 
 
-def _is_a_computed_leaf(hazard: Hazard) -> bool:
-    """As a hook makes one. Whoever else has the tensor still sees every write that torch has allowed so far."""
+def _is_a_lone_leaf(hazard: Hazard, written: Place, name: str) -> bool:
+    """A leaf that is no weight, and that this function gives no second name.
+
+    Whoever else has the tensor still sees each write that torch has allowed so far.
+    """
+    file, target = written
+    for use in (node for node in loads(file.scope(target)) if dotted(node) == name and node is not target):
+        statement, around = file.statement_of(use), file.parent(use)
+        is_earlier = file.span(use) < file.span(target) or file.contains(file.nest(file.statement_of(target))[-1], use)
+        if not is_earlier or (isinstance(around, cst.Attribute) and around.attr.value in ("dtype", "shape", "size")):
+            continue
+        is_given = isinstance(around, cst.Arg) and callee(file.parent(around)) != "grad"
+        if is_given or (isinstance(statement, cst.Assign) and not isinstance(around, cst.Arg | cst.BinaryOperation)):
+            return False
     return hazard.kind == "leaf-write" and not hazard.write.is_weight
 
 

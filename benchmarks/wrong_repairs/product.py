@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack, chdir, nullcontext
 from pathlib import Path
 from typing import Self
@@ -34,12 +35,14 @@ class Product:
         self._open.close()
         self._pool, self._fixes = None, 0
 
-    def fix(self, text: str, unsafe_fixes: bool) -> tuple[str, Result]:
-        """What `fix` leaves of a project whose only file is `text`."""
+    def fix(self, text: str, unsafe_fixes: bool, others: Mapping[str, str] | None = None) -> tuple[str, Result]:
+        """What `fix` leaves of `text`, in a project with no other files than `others`."""
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(scratch, "work", "project")  # an overlay also shows the two folders above the project
             root.mkdir(parents=True)
-            (root / "train.py").write_text(text)
+            for name, content in {"train.py": text, **(others or {})}.items():
+                (root / name).parent.mkdir(exist_ok=True)
+                (root / name).write_text(content)
             with chdir(root), mock.patch("rewriter.repair.Pool", self._lend):
                 result = rewriter.fix(root, steps=self._steps, unsafe_fixes=unsafe_fixes, cache=False, jobs=1)
             return (root / "train.py").read_text(), result

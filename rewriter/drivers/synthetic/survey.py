@@ -108,9 +108,13 @@ def _is_trainable(model: ProjectIndex, function: Definition | None) -> bool:
 
 
 def _is_called_from_outside(model: ProjectIndex, function: Definition) -> bool:
-    """A method of a network, or a function that the project hands to other code."""
+    """A method of a network, or a function or a callable object that the project hands to other code."""
     if function.owner is None:
         return model.calls.is_callback(function)
+    if function.name == "__call__":  # unlike a transform of the data, which only a loader calls
+        uses = (use for name in model.calls.holders(function.owner) for use in model.index.mentions[name])
+        if any(getattr(model.index.parent(use.node), "func", None) is use.node for use in uses):
+            return True
     is_network = any(model.index.method(function.owner, name) for name in _STARTS)
     return is_network and not naming.NOT_A_TRAINING_METHOD.search(function.name)
 

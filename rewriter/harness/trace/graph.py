@@ -45,17 +45,19 @@ class Timeline:
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._stacks: list[Stack] = []
+        self._in_module: list[bool] = []
         self._interned: dict[Stack, Stack] = {}
         self._latest: dict[Stack, int] = {}
         self._end = now()
 
-    def claim(self, stack: Stack) -> None:
+    def claim(self, stack: Stack, *, in_module: bool = False) -> None:
         """Attribute to `stack` every node built since the last claim."""
         end = now()
         if end > self._end:
             self._starts.append(self._end)
             self._stacks.append(self._interned.setdefault(stack, stack))
             self._latest[stack], self._end = self._end, end
+            self._in_module.append(in_module)
 
     @property
     def end(self) -> int:
@@ -64,6 +66,10 @@ class Timeline:
     def is_repeated_since(self, node: Node, when: int) -> bool:
         """Has the statement that built the node built another one since?"""
         return self._latest.get(self.stack_of(node), -1) >= when
+
+    def is_of_a_module(self, node: Node) -> bool:
+        index = bisect.bisect_right(self._starts, born(node)) - 1
+        return index >= 0 and self._in_module[index]
 
     def stack_of(self, node: Node) -> Stack:
         index = bisect.bisect_right(self._starts, born(node)) - 1

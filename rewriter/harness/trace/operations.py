@@ -121,7 +121,7 @@ class Operations(TorchFunctionMode):
             result = self._write(call) if call.targets else self._apply(call)
         finally:
             snapshots.operation = outer
-        self._tracer.timeline.claim(call.stack)
+        self._tracer.timeline.claim(call.stack, in_module=bool(self._tracer.modules.running))
         self._note(call, result, {marks.COMPARISON: comparison, TOTAL: total})
         return result
 

@@ -30,8 +30,8 @@ class StaleGraphRecord:
     rollout: set[Stack] = field(default_factory=set)
     forwards: set[Stack] = field(default_factory=set)
     """The stale operations that take weights."""
-    is_only_way: bool = False
-    """Some of those weights get no gradient from this backward, except through them."""
+    needs_its_gradient: bool = False
+    """Some of those weights get none otherwise, or were taken by no forward of a module."""
     own: set[Stack] = field(default_factory=set)
     """The operations above the invalid nodes that serve this backward alone, and not another of the same round."""
     times: int = 0
@@ -72,7 +72,8 @@ class StaleGraphRecord:
             below = graph.below(old)
             self.forwards.update(timeline.stack_of(node) for node in below if graph.weights[node])
             afresh = set(map(id, graph.leaves(graph.below(graph.roots, lambda node: node not in below))))
-            self.is_only_way |= not afresh.issuperset(map(id, graph.leaves(below)))
+            self.needs_its_gradient |= not afresh.issuperset(map(id, graph.leaves(below)))
+            self.needs_its_gradient |= not all(timeline.is_of_a_module(node) for node in below if graph.weights[node])
         if _holds_old_value(graph, on_path):
             self.rollout |= {
                 timeline.stack_of(node)
@@ -122,7 +123,7 @@ class StaleGraphRecord:
         """What a constructor or the forward itself has kept is a cache of the weights, and no target."""
         is_inner = any(frame.function == "__init__" for stack in self.forwards for frame in stack)
         is_inner |= any(_in_one_forward(*crossing) for crossing in self.crossings)
-        return self._is_cached and self.is_outdated and not (self.is_only_way or is_inner)
+        return self._is_cached and self.is_outdated and not (self.needs_its_gradient or is_inner)
 
     def report(self) -> StaleGraph:
         return StaleGraph(

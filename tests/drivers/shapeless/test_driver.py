@@ -439,3 +439,22 @@ def test_a_method_that_only_initialises_is_judged_by_the_parameters(drive):
     driven = drive(source, has_backward=False)
     assert "leaf Variable" in driven.run().failure.message
     assert driven.run(("self.frequency.mul_", "with torch.no_grad(): self.frequency.mul_")).failure is None
+
+
+def test_training_that_comes_before_the_suspect_is_cut_short(drive):
+    driven = drive("""
+    import torch, lab
+    net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for stage in lab.stages():
+        for epoch in range(6):
+            for x in lab.loader():
+                net(x).sum().backward()
+                optimizer.step()
+    for x in lab.loader():
+        loss = net(x).sum()
+        optimizer.step()
+        loss.backward()  # suspect
+    """)
+    assert driven.run().failure.stack[-1].line == driven.site.line
+    assert driven.run().backwards < 3 * 6 * 3 // 2

@@ -156,6 +156,7 @@ class Rehearsal(World):
             self._seen, self._news = seen, (self.backwards, self.counts["operations"])
         backwards, operations = self.backwards - self._news[0], self.counts["operations"] - self._news[1]
         is_stale = (backwards >= _STALE_BACKWARDS and operations > _STALE_OPERATIONS) or operations > _MOST_OPERATIONS
+        is_stale |= backwards >= UPDATES
         self.cuts += [(loop, self.counts[loop])] * is_stale
         return is_stale
 

@@ -1,0 +1,310 @@
+"""Faults in code that cannot be run as it is, each beside a look-alike that must not get the same repair."""
+
+import textwrap
+
+import pytest
+
+HEAD = "import torch\nfrom torch import nn\nimport depot\n"
+
+
+def program(text, **parts):
+    return HEAD + textwrap.dedent(text).format(**parts)
+
+
+@pytest.fixture
+def fix(product):
+    return lambda text, unsafe=True, **others: product.fix(text, unsafe, {f"{n}.py": t for n, t in others.items()})
+
+
+ADAPTER = """
+    class TokenEmbedding(nn.Module):
+        def __init__(self, base, name):
+            super().__init__()
+            self.base = base
+            self.offsets = nn.ParameterDict({{name: nn.Parameter(torch.zeros(9, 4))}})
+            self.active = [name] if isinstance(name, str) else name
+
+        def forward(self, ids):
+            out = self.base(ids)
+            {alias}
+            for name in self.active:
+                out += self.offsets[name][ids]
+            return {result}
+"""
+
+
+def test_a_leaf_that_a_hook_may_make_is_copied_only_when_it_is_one(fix):
+    text = program(ADAPTER, alias="", result="out")
+    assert "if out.is_leaf and out.requires_grad:\n                out = out.clone()" in fix(text)[0]
+    after, result = fix(text, unsafe=False)
+    assert after == text
+    assert "a hook makes the output of `base` a leaf" in result.findings[0].notes[0]
+
+
+def test_but_not_if_another_name_reads_the_write(fix):
+    text = program(ADAPTER, alias="same = out", result="same")
+    assert "out = out" not in fix(text)[0]
+
+
+PRUNING = """
+    class Coder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(4, 4)
+
+        def forward(self, x):
+            return self.dense(x)
+
+    model = Coder().eval()
+    {freeze}
+    for unit in depot.ranked_units():
+        model.dense.weight[:, unit] = 0
+        print(depot.score(model))
+"""
+
+
+def test_a_script_that_only_writes_to_weights(fix):
+    after, result = fix(program(PRUNING, freeze=""), unsafe=False)
+    assert "with torch.no_grad():\n        model.dense.weight[:, unit] = 0" in after
+    assert "nothing is trained here" in " ".join(result.findings[0].notes)
+
+
+def test_but_not_if_they_are_frozen(fix):
+    text = program(PRUNING, freeze="model.requires_grad_(False)")
+    assert fix(text)[0] == text
+
+
+def test_an_object_that_is_called_far_from_where_it_is_built(fix):
+    text = program("""
+        class Masker:
+            def __call__(self, weights):
+                weights[:, 0] = 0
+
+        class Attend:
+            def __init__(self, masker):
+                self.masker = masker
+
+            def __call__(self, layer, x):
+                weights = layer.softmax_scores(x)
+                self.masker(weights)
+                return weights @ x
+
+        def install(model):
+            masker = Masker()
+            model.set_processor(Attend(masker))
+    """)
+    assert "layer.softmax_scores(x).clone()" in fix(text)[0]
+    assert fix(text, unsafe=False)[0] == text
+
+
+GAN = """
+    def clip(optimizer, limit):
+        for group in optimizer.param_groups:
+            for p in group["params"]:
+                p.grad.clamp_(-limit, limit)
+
+    LIMIT = None
+    maker, judge = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 1)
+    making, judging = torch.optim.SGD(maker.parameters(), 0.1), torch.optim.SGD(judge.parameters(), 0.1)
+    for x in depot.batches():
+        fake = depot.augment(maker(x))
+        making.zero_grad()
+        judge(fake).mean().backward(retain_graph=True)
+        making.step()
+        judging.zero_grad()
+        (judge(x) - judge(fake)).mean().backward()
+        if LIMIT is not None:
+            clip({clipped}, LIMIT)
+        judging.step()
+"""
+
+
+def test_clipping_that_did_not_run_needs_only_its_own_optimizers_gradients(fix):
+    assert "judge(fake.detach())" in fix(program(GAN, clipped="judging"))[0]
+    assert "detach" not in fix(program(GAN, clipped="making"))[0]
+
+
+TWO_LOSSES = """
+    class Model:
+        def __init__(self):
+            self.coder, self.maker = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), nn.Linear(4, 4)
+            self.coding = torch.optim.SGD(self.coder.parameters(), 0.1)
+            self.making = torch.optim.SGD(self.maker.parameters(), 0.1)
+
+        def update(self, first, second, step):
+            self.coding.zero_grad()
+            self.making.zero_grad()
+            first.backward(retain_graph=True)
+            self.coding.step()
+            if step >= 0:
+                self.coder.requires_grad_(False)
+                second.backward()
+                self.coder.requires_grad_(True)
+                {late}
+            self.making.step()
+
+    def encode(x):
+        return model.coder(model.maker(depot.augment(x)))
+
+    model = Model()
+    for step, x in enumerate(depot.batches()):
+        code = encode(x)
+        model.update(code.mean(), code.square().mean(), step)
+"""
+
+
+def test_a_step_waits_for_a_branch_only_if_all_of_that_has_run(fix):
+    assert "self.coding.step()\n        self.making.step()" in fix(program(TWO_LOSSES, late="pass"))[0]
+    text = program(TWO_LOSSES, late="if step == 9999: depot.save(self.coder.state_dict())")
+    assert fix(text)[0] == text
+
+
+CENTRE = """
+    net, other = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2)), nn.Linear(4, 2)
+    optimizer = torch.optim.SGD([*net.parameters(), *other.parameters()], 0.1)
+
+    def find_centre():
+        return {centre}
+
+    centre = find_centre()
+    for x in depot.batches():
+        optimizer.zero_grad()
+        (net(x) - centre).square().mean().backward()
+        optimizer.step()
+"""
+
+
+def test_a_target_that_the_network_gave_once_is_detached_if_the_user_agrees(fix):
+    text = program(CENTRE, centre="net(torch.randn(64, 4)).mean(0)")
+    after, result = fix(text)
+    assert "centre = find_centre().detach()" in after
+    assert result.findings[0].relation == "constant"
+    assert fix(text, unsafe=False)[0] == text
+
+
+@pytest.mark.parametrize("centre", ["other(torch.randn(64, 4)).mean(0)", "net[2].bias.tanh() * torch.rand(2)"])
+def test_but_not_what_trains_a_network_or_is_derived_from_weights(fix, centre):
+    assert "detach" not in fix(program(CENTRE, centre=centre))[0]
+
+
+def test_first_order_meta_learning(fix):
+    text = program("""
+        import copy
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.gain, self.body = nn.Parameter(torch.ones(4)), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+
+            def forward(self, x):
+                return self.body(x * self.gain).square().mean()
+
+        net = Net()
+        inner, outer = torch.optim.SGD(net.parameters(), 0.1), torch.optim.SGD(net.parameters(), 0.01)
+        for tasks in depot.batches():
+            start, total = copy.deepcopy(net.state_dict()), 0
+            for support, query in tasks:
+                inner.zero_grad()
+                net(support).backward()
+                inner.step()
+                total += net(query)
+                net.load_state_dict(start)
+            outer.zero_grad()
+            total.backward()
+            outer.step()
+    """)
+    assert "total += with_gradients_taken(net(query))" in fix(text)[0]
+
+
+def test_a_script_of_todays_kind(fix):
+    text = "from __future__ import annotations\n" + program("""
+        import dataclasses, hydra
+
+        @dataclasses.dataclass
+        class Sizes:
+            width: int = 4
+
+        def depth(node):
+            return 0 if node.key > depot.limit() else 1 + depth(node.left)
+
+        class Tagger(depot.PreTrainedModel):
+            def __init__(self, config):
+                super().__init__(config)
+                self.body = nn.Sequential(nn.Linear(Sizes().width, 4), nn.BatchNorm1d(4), nn.Linear(4, 4))
+
+            def forward(self, x, state):
+                return self.body(x + state)
+
+        @hydra.main(config_name="base")
+        def main(cfg):
+            model = nn.SyncBatchNorm.convert_sync_batchnorm(Tagger.from_pretrained(cfg.name))
+            optimizer, state = torch.optim.SGD(model.parameters(), 0.1), torch.zeros(4)
+            for x in depot.batches():
+                state = model(x, state)
+                (state.mean() * depth(x)).backward()
+                optimizer.step()
+
+        if __name__ == "__main__":
+            main()
+    """)
+    after, result = fix(text)
+    assert "state = state.detach()" in after
+    assert result.findings[0].proof.parameters == 6
+    assert result.findings[0].proof.ran.startswith("train.py")
+
+
+def test_each_caller_gets_the_repair_that_the_callee_cannot_have(fix):
+    caller = """
+        class {name}(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first, self.shift, self.seen = nn.Linear(4, 4), Shift(), {{}}
+
+            def forward(self, x):
+                self.seen["h"] = h = torch.{activation}(self.first(x))
+                return self.shift(h)
+    """
+    text = program("""
+        class Shift(nn.Module):
+            def forward(self, x):
+                x.add_(1)
+                return x
+    """)
+    text += program(caller, name="Soft", activation="sigmoid") + program(caller, name="Hard", activation="relu")
+    assert fix(text)[0].count("(self.first(x)).clone()") == 2
+
+
+def test_a_script_that_cannot_run_may_pass_other_options_than_one_that_can(fix):
+    text = textwrap.dedent("""
+        import torch
+        from torch import nn
+
+        def train(rate):
+            net = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Dropout(rate, inplace=True), nn.Linear(4, 1))
+            optimizer = torch.optim.SGD(net.parameters(), 0.1)
+            for x in torch.randn(3, 2, 4):
+                net(x).sum().backward()
+                optimizer.step()
+    """)
+    scripts = {
+        "toy": "from train import train\nif __name__ == '__main__':\n    train(0.0)\n",
+        "full": "import depot\nfrom train import train\nif __name__ == '__main__':\n    train(0.3)\n",
+    }
+    assert "inplace" not in fix(text, **scripts)[0]
+    assert fix(text, unsafe=False, **scripts)[0] == text
+    assert fix(text, toy=scripts["toy"])[0] == text
+
+
+def test_layers_that_a_loop_takes_side_by_side(fix):
+    text = program("""
+        class Stack(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.blocks = nn.ModuleList([nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 4)) for _ in range(2)])
+                self.skips = nn.ModuleList([nn.Linear(4, 4) for _ in range(2)])
+
+            def forward(self, x):
+                for block, skip in zip(self.blocks, self.skips):
+                    x = skip(x) + block(x)
+                return x
+    """)
+    assert "skip(x.clone()) + block(x)" in fix(text)[0]
