@@ -13,6 +13,8 @@ from torch import nn
 from . import world
 from .value import setting
 
+_STORES = ("_modules", "_parameters", "_buffers")
+
 
 class _Fallback:
     """A class's `__getattr__`: after its own has failed, an attribute is an unknown."""
@@ -52,6 +54,14 @@ def open_up(thing: Any, prepare: Callable[[Any, str], None] | None = None) -> No
     if type(thing) is not SimpleNamespace:
         fallback = _fallback_of(type(thing))
         fallback.only, fallback.prepare = None, prepare or fallback.prepare
+
+
+def is_set_by_a_method(thing: Any, name: str) -> bool:
+    """Runs the one that sets it, as the framework behind an unknown base class would have."""
+    fallback = getattr(type(thing), "__getattr__", None)
+    if isinstance(fallback, _Fallback) and fallback.prepare is not None:
+        fallback.prepare(thing, name)
+    return any(name in store for store in (vars(thing), *(vars(thing).get(key, ()) for key in _STORES)))
 
 
 def is_open(thing: Any) -> bool:

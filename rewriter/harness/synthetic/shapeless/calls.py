@@ -166,6 +166,8 @@ def _as_method(callee: StandIn, owner: StandIn | None, name: str, args: Argument
     if name in LISTINGS[:2] or (name in LISTINGS and owner.facts.network is not None):
         world.current().listed.add(owner.facts.name)
         return modules.wrapped_member(modules.network_of(owner), name)()
+    if name == "requires_grad_" and is_constant(owner):
+        modules.network_of(owner)
     if name in ("requires_grad_", "load_state_dict") and owner.facts.network is not None:
         getattr(owner.facts.network, name)(*args, **kwargs)
         return owner

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ....tables import naming
-from . import calls, modules, operations, standard
+from . import attributes, calls, modules, operations, standard
 from .distributions import Distribution
 from .training import LBFGS, Optimizer
 from .value import Known, StandIn, is_constant, is_parameter, setting
@@ -105,6 +105,8 @@ class _UnknownBase:
         try:
             return super().__getattr__(name)  # type: ignore[misc]
         except AttributeError:
+            if attributes.is_set_by_a_method(self, name):
+                return getattr(self, name)
             inherited = vars(self)[name] = setting(f"{type(self).__name__}.{name}")
             inherited.facts.member = name
             return inherited

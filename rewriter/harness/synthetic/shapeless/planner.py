@@ -121,7 +121,10 @@ def _readings(steering: Steering, entry: ShapelessPlan, brief: ShapelessBrief) -
     for other in options:
         if run.missed or not forces_only_thresholds(run):
             chosen = steering.arrive(other)
-            if not chosen.missed and (run.missed or len(chosen.plan.forced) < len(run.plan.forced)):
+            loses_the_fault = insist_on and run.is_own_fault and not chosen.faults
+            if not (chosen.missed or loses_the_fault) and (
+                run.missed or len(chosen.plan.forced) < len(run.plan.forced)
+            ):
                 run = chosen
     if run.missed:
         file, line = run.missed[0]

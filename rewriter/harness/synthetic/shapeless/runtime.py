@@ -289,7 +289,11 @@ def spread(value: Any) -> Any:
 def spread_keywords(value: Any) -> Any:
     if isinstance(value, StandIn):
         return {f"rest of {id(value)}": _Rest(value)}
-    return {key: item for key, item in value.items() if isinstance(key, str)} if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    unnamed = [each for key, item in value.items() if not isinstance(key, str) for each in values_in(item)]
+    named = {key: item for key, item in value.items() if isinstance(key, str)}
+    return {**named, **(spread_keywords(unnamed[0]) if unnamed else {})}
 
 
 def filling(callee: Any) -> Callable[..., Any]:

@@ -149,7 +149,9 @@ class StandIn:
     def __deepcopy__(self, memo: dict[int, Any]) -> StandIn:
         if not is_tensor(self):
             name = f"copy of {self.facts.name}" if is_constant(self) else self.facts.name
-            facts = replace(self.facts, name=name, members=dict(self.facts.members), network=None)
+            given = self.facts.members.items()
+            members = {key: it for key, it in given if not (isinstance(it, StandIn) and it.facts.owner is self)}
+            facts = replace(self.facts, name=name, members=members, network=None)
             facts.network = copy.deepcopy(self.facts.network, memo)
             return StandIn(facts, vars(self)["__wrapped_tensor__"])
         real = tensor_of(self)
