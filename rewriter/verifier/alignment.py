@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rewriter.files import lines
 from rewriter.protocol.report import Line
+
+_COPIES = re.compile(r"\.(clone|detach|copy)\(\)")
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,9 @@ class Alignment:
 
 
 def _only_reworded(line: str, replaced: list[str]) -> bool:
-    """An assignment that stands where one to the same variable stood is that statement still."""
+    """An assignment that stands where one to the same variable stood is that statement still. So is one with a copy."""
+    if _COPIES.sub("", line) in (_COPIES.sub("", old) for old in replaced):
+        return True
     target, equals, _ = line.partition("=")
     return bool(equals) and any(old.partition("=")[0].strip(" \t+-*/") == target.strip(" \t+-*/") for old in replaced)
 

@@ -294,6 +294,41 @@ def test_a_script_that_cannot_run_may_pass_other_options_than_one_that_can(fix):
     assert fix(text, toy=scripts["toy"])[0] == text
 
 
+def test_an_index_whose_text_differs_from_run_to_run(fix):
+    text = program("""
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for x, actions in depot.batches():
+            scores = net(x).sigmoid()
+            scores *= 2
+            scores[range(depot.size), actions].sum().backward()
+            optimizer.step()
+    """)
+    assert "scores = scores * 2" in fix(text)[0]
+
+
+def test_a_framework_sets_up_the_trainer_and_feeds_it_a_record(fix):
+    text = program("""
+        class Trainer(depot.Base):
+            def build(self):
+                self.net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+                self.optimizer = torch.optim.SGD(self.net.parameters(), 0.1)
+
+            def learn(self, x, y):
+                h = self.net(x).sigmoid()
+                h *= 2
+                (h - y).sum().backward()
+                self.optimizer.step()
+
+            def update(self, batch):
+                self.learn(**{{key: value.cuda() for key, value in batch.items()}})
+    """)
+    after, result = fix(text)
+    assert "h = h * 2" in after
+    assert "Trainer.update" in result.findings[0].proof.ran
+    assert result.findings[0].proof.parameters == 4
+
+
 def test_layers_that_a_loop_takes_side_by_side(fix):
     text = program("""
         class Stack(nn.Module):

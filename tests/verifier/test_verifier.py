@@ -297,3 +297,9 @@ def test_the_time_and_the_date_in_a_log_are_no_difference(verdict):
     head = "import datetime, os, time\nstart = time.perf_counter()\n"
     pair = (head + text(RESIDUAL, name).replace("    if step == 40:", log) for name in ("before.py", "after.py"))
     assert verdict(*pair).accepted
+
+
+def test_a_line_that_only_gains_a_copy_repeats_no_forward():
+    old = "def run(x):\n    return drop(net(x))\n"
+    assert not Alignment({"a.py": (old, old.replace("net(x)", "net(x).clone()"))}).repeats
+    assert Alignment({"a.py": (old, old.replace("net(x)", "net(net(x))"))}).repeats

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import zlib
 from collections.abc import Sequence
 
@@ -23,7 +24,12 @@ _ORDERS = list(itertools.permutations(range(len(SHAPE))))[1:]
 
 
 def seed(name: str) -> int:
-    return zlib.crc32(name.encode(errors="replace"))
+    return zlib.crc32(without_addresses(name).encode(errors="replace"))
+
+
+def without_addresses(name: str) -> str:
+    """They differ from run to run."""
+    return re.sub(r" at 0x\w+", "", name) if " at 0x" in name else name
 
 
 def coefficient(name: str, low: float = 0.6, high: float = 1.1) -> float:

@@ -199,6 +199,7 @@ def wrap(tensor: torch.Tensor, age: int = 0) -> StandIn:
 
 
 def setting(name: str, number: float | None = None, *, imported: bool = False) -> StandIn:
+    name = smooth.without_addresses(name)
     if len(name) > 160:  # A running total would otherwise grow a name without end.
         name = f"{name[:60]}~{smooth.seed(name):x}"
     if number is not None and not (math.isfinite(number) and abs(number) < 1e12):
