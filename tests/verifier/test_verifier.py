@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rewriter.repair.by_hand import judge, open_pair
+from rewriter.verifier.alignment import Alignment
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 RESIDUAL, ADD = "out-of-place/residual_after_relu", "out = out + (x.flip(-1) if gated else x)"

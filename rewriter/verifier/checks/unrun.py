@@ -58,7 +58,12 @@ class Unrun:
         lines = {s: {(file, getattr(n, "lineno", line)) for n in (s, *header(s))} for s, (file, line) in places.items()}
         wanted = tuple(sorted(set[Line]().union(*lines.values())))
         ran = self.before.traced(TraceOptions(pin=True, lines=wanted)).reached if wanted else frozenset()
-        return [statement for statement in places if ran.isdisjoint(lines[statement])]
+        return [statement for statement in places if ran.isdisjoint(lines[statement]) or self._shares_a_test(statement)]
+
+    def _shares_a_test(self, statement: ast.stmt) -> bool:
+        """That the line of `if done: save()` has run says nothing of `save()`."""
+        around = self.before.facts.index.parent(statement)
+        return isinstance(around, ast.If) and around.test.end_lineno == statement.lineno
 
     def _place(self, statement: ast.stmt) -> str:
         return self.before.show(self.before.facts.scopes.place(statement))
