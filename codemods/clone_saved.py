@@ -43,7 +43,7 @@ import libcst as cst
 from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.file import File, Statement, statements, walk
+from codemods.syntax.file import File, Loop, Statement, statements, walk
 from codemods.syntax.uses import callee, dotted, loads, reads, root, writes
 from rewriter.protocol.hazard import Frame, Hazard, Save
 
@@ -100,9 +100,10 @@ def _is_a_lone_leaf(hazard: Hazard, written: Place, name: str) -> bool:
     Whoever else has the tensor still sees each write that torch has allowed so far.
     """
     file, target = written
+    loops = [around for around in file.nest(file.statement_of(target)) if isinstance(around, Loop)]
     for use in (node for node in loads(file.scope(target)) if dotted(node) == name and node is not target):
         statement, around = file.statement_of(use), file.parent(use)
-        is_earlier = file.span(use) < file.span(target) or file.contains(file.nest(file.statement_of(target))[-1], use)
+        is_earlier = file.span(use) < file.span(target) or any(file.contains(loop, use) for loop in loops)
         if not is_earlier or (isinstance(around, cst.Attribute) and around.attr.value in ("dtype", "shape", "size")):
             continue
         is_given = isinstance(around, cst.Arg) and callee(file.parent(around)) != "grad"

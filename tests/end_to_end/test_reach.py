@@ -27,15 +27,17 @@ ADAPTER = """
         def forward(self, ids):
             out = self.base(ids)
             {alias}
-            for name in self.active:
-                out += self.offsets[name][ids]
+            if self.active:
+                for name in self.active:
+                    out += self.offsets[name][ids]
+                out = out.float()
             return {result}
 """
 
 
 def test_a_leaf_that_a_hook_may_make_is_copied_only_when_it_is_one(fix):
     text = program(ADAPTER, alias="", result="out")
-    assert "if out.is_leaf and out.requires_grad:\n                out = out.clone()" in fix(text)[0]
+    assert "if out.is_leaf and out.requires_grad:\n                    out = out.clone()" in fix(text)[0]
     after, result = fix(text, unsafe=False)
     assert after == text
     assert "a hook makes the output of `base` a leaf" in result.findings[0].notes[0]
@@ -43,7 +45,7 @@ def test_a_leaf_that_a_hook_may_make_is_copied_only_when_it_is_one(fix):
 
 def test_but_not_if_another_name_reads_the_write(fix):
     text = program(ADAPTER, alias="same = out", result="same")
-    assert "out = out" not in fix(text)[0]
+    assert "out = out.clone" not in fix(text)[0]
 
 
 PRUNING = """
