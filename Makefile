@@ -12,6 +12,7 @@ demo: .venv/.installed
 	printf '\nThe repaired copy is in %s\n' $$copy
 
 test: .venv/.installed-dev
+	@$(BIN)/python -m compileall -q rewriter codemods  # each test's process would, where bytecode is not kept
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
 
 # The demo and the golden cases on CUDA. Without a device, they are skipped.

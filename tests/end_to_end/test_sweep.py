@@ -121,7 +121,8 @@ def test_real_tensors_overrule_a_fault_that_a_shortened_loop_makes_up(product):
 
 ENDLESS = {
     "a generator over nothing": "def cycle(items):\n    while True:\n        yield from items\nnext(cycle([]))\n",
-    "a tree of unknown depth": "def grow(depth):\n    return depth and [grow(depth - 1), grow(depth - 1)]\ngrow(60)\n",
+    "a recursion": "def grow(depth):\n    return depth and [grow(depth - 1), grow(depth - 1)]\ngrow(60)\n",
+    "a tree of unknown depth": "def grow(n):\n    return n and [twig(n - 1), twig(n - 1)]\ntwig = grow\ngrow(60)\n",
 }
 
 

@@ -159,7 +159,7 @@ def _gradient(value: StandIn) -> StandIn | None:
 
 
 @dataclass(frozen=True)
-class _Node:
+class _GraphNode:
     """One of autograd's, for code that walks the graph."""
 
     real: Any
@@ -169,14 +169,14 @@ class _Node:
         return modules.wrapper(self.real.variable)
 
     @property
-    def next_functions(self) -> list[tuple[_Node | None, int]]:
-        return [(earlier and _Node(earlier), number) for earlier, number in self.real.next_functions]
+    def next_functions(self) -> list[tuple[_GraphNode | None, int]]:
+        return [(earlier and _GraphNode(earlier), number) for earlier, number in self.real.next_functions]
 
 
 _PROPERTIES: dict[str, Callable[[StandIn], Any]] = {
     "data": lambda value: derived(tensor_of(value).data, [value]),
     "grad": _gradient,
-    "grad_fn": lambda value: (node := tensor_of(value).grad_fn) and _Node(node),
+    "grad_fn": lambda value: (node := tensor_of(value).grad_fn) and _GraphNode(node),
     "requires_grad": lambda value: tensor_of(value).requires_grad,
     "is_leaf": lambda value: tensor_of(value).is_leaf,
     "is_cuda": lambda value: False,
