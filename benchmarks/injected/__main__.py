@@ -10,9 +10,9 @@ right: read the patches. "Plain" is whether `fix` would write it without `--unsa
 relation and notes; `--plain` measures that instead.
 
 The sites are model-labelled. A model that had not seen rewriter's source chose each edit, and judged by reading that
-it makes training fail; no repository was run to confirm this, nor that its unedited code works. The rows were sorted by
-kind and name, and dealt alternately into two halves before the tool saw any. Develop against `open`. The `held` half
-measures first sight only until somebody reads its rows or results to improve the tool.
+it makes training fail; no repository was run to confirm this, nor that its unedited code works. Develop against the `open`
+rows. The `held` ones measure first sight only until somebody reads them or their results to improve the tool; for a
+new figure, mark them `open` and add others.
 """
 
 from __future__ import annotations
@@ -120,7 +120,7 @@ def total(results: list[Result], mode: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkouts", type=Path)
-    parser.add_argument("only", nargs="*", help="names of sites, or of a half")
+    parser.add_argument("only", nargs="*", help="names of sites, or `open` or `held`")
     parser.add_argument("--patches", type=Path, help="folder to keep each repository's patches in")
     parser.add_argument("--serial", action="store_true", help="run one site at a time instead of two, for timings")
     modes = parser.add_mutually_exclusive_group()
