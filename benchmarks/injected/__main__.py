@@ -10,9 +10,9 @@ right: read the patches. "Plain" is whether `fix` would write it without `--unsa
 relation and notes; `--plain` measures that instead.
 
 The sites are model-labelled. A model that had not seen rewriter's source chose each edit, and judged by reading that
-it makes training fail; no repository was run to confirm this, nor that its unedited code works. Develop against the `open`
-rows. The `held` ones measure first sight only until somebody reads them or their results to improve the tool; for a
-new figure, mark them `open` and add others.
+it makes training fail; no repository was run to confirm this, nor that its unedited code works. Develop against the
+`open` rows. The `held` ones measure first sight only until somebody reads them or their results to improve the tool;
+for a new figure, mark them `open` and add others.
 """
 
 from __future__ import annotations
