@@ -99,6 +99,8 @@ def _is_a_lone_leaf(hazard: Hazard, written: Place, name: str) -> bool:
 
     Whoever else has the tensor still sees each write that torch has allowed so far.
     """
+    if hazard.kind != "leaf-write" or hazard.write.is_weight:
+        return False
     file, target = written
     loops = [around for around in file.nest(file.statement_of(target)) if isinstance(around, Loop)]
     for use in (node for node in loads(file.scope(target)) if dotted(node) == name and node is not target):
@@ -109,7 +111,7 @@ def _is_a_lone_leaf(hazard: Hazard, written: Place, name: str) -> bool:
         is_given = isinstance(around, cst.Arg) and callee(file.parent(around)) != "grad"
         if is_given or (isinstance(statement, cst.Assign) and not isinstance(around, cst.Arg | cst.BinaryOperation)):
             return False
-    return hazard.kind == "leaf-write" and not hazard.write.is_weight
+    return True
 
 
 def _outside_loops(file: File, write: Statement, name: str, hazard: Hazard, code: Code) -> Statement:

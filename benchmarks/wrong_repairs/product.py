@@ -41,7 +41,6 @@ class Product:
             root = Path(scratch, "work", "project")  # an overlay also shows the two folders above the project
             root.mkdir(parents=True)
             for name, content in {"train.py": text, **(others or {})}.items():
-                (root / name).parent.mkdir(exist_ok=True)
                 (root / name).write_text(content)
             with chdir(root), mock.patch("rewriter.repair.Pool", self._lend):
                 result = rewriter.fix(root, steps=self._steps, unsafe_fixes=unsafe_fixes, cache=False, jobs=1)

@@ -67,12 +67,16 @@ class Timeline:
         """Has the statement that built the node built another one since?"""
         return self._latest.get(self.stack_of(node), -1) >= when
 
+    def _claim_of(self, node: Node) -> int:
+        """Negative for a node from before the first claim."""
+        return bisect.bisect_right(self._starts, born(node)) - 1
+
     def is_of_a_module(self, node: Node) -> bool:
-        index = bisect.bisect_right(self._starts, born(node)) - 1
+        index = self._claim_of(node)
         return index >= 0 and self._in_module[index]
 
     def stack_of(self, node: Node) -> Stack:
-        index = bisect.bisect_right(self._starts, born(node)) - 1
+        index = self._claim_of(node)
         return self._stacks[index] if index >= 0 else ()
 
 

@@ -34,7 +34,7 @@ _RELATIONS = {
 
 def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[str]]) -> tuple[Guess, ...]:
     """`settings` holds the values in the project's files."""
-    plan = replace(found.plan, stop=None, tolerated=None, functions=None)
+    plan = found.reopened
     base = Rehearsal(plan, steering.targets, "complete", brief=True).perform(steering.sources)
     base = base if base.faults == found.run.faults else found.run
     budget = Budget(_WORK)

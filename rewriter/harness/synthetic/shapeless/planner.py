@@ -145,7 +145,7 @@ def _readings(steering: Steering, entry: ShapelessPlan, brief: ShapelessBrief) -
 
 def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settled:
     """The fault may wait for the end of a warm-up, for a cache that is hit, or for an option that is off by default."""
-    plan = replace(clean.plan, stop=None, tolerated=None, functions=None)
+    plan = clean.reopened
     plans = [
         replace(plan, forced={**plan.forced, test: not seen[True]})
         for test, seen in clean.run.outcomes.items()
@@ -163,7 +163,7 @@ def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settl
 
 def _with_a_hook(steering: Steering, clean: Settled) -> Settled:
     """Gradient checkpointing of a frozen model makes a leaf of what its first layer returns."""
-    plan = replace(clean.plan, stop=None, tolerated=None, functions=None)
+    plan = clean.reopened
     for name in [name for name in clean.run.networks if clean.run.counts[f"called {name}"]][:_MOST_VARIANTS]:
         found = _as_sound_as(clean, steering, replace(plan, hooked=[name]))
         if found is not None and found.fault and found.run.is_own_fault:
@@ -215,7 +215,7 @@ def _other_scripts(steering: Steering, entries: list[ShapelessPlan]) -> list[Set
 
 def _variants(steering: Steering, base: Settled, detours: dict[Line, list[Branch]]) -> Iterator[Settled]:
     """Other settings that reach the suspect through branches which `base` leaves out."""
-    plan = replace(base.plan, defaults=False, outer=None, stop=None, tolerated=None, functions=None)
+    plan = replace(base.reopened, defaults=False, outer=None)
     ways: list[Line | None] = [None] if DEFAULTS in base.run.assumptions else []
     ways += [
         line

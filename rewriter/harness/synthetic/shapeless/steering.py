@@ -39,6 +39,11 @@ class Settled:
     run: Rehearsal
     fault: str | None
 
+    @property
+    def reopened(self) -> ShapelessPlan:
+        """The plan without what only its own run has fixed, to be varied."""
+        return replace(self.plan, stop=None, tolerated=None, functions=None)
+
 
 @dataclass(frozen=True)
 class Steering:
