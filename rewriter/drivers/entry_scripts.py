@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from rewriter.files.project import Project
+from rewriter.files.syntax import walk
 from rewriter.index.imports import ImportGraph
 from rewriter.protocol.driver import Driver
 from rewriter.protocol.request import Program
@@ -56,7 +57,7 @@ class _Files(ImportGraph):
             if isinstance(node, ast.If) and "__main__" in ast.dump(node.test):
                 return True
             if not isinstance(node, ast.FunctionDef | ast.ClassDef):
-                for call in (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)):
+                for call in (inner for inner in walk(node) if isinstance(inner, ast.Call)):
                     called = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
                     started = (getattr(each.value, "id", "") for each in call.keywords if each.arg == "target")
                     if (

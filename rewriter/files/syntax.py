@@ -47,6 +47,16 @@ def parse(name: str, text: str) -> ast.Module:
         raise RewriterError(f"not Python source: {error}") from error
 
 
+shared_tree = functools.lru_cache(maxsize=1024)(parse)
+"""The same tree for the same file and text, so that what is known of its nodes outlives an edit of another file."""
+
+
+@functools.lru_cache(maxsize=50_000)
+def walk(node: ast.AST) -> tuple[ast.AST, ...]:
+    """As `ast.walk`, for trees that nothing changes."""
+    return tuple(ast.walk(node))
+
+
 @functools.lru_cache(maxsize=32)
 def require_shallow(name: str, text: str) -> None:
     """Raise `RewriterError` unless LibCST can be given this text."""

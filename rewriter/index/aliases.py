@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from rewriter.files.syntax import walk
 from rewriter.index.callees import SAME_MEMORY, Callee, Callees, bound, layer_name
 from rewriter.index.definitions import Function, has_write_keyword, last_name
 from rewriter.index.liveness import METADATA
@@ -90,7 +91,7 @@ class Aliases:
 
     def _keeps(self, hook: ast.expr) -> bool:
         if isinstance(hook, ast.Lambda):
-            calls = (node for node in ast.walk(hook) if isinstance(node, ast.Call))
+            calls = (node for node in walk(hook) if isinstance(node, ast.Call))
             return not all(self.callees.of(call).operations and last_name(call) != "setattr" for call in calls)
         callee = self.callees.built(hook)
         return callee.is_unknown or any(self.flow(function).keeps_an_argument for function in callee.functions)
@@ -134,11 +135,11 @@ class Flow:
             if isinstance(node, ast.Global | ast.Nonlocal):
                 found.update(node.names)
             elif isinstance(node, Function | ast.ClassDef | ast.Lambda):
-                names = (inner for inner in ast.walk(node) if isinstance(inner, ast.Name))
+                names = (inner for inner in walk(node) if isinstance(inner, ast.Name))
                 found.update(name.id for name in names if self._aliases.callees.scopes.home(name) is self._scope)
-                found.update(n for inner in ast.walk(node) if isinstance(inner, ast.Global) for n in inner.names)
+                found.update(n for inner in walk(node) if isinstance(inner, ast.Global) for n in inner.names)
             elif isinstance(node, ast.Call) and last_name(node) in ("locals", "globals") and not node.args:
-                found.update(name.id for name in ast.walk(self._scope) if isinstance(name, ast.Name))
+                found.update(name.id for name in walk(self._scope) if isinstance(name, ast.Name))
         return found
 
     @property
@@ -210,7 +211,7 @@ class Flow:
     def _loop(self, loop: ast.For | ast.While) -> None:
         self._jumps.append(State())
         items = self._value(loop.iter) if isinstance(loop, ast.For) else NOTHING
-        inside = {node for statement in loop.body for node in ast.walk(statement)}
+        inside = {node for statement in loop.body for node in walk(statement)}
         for _ in range(_LOOP_PASSES if len(self._jumps) < 4 else 2):
             start = self._state.copy()
             self._age(inside)
@@ -303,7 +304,7 @@ class Flow:
         return isinstance(memory.origin, ast.Call) and self._aliases.callees.of(memory.origin).gives_a_record
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Shared:
-        own = {name.id for g in node.generators for name in ast.walk(g.target) if isinstance(name, ast.Name)}
+        own = {name.id for g in node.generators for name in walk(g.target) if isinstance(name, ast.Name)}
         hidden = {name: value for name, value in self._state.variables.items() if name in own}
         for generator in node.generators:
             self._bind(generator.target, flat(self._value(generator.iter)))

@@ -6,6 +6,7 @@ import ast
 import functools
 import re
 
+from rewriter.files.syntax import walk
 from rewriter.index.calls import ENTRY_METHODS, CallSite, trains
 from rewriter.index.definitions import Definition, entries, last_name, literal, names_in
 from rewriter.index.facts import ProjectIndex
@@ -107,7 +108,7 @@ class ArgumentFacts:
         if owner and self.index.method(owner, "forward") and not naming.PREPROCESSING.search(name):
             if isinstance(callee, ast.Attribute) and last_name(callee.value) == "self":
                 method = self.index.method(owner, name)
-                inner = ast.walk(method.node) if method else ()
+                inner = walk(method.node) if method else ()
                 return method is None or any(self._calls_attribute(part, owner) for part in inner)
             if isinstance(callee, ast.Name) and self._bindings(callee, call)[0]:
                 return True
@@ -169,7 +170,7 @@ class ArgumentFacts:
     def threaded(function: Definition) -> dict[str, list[int | str]]:
         """Parameters that are state to hand from call to call, each with the keys that lead to it in the result."""
         found: dict[str, list[int | str]] = {}
-        returns = (node.value for node in ast.walk(function.node) if isinstance(node, ast.Return) and node.value)
+        returns = (node.value for node in walk(function.node) if isinstance(node, ast.Return) and node.value)
         pending: list[tuple[ast.expr, list[int | str]]] = [(value, []) for value in returns]
         while pending:
             node, keys = pending.pop()

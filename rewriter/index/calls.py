@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rewriter.files.syntax import walk
 from rewriter.index.definitions import (
     Definition,
     Function,
@@ -40,7 +41,7 @@ class CallSite:
 
 @functools.lru_cache(maxsize=4096)
 def trains(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Call) and last_name(part).endswith("backward") for part in ast.walk(node))
+    return any(isinstance(part, ast.Call) and last_name(part).endswith("backward") for part in walk(node))
 
 
 def _turns_grad_off(node: ast.expr) -> bool:
@@ -64,6 +65,7 @@ class CallSites:
         self.index = index
         self.of = functools.cache(self._find)
         self.only_for_inference = functools.cache(self._only_for_inference)
+        self.constructions, self._holders = functools.cache(self._constructions), functools.cache(self._find_holders)
 
     def _find(self, function: Definition) -> list[CallSite]:
         if function.owner is None or function.name == "__init__":
@@ -114,7 +116,7 @@ class CallSites:
             if scope.owner is None
             and not scope.is_class
             and not trains(scope.node)
-            and any(isinstance(node, ast.Return) and node.value for node in ast.walk(scope.node))
+            and any(isinstance(node, ast.Return) and node.value for node in walk(scope.node))
             and not self._only_annotates(scope, owner.name)
         ]
 
@@ -122,7 +124,7 @@ class CallSites:
     def _only_annotates(function: Definition, name: str) -> bool:
         return not any(name in names_in(statement) for statement in function.node.body)
 
-    def constructions(self, owner: Definition) -> list[Mention]:
+    def _constructions(self, owner: Definition) -> list[Mention]:
         """Where instances come from, seen through subclasses, factories and registries."""
         makers = [owner, *self.index.subclasses(owner), *self.factories(owner)]
         mentions = [mention for maker in makers for mention in self.index.references(maker)]
@@ -171,7 +173,7 @@ class CallSites:
         parent = self.index.parent(node)
         return isinstance(parent, ast.keyword) or (isinstance(parent, ast.Call) and node in parent.args)
 
-    def _holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
+    def _find_holders(self, owner: Definition) -> list[tuple[str, Mention, bool]]:
         """The names that hold an instance, each with its construction and whether it lies within a `Sequential`."""
         holders: dict[tuple[str, object], tuple[str, Mention, bool]] = {}
         for mention in self.constructions(owner):
@@ -201,7 +203,7 @@ class CallSites:
         match statement:
             case ast.Assign(targets=[ast.Tuple(targets)], value=ast.Tuple(values)):
                 pairs = zip(targets, values, strict=False)
-                return [last_name(target) for target, value in pairs if use.node in ast.walk(value)]
+                return [last_name(target) for target, value in pairs if use.node in walk(value)]
             case ast.Assign(targets=targets):
                 return [last_name(target) for target in targets if last_name(target)]
             case ast.AugAssign(target=target) | ast.AnnAssign(target=target) | ast.For(target=target):

@@ -13,6 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from rewriter.errors import RewriterError
+from rewriter.files.syntax import shared_tree, walk
+
 TEXT_LIMIT = 3_000_000
 """Characters to index. In a larger project, the files nearest to the suspect come first."""
 
@@ -77,7 +80,7 @@ def last_name(node: ast.AST) -> str:
 
 
 def names_in(node: ast.AST) -> set[str]:
-    return {last_name(part) for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute)}
+    return {last_name(part) for part in walk(node) if isinstance(part, ast.Name | ast.Attribute)}
 
 
 def has_write_keyword(node: ast.AST) -> bool:
@@ -87,8 +90,8 @@ def has_write_keyword(node: ast.AST) -> bool:
 
 def layers_that_may_write(tree: ast.AST) -> set[str]:
     """The attributes that hold something built with `inplace=`."""
-    stores = (n for n in ast.walk(tree) if isinstance(n, ast.Assign) and any(map(has_write_keyword, ast.walk(n))))
-    return {last_name(store.targets[0]) for store in stores if isinstance(store.targets[0], ast.Attribute)}
+    stores = (n for n in walk(tree) if isinstance(n, ast.Assign) and isinstance(n.targets[0], ast.Attribute))
+    return {last_name(store.targets[0]) for store in stores if any(map(has_write_keyword, walk(store)))}
 
 
 def may_write(node: ast.AST, layers: set[str]) -> bool:
@@ -119,7 +122,7 @@ def entries(node: ast.AST) -> dict[str, ast.expr]:
 
 def literal(node: ast.AST) -> str | None:
     """The text of an expression that needs no name."""
-    if all(isinstance(part, _ARITHMETIC) for part in ast.walk(node)):
+    if isinstance(node, _ARITHMETIC) and all(isinstance(part, _ARITHMETIC) for part in walk(node)):
         return ast.unparse(node)
     parts = node.elts if isinstance(node, ast.List | ast.Tuple) else list(entries(node).values())
     if (parts or isinstance(node, ast.List | ast.Tuple)) and all(literal(part) for part in parts):
@@ -158,14 +161,14 @@ class Index:
         self._imported: dict[str, set[str]] = defaultdict(set)
         self._by_file: dict[str, list[Definition]] = defaultdict(list)
         self.resolve, self.references = functools.cache(self._resolve), functools.cache(self._references)
-        self.subclasses = functools.cache(self._subclasses)
+        self.subclasses, self.around = functools.cache(self._subclasses), functools.cache(self._around)
         room = TEXT_LIMIT
         for file, text in texts:
             if room < 0:
                 break
             try:
-                self.trees[file] = ast.parse(text)
-            except (SyntaxError, ValueError, RecursionError):
+                self.trees[file] = shared_tree(file, text)
+            except RewriterError:
                 continue
             room -= len(text)
             self._read(file)
@@ -195,7 +198,7 @@ class Index:
             self.definitions[definition.name].append(definition)
         return definition
 
-    def around(self, file: str, line: int) -> Definition | None:
+    def _around(self, file: str, line: int) -> Definition | None:
         inside = [d for d in self._by_file[file] if d.node.lineno <= line <= (d.node.end_lineno or 0)]
         return inside[-1] if inside else None
 

@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Container, Iterator, Set
 
+from rewriter.files.syntax import walk
 from rewriter.index.callees import Callees, bound
 from rewriter.index.definitions import Function, last_name, names_in
 from rewriter.index.scopes import FILLS, blocks, parameters
@@ -30,7 +31,7 @@ class Effects:
         pending, seen = [(start, False)], {start}
         while pending:
             part, in_module = pending.pop()
-            for node in ast.walk(part) if whole or part is not start else [part]:
+            for node in walk(part) if whole or part is not start else [part]:
                 yield node, in_module
                 if isinstance(node, ast.Call):
                     callee = self._callees.of(node)
@@ -50,7 +51,7 @@ class Effects:
                     return False
                 case ast.AugAssign(target) | ast.Assign([ast.Subscript() as target]) if self._outlives(target):
                     return False
-                case ast.Assign([ast.Attribute(_, name)], value) if any(last_name(n) == name for n in ast.walk(value)):
+                case ast.Assign([ast.Attribute(_, name)], value) if any(last_name(n) == name for n in walk(value)):
                     return False
                 case ast.Call(func):
                     name, library = last_name(func), self._scopes.imported(func)
@@ -104,7 +105,7 @@ class Effects:
         if not isinstance(method, ast.FunctionDef) or method.decorator_list or parameters(method) != ["self"]:
             return False
         changed = set()
-        for node in ast.walk(method):
+        for node in walk(method):
             match node:
                 case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                     changed.add(ast.unparse(node).partition("[")[0])
@@ -143,12 +144,10 @@ class Effects:
                     return True
             is_computed = any(
                 isinstance(part, ast.Call | ast.BinOp) and last_name(part) not in _WEIGHTS | {"list"}
-                for part in ast.walk(value)
+                for part in walk(value)
             )
             named = (
-                []
-                if is_computed or not depth
-                else [p for p in ast.walk(value) if isinstance(p, ast.Name | ast.Attribute)]
+                [] if is_computed or not depth else [p for p in walk(value) if isinstance(p, ast.Name | ast.Attribute)]
             )
             if any(last_name(part) in _WEIGHTS or self._holds_weights(part, depth - 1) for part in named):
                 return True
@@ -159,7 +158,7 @@ class Effects:
 
     def gradient_users(self, file: str) -> Iterator[tuple[ast.stmt, str, bool]]:
         """Statements that may want a gradient: each with what it does, and whether one run of it shows them all."""
-        for node in ast.walk(self._index.trees[file]):
+        for node in walk(self._index.trees[file]):
             parent = self._index.parent(node)
             if not isinstance(node, ast.Attribute) or parent is None or not self._may_run(node):
                 continue
@@ -188,7 +187,7 @@ class Effects:
 
     def _may_be_skipped(self, clearing: ast.stmt) -> bool:
         branch = self._index.parent(clearing)
-        calls = (node for node in ast.walk(branch or clearing) if isinstance(node, ast.Call))
+        calls = (node for node in walk(branch or clearing) if isinstance(node, ast.Call))
         if not isinstance(branch, ast.If) or last_name(branch.test) == "is_grad_enabled":  # as in LBFGS's closures
             return False
         return not any(last_name(call) in ("backward", "step") for call in calls)
@@ -230,13 +229,11 @@ class Effects:
     def _may_run_later(self, node: ast.AST, depth: int = 3) -> bool:
         """After training has begun, unlike a constructor or the top of a script."""
         scope = self._scopes.of(node)
-        trains = [part for part in ast.walk(scope) if isinstance(part, ast.Call) and last_name(part) == "backward"]
+        trains = [part for part in walk(scope) if isinstance(part, ast.Call) and last_name(part) == "backward"]
         for outer in self._index.ancestors(node):
             if outer is scope:
                 break
-            loops_over_weights = isinstance(outer, ast.For) and any(
-                last_name(n) in _WEIGHTS for n in ast.walk(outer.iter)
-            )
+            loops_over_weights = isinstance(outer, ast.For) and any(last_name(n) in _WEIGHTS for n in walk(outer.iter))
             if isinstance(outer, ast.For | ast.While) and not loops_over_weights:
                 return True
         if any(call.lineno < getattr(node, "lineno", 0) and self._scopes.of(call) is scope for call in trains):

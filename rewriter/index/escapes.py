@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from codemods.interface.facts import Onlooker
 from rewriter.files.magics import MASK
+from rewriter.files.syntax import walk
 from rewriter.index.aliases import Aliases, overlap, passes_through
 from rewriter.index.callees import Callee, bound, layer_name
 from rewriter.index.definitions import Function, last_name
@@ -67,7 +68,7 @@ class Escapes:
             return None
         memory, state = flow.evaluate(node, statement)
         # The right side of `x += ...` is evaluated before the write.
-        inside = set(ast.walk(statement if isinstance(statement, ast.AugAssign) and statement.target is node else node))
+        inside = set(walk(statement if isinstance(statement, ast.AugAssign) and statement.target is node else node))
         for name, value in state.variables.items():
             if overlap(memory, value):
                 if re.search(rf"{MASK}.*\b{name}\b", self._texts[place[0]]):
@@ -168,7 +169,7 @@ class Escapes:
             case ast.Return() if isinstance(builder := self._scopes.of(node), Function):
                 uses = [*self._calls_of(builder)]
             case ast.Assign() | ast.Tuple() if isinstance(statement, ast.Assign):
-                names = {last_name(part) for target in statement.targets for part in ast.walk(target)}
+                names = {last_name(part) for target in statement.targets for part in walk(target)}
                 mentions = (mention.node for name in sorted(names) for mention in self._index.mentions.get(name, ()))
                 named = (use for use in mentions if isinstance(use, ast.Name | ast.Attribute))
                 uses = [use for use in named if isinstance(use.ctx, ast.Load) and node in self._scopes.values(use)]
@@ -179,7 +180,7 @@ class Escapes:
         """Among layers that run in sequence, does one before it make a tensor that nobody else has?"""
         is_sequence = isinstance(parent, ast.Call) and last_name(parent) == "Sequential"
         scope = self._scopes.of(node)
-        if not is_sequence and not any(last_name(inner) == "Sequential" for inner in ast.walk(scope)):
+        if not is_sequence and not any(last_name(inner) == "Sequential" for inner in walk(scope)):
             return False
         if isinstance(parent, ast.Call) and not is_sequence and last_name(parent) not in FILLS:
             return False
@@ -190,7 +191,7 @@ class Escapes:
         siblings: list[ast.expr] = getattr(parent, "elts", getattr(parent, "args", []))
         earlier = siblings[: siblings.index(node)] if node in siblings else []
         if not is_sequence:  # a list that is filled bit by bit
-            made = (inner for inner in ast.walk(scope) if isinstance(inner, ast.Call) and inner.lineno < node.lineno)
+            made = (inner for inner in walk(scope) if isinstance(inner, ast.Call) and inner.lineno < node.lineno)
             earlier[:0] = [call for call in sorted(made, key=lambda c: c.lineno) if self._callees.built(call).is_module]
         for member in (self._callees.built(part) for part in reversed(earlier) if not isinstance(part, ast.Constant)):
             flows = [self._aliases.flow(function) for function in member.functions]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Set
 from codemods.interface.facts import Onlooker
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.files.syntax import walk
 from rewriter.index.aliases import Aliases
 from rewriter.index.callees import Callees, bound
 from rewriter.index.calls import CallSites
@@ -78,7 +79,7 @@ class ProjectIndex:
 
     def expression(self, place: Frame) -> ast.expr | None:
         statement = self.statement(place)
-        nodes = (node for node in (ast.walk(statement) if statement else ()) if isinstance(node, ast.expr))
+        nodes = (node for node in (walk(statement) if statement else ()) if isinstance(node, ast.expr))
         return next((n for n in nodes if (n.lineno, n.end_lineno, n.col_offset, n.end_col_offset) == place[1:5]), None)
 
     def onlooker(self, tensor: Frame, rebound: str = "", *, is_refused: bool = False) -> Onlooker | None:
@@ -112,9 +113,7 @@ class ProjectIndex:
         for earlier in reversed(block[: block.index(statement)]) if isinstance(variable, ast.Name) else ():
             if isinstance(earlier, ast.Assign) and binds(earlier, last_name(variable)):
                 return [earlier.value]
-            if any(
-                isinstance(n, ast.Name) and n.id == last_name(variable) and _is_stored(n) for n in ast.walk(earlier)
-            ):
+            if any(isinstance(n, ast.Name) and n.id == last_name(variable) and _is_stored(n) for n in walk(earlier)):
                 break
         return self.scopes.values(variable)
 
@@ -136,7 +135,7 @@ class ProjectIndex:
         node = self.expression(variable)
         values = self.reaching(node) if isinstance(node, ast.Name | ast.Attribute) else []
         for parameter in [value for value in values if isinstance(value, ast.arg)]:
-            calls = (n for tree in self.index.trees.values() for n in ast.walk(tree) if isinstance(n, ast.Call))
+            calls = (n for tree in self.index.trees.values() for n in walk(tree) if isinstance(n, ast.Call))
             function = self.scopes.of(parameter)
             for call in calls:
                 if isinstance(function, Function) and function in self.functions_called(call):

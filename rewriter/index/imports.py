@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.files.syntax import parse
+from rewriter.files.syntax import shared_tree, walk
 
 # Their meaning comes from the tables, even when their own source is what is checked.
 ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
@@ -91,7 +91,7 @@ class Imports:
 
     def run_by(self, importer: str, tree: ast.Module) -> set[str]:
         """The files that the tree's imports may run, with the packages around them."""
-        paths = [path.split("/") for path in self.named_by(importer, ast.walk(tree))]
+        paths = [path.split("/") for path in self.named_by(importer, walk(tree))]
         around = ("/".join(parts[: depth + 1]) for parts in paths for depth in range(len(parts)))
         return {self.files[path] for path in around if path in self.files}
 
@@ -108,7 +108,7 @@ class ImportGraph:
     def tree(self, name: str) -> ast.Module | None:
         if name not in self._trees:
             try:
-                self._trees[name] = parse(name, self.project.text_or_nothing(name))
+                self._trees[name] = shared_tree(name, self.project.text_or_nothing(name))
             except RewriterError:
                 self._trees[name] = None
         return self._trees[name]

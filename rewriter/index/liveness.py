@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from rewriter.files.syntax import walk
 from rewriter.index.definitions import Function
 from rewriter.index.scopes import Scope, blocks, header
 from rewriter.tables.operations import words
@@ -22,17 +23,17 @@ def reads(statement: ast.stmt, name: str) -> list[ast.Name]:
 
 def binds(statement: ast.stmt, name: str) -> bool:
     targets = [*getattr(statement, "targets", ()), *([statement.target] if isinstance(statement, ast.For) else ())]
-    names = (node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name))
+    names = (node for target in targets for node in walk(target) if isinstance(node, ast.Name))
     return any(node.id == name and not isinstance(node.ctx, ast.Load) for node in names)
 
 
 def is_read_after(scope: Scope, statement: ast.stmt, name: str) -> bool:
     """Of the value that it holds when the statement starts. The inside of a compound statement counts as after."""
-    if any(reads(inner, name) for inner in ast.walk(statement) if isinstance(inner, ast.stmt) and inner != statement):
+    if any(reads(inner, name) for inner in walk(statement) if isinstance(inner, ast.stmt) and inner != statement):
         return True
-    walk = _Backwards(statement, name)
-    walk.block(scope.body, False, (False, False))
-    return walk.is_live and (bool(blocks(statement)) or not binds(statement, name))
+    backwards = _Backwards(statement, name)
+    backwards.block(scope.body, False, (False, False))
+    return backwards.is_live and (bool(blocks(statement)) or not binds(statement, name))
 
 
 class _Backwards:
@@ -67,6 +68,6 @@ class _Backwards:
                 return live
             case _ if blocks(statement):  # `try` and `match`: any block may follow any part of another
                 live |= any([self.block(block, live, loop) for block in blocks(statement)])  # noqa: C419
-                self.is_live |= live and self._wanted in ast.walk(statement)
+                self.is_live |= live and self._wanted in walk(statement)
                 return live
         return live and not binds(statement, self._name)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator
+from collections.abc import Sequence
 
+from rewriter.files.syntax import walk
 from rewriter.index.definitions import Definition, Function, Index, last_name
 
 Scope = ast.Module | Function
@@ -13,18 +14,19 @@ FILLS = frozenset({"append", "appendleft", "extend", "insert", "add_module"})
 _SPELLINGS = {"torch": "torch", "F": "torch.nn.functional", "nn": "torch.nn", "np": "numpy"}  # through a star import
 
 
-def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+@functools.lru_cache(maxsize=10_000)
+def own_nodes(scope: ast.AST) -> Sequence[ast.AST]:
     """All that the scope holds, without the insides of the functions and classes that it defines."""
-    pending = list(ast.iter_child_nodes(scope))[::-1]
+    found, pending = [], list(ast.iter_child_nodes(scope))[::-1]
     while pending:
-        node = pending.pop()
-        yield node
+        found.append(node := pending.pop())
         if not isinstance(node, Function | ast.ClassDef | ast.Lambda):
             pending += list(ast.iter_child_nodes(node))[::-1]
+    return found
 
 
 def parameters(scope: Scope) -> list[str]:
-    return [] if isinstance(scope, ast.Module) else [a.arg for a in ast.walk(scope.args) if isinstance(a, ast.arg)]
+    return [] if isinstance(scope, ast.Module) else [a.arg for a in walk(scope.args) if isinstance(a, ast.arg)]
 
 
 def blocks(statement: ast.AST) -> list[list[ast.stmt]]:
@@ -36,7 +38,7 @@ def blocks(statement: ast.AST) -> list[list[ast.stmt]]:
 def header(statement: ast.stmt) -> list[ast.AST]:
     """The nodes of a statement, without those of the statements inside it."""
     own = (child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem))
-    return [node for child in own for node in ast.walk(child)]
+    return [node for child in own for node in walk(child)]
 
 
 def statement_at(owner: ast.AST, place: tuple[int, int]) -> ast.stmt | None:
@@ -51,8 +53,7 @@ class Scopes:
     def __init__(self, index: Index) -> None:
         self.index = index
         self._files = {tree: file for file, tree in index.trees.items()}
-        self._given = functools.cache(self._given_in)
-        self._imports = functools.cache(self._imports_of)
+        self._imports, self.imported = functools.cache(self._imports_of), functools.cache(self._imported)
 
     def of(self, node: ast.AST) -> Scope:
         return next(outer for outer in self.index.ancestors(node) if isinstance(outer, Scope))
@@ -84,7 +85,7 @@ class Scopes:
         """All that it is assigned, filled with or loops over. A parameter gives its `ast.arg`, a function itself."""
         if isinstance(node, ast.Name):
             home = self.home(node)
-            arguments = ast.walk(home.args) if isinstance(home, Function) else ()
+            arguments = walk(home.args) if isinstance(home, Function) else ()
             passed = [argument for argument in arguments if isinstance(argument, ast.arg) and argument.arg == node.id]
             return [*passed, *self._given(home).get(node.id, ())] if home else []
         if last_name(node.value) == "self":
@@ -93,7 +94,7 @@ class Scopes:
             methods = list({m.scope.node: None for m in self.index.mentions.get(node.attr, ()) if m.scope})
         return [value for method in methods for value in self._given(method).get(f"self.{node.attr}", ())]
 
-    def imported(self, node: ast.expr) -> str:
+    def _imported(self, node: ast.expr) -> str:
         """`torch.nn.functional.relu` for `F.relu`; nothing for what does not start at an import."""
         if isinstance(node, ast.Attribute):
             return (base := self.imported(node.value)) and f"{base}.{node.attr}"
@@ -103,7 +104,7 @@ class Scopes:
 
     def _imports_of(self, file: str) -> dict[str, str]:
         found = dict(_SPELLINGS)
-        for node in ast.walk(self.index.trees[file]):
+        for node in walk(self.index.trees[file]):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
                 if isinstance(node, ast.ImportFrom):
                     found[alias.asname or alias.name] = f"{'.' * node.level}{node.module or ''}.{alias.name}"
@@ -113,7 +114,8 @@ class Scopes:
         return found
 
     @staticmethod
-    def _given_in(scope: ast.AST) -> dict[str, list[ast.AST]]:
+    @functools.lru_cache(maxsize=10_000)
+    def _given(scope: ast.AST) -> dict[str, list[ast.AST]]:
         given: dict[str, list[ast.AST]] = {}
 
         def give(target: ast.expr, value: ast.expr) -> None:

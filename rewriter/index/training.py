@@ -7,6 +7,7 @@ import functools
 import re
 from collections.abc import Collection, Iterator
 
+from rewriter.files.syntax import walk
 from rewriter.index.calls import ENTRY_METHODS, CallSite, CallSites, trains
 from rewriter.index.definitions import Definition, Mention, last_name, names_in, passed_arguments
 
@@ -131,7 +132,7 @@ class Training:
         if not function.owner or not constructor:
             return []
         defaults = constructor.defaults
-        tested = {name for node in ast.walk(function.node) if isinstance(node, ast.If) for name in names_in(node.test)}
+        tested = {name for node in walk(function.node) if isinstance(node, ast.If) for name in names_in(node.test)}
         made = [passed_arguments(call.node, constructor.parameters) for call in self.calls.of(constructor)]
 
         def differs(given: ast.expr | None, default: ast.expr) -> bool:
@@ -235,7 +236,7 @@ class Training:
             match statement := self.index.statement(use.node):
                 case ast.Assign(targets, value) if use.node in targets:
                     values.append((use, value))
-                case ast.For(target, value) if use.node in ast.walk(target):
+                case ast.For(target, value) if use.node in walk(target):
                     values.append((use, value))
                 case ast.Expr(ast.Call(ast.Attribute(held, "append" | "add_module"))) if held is use.node:
                     values.append((use, statement.value))

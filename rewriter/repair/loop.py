@@ -77,6 +77,7 @@ def run(
             total.findings += session.findings
             total.explained |= session.explained
             total.witnesses |= session.witnesses
+            total.loaded |= session.loaded
     sweep = Sweep(total, synthetic, outcomes)
     search = crash and LogSearch(crash, total, synthetic)
     if search:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
@@ -51,6 +52,8 @@ class RepairSession:
     """The lines of every hazard on which there is a verdict."""
     witnesses: dict[Driver, ProgramRevision] = field(default_factory=dict)
     """Programs that train, each as last seen. No later edit may change their gradients."""
+    loaded: dict[Driver, frozenset[str]] = field(default_factory=dict)
+    """The files that each of them ran."""
     doubtful: list[str] = field(default_factory=list)
     """Places that nothing could run, and that the scan is too unsure of for a finding."""
     has_quit: bool = False
@@ -100,6 +103,7 @@ class RepairSession:
             for other in [it for it in self.witnesses if it.file and _entry(it) == _entry(driver)]:
                 del self.witnesses[other]
             self.witnesses[driver] = ProgramRevision(self.pool, self.project, driver.program, self.texts)
+            self.loaded[driver] = solution.after.pinned(solution.relations).files
 
     def edited_lines(self) -> set[Line]:
         """Where the accepted repairs are, in the files as the user has them."""
@@ -121,32 +125,27 @@ class RepairSession:
 
     def policy(self, driver: Driver) -> Policy:
         def also_holds(texts: Mapping[str, str], relations: frozenset[RelationName]) -> None:
-            for program in driver.alternatives:
-                other = ProgramRevision(self.pool, self.project, program, self.texts)
-                self._check(
-                    other, texts, relations, "under another reading of what the source leaves open", strict=True
-                )
-            for program in driver.variants:
-                other = ProgramRevision(self.pool, self.project, program, self.texts)
-                self._check(other, texts, relations, "under other settings", strict=False)
+            now = functools.partial(ProgramRevision, self.pool, self.project, edits=self.texts)
             edited = {name for name, text in texts.items() if self.texts.get(name) != text}
-            for witness, revision in list(self.witnesses.items()):
-                if witness != driver and edited & revision.traced().files:
-                    self._check(self.current(witness), texts, relations, f"in {witness.label}", strict=False)
+            readings = "under another reading of what the source leaves open"
+            others = [(now(program), readings, True) for program in driver.alternatives]
+            others += [(now(program), "under other settings", False) for program in driver.variants]
+            others += [
+                (self.current(witness), f"in {witness.label}", False)
+                for witness in self.witnesses
+                if witness != driver and edited & self.loaded[witness]
+            ]
+            self.pool.map(lambda other: self._check(texts, relations, *other), others)
 
         # Stand-ins do not show every use of a graph, so on their evidence no `retain_graph` is called needless.
         return Policy(self._allows, also_holds, self.progress, self.protect_from_ruff, driver.evidence != "stand-ins")
 
     def _check(
-        self,
-        before: ProgramRevision,
-        texts: Mapping[str, str],
-        relations: frozenset[RelationName],
-        where: str,
-        *,
-        strict: bool,
+        self, texts: Mapping[str, str], relations: Set[RelationName], before: ProgramRevision, where: str, strict: bool
     ) -> None:
         verifier, after = Verifier(before), before.edited(texts)
+        if not strict and verifier.passes_by(after):
+            return
         applicable = verifier.applicable()
         try:
             if strict or not faults(before):
@@ -159,7 +158,7 @@ class RepairSession:
     def call_as_witness(self, driver: Driver, revision: ProgramRevision) -> None:
         trace = revision.traced()
         if trace.failure is None and not trace.unsupported and any(map(trained, trace.streams.values())):
-            self.witnesses[driver] = revision
+            self.witnesses[driver], self.loaded[driver] = revision, trace.files
 
     def _choose(self, search: RepairSearch, driver: Driver) -> tuple[Solution | None, bool]:
         """The first solution, or the one that the reviewer settles on, and whether to write it."""

@@ -22,7 +22,7 @@ def _folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="rewriter.logs-"))
 
 
-def log_run(request: Request, edited: Iterable[str], report: RunReport) -> None:
+def log_run(request: Request, edited: Iterable[str], report: RunReport, seconds: float) -> None:
     if not _log.isEnabledFor(logging.DEBUG):
         return
     options, kept = request.options, _folder() / f"run{next(_numbers)}.log"
@@ -32,4 +32,4 @@ def log_run(request: Request, edited: Iterable[str], report: RunReport) -> None:
     if (log := Path(request.results, "log")).exists():
         shutil.copyfile(log, kept)
     said = f"{report.backwards} backwards, {f'{len(report.hazards)} hazards, ' * options.trace}{ending}"
-    _log.debug("Ran %s (%s; %s): %s. Output: %s", request.program.target, how, code, said, kept)
+    _log.debug("Ran %s (%s; %s) in %.2f s: %s. Output: %s", request.program.target, how, code, seconds, said, kept)

@@ -77,7 +77,8 @@ class Sandbox:
             if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
                 raise RewriterError("the run was interrupted")
             request = self._prepare(project, program, edits or {}, options, timeout or self.settings.seconds(program))
-        reply = self._interpreter.ask(request, functools.partial(self._show_progress, time.monotonic()))
+        started = time.monotonic()
+        reply = self._interpreter.ask(request, functools.partial(self._show_progress, started))
         if request.layer and reply == Reply("ended", NOT_ISOLATED) and not any(Path(request.results).glob("*.of*")):
             self._overlays[project.root] = Mirror(project, Path(f"{request.layer}-whole"))
             return self.run(program, edits, options, timeout=timeout, project=project)
@@ -85,7 +86,7 @@ class Sandbox:
         # A package may read, as it loads, what the program has put in the environment.
         if not program.environment and not any("environ" in project.text_or_nothing(name) for name in report.files):
             self._preload |= report.preload
-        log_run(request, edits or {}, report)
+        log_run(request, edits or {}, report, time.monotonic() - started)
         return report
 
     def _show_progress(self, started: float, backwards: int) -> None:

@@ -12,6 +12,7 @@ from rewriter.files import lines
 from rewriter.protocol.report import Line
 
 _COPIES = re.compile(r"\.(clone|detach|copy)\(\)")
+_SIMPLE = re.compile(r"\s*(return |[\w.]+(\[.*\])?(, [\w.]+)* ?[-+*/]?=|[\w.]+[(\[])")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Alignment:
         """The text of each line that now stands elsewhere."""
         self.repeats: list[Line] = []
         """New lines that were not merely moved, and so may recompute something."""
+        self.is_in_place = True
+        """Simple statements stand where the old ones stood: a run that does not come to the new missed the old."""
         for name, (old, new) in texts.items():
             self._align(name, old, new)
 
@@ -63,6 +66,7 @@ class Alignment:
         self.moved |= removed & added
         old_statements, new_statements = _statements(old_text), _statements(new_text)
         for change in changes:
+            self.is_in_place &= _is_like_for_like([old[i] for i in change.old], [new[i] for i in change.new])
             self.replaced.update((name, index + 1) for index in change.old)
             self.written += _hunk(name, [index + 1 for index in change.new], new_statements)
             # Of lines that only moved or were indented, some must run; of new ones, each.
@@ -75,6 +79,13 @@ class Alignment:
                 is_moved = gone[new[index]] >= 0
                 if not is_moved and not _only_reworded(new[index], [old[i] for i in change.old]):
                     self.repeats.append((name, index + 1))
+
+
+def _is_like_for_like(old: list[str], new: list[str]) -> bool:
+    """Lines at one depth, none of which opens a block or is blank."""
+    margins = {len(line) - len(line.lstrip()) for line in (*old, *new)}
+    is_simple = all(_SIMPLE.match(line) for line in (*old, *new))
+    return bool(new) and len(margins) == 1 and is_simple
 
 
 def _only_reworded(line: str, replaced: list[str]) -> bool:

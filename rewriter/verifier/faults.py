@@ -28,6 +28,7 @@ def loud(run: RunReport) -> list[Hazard]:
 
 def faults(revision: ProgramRevision) -> list[Hazard]:
     """What makes plain torch fail or, if nothing does, what silently changes its gradients."""
+    revision.trace_ahead()
     plain = revision.plain
     if autograd_error(plain) is not None:
         return loud(revision.traced())
@@ -39,8 +40,7 @@ def silent_faults(revision: ProgramRevision, trace: RunReport) -> list[Hazard]:
     """A change of saved values is real only if it changes a gradient, or makes a backward raise."""
     # Checkpointing and compiling take torch's own check away.
     silent = [replace(hazard, is_silent=True) for hazard in trace.hazards if hazard.is_silent or trace.switched_off]
-    failure = revision.plain.failure
-    if not silent or (failure and not failure.in_backward) or trace.unsupported:
+    if not silent or trace.unsupported or ((failure := revision.plain.failure) and not failure.in_backward):
         return []
     snapshot = revision.traced(TraceOptions())
     if failure:  # with the values as they were saved, it must not raise

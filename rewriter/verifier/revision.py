@@ -133,9 +133,16 @@ class ProgramRevision:
     def run_ahead(self) -> None:
         """Gives a free core the runs with real steps. A job of the user's may need the whole machine's memory."""
         if self.program.kind == "call":
-            for options in (self._complete(TraceOptions(), self._flips(TraceOptions())), self._plainly()):
-                if options not in self._runs:
-                    self._runs[options] = self.pool.meanwhile(partial(self._execute, options))
+            self._begin(self._complete(TraceOptions(), self._flips(TraceOptions())))
+            self._begin(self._plainly())
+
+    def trace_ahead(self) -> None:
+        if self.program.kind == "call":
+            self._begin(self._complete(TraceOptions(pin=True), ()))
+
+    def _begin(self, options: TraceOptions) -> None:
+        if options not in self._runs:
+            self._runs[options] = self.pool.meanwhile(partial(self._execute, options))
 
     def traced(self, options: TraceOptions = TraceOptions(pin=True)) -> RunReport:  # noqa: B008 (frozen)
         return self._run(self._complete(options, self._flips(options)))

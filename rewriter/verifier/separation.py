@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
+from rewriter.files.syntax import walk
 from rewriter.index.callees import bound, results
 from rewriter.index.definitions import Definition, Function, last_name, names_in
 from rewriter.index.facts import ProjectIndex
@@ -37,7 +38,7 @@ def _instances(facts: ProjectIndex, owner: Definition) -> set[str]:
 
 
 def _uses_a_global(facts: ProjectIndex, owner: Definition) -> bool:
-    names = (node for node in ast.walk(owner.node) if isinstance(node, ast.Name))
+    names = (node for node in walk(owner.node) if isinstance(node, ast.Name))
     shared = (name for name in names if isinstance(facts.scopes.home(name), ast.Module))
     return any(not isinstance(value, ast.Constant) for name in shared for value in facts.scopes.values(name))
 
@@ -68,7 +69,7 @@ def _comes_from(facts: ProjectIndex, values: Iterable[ast.AST], instances: set[s
             return True
         if isinstance(value, ast.arg) and value.arg != "self" and not is_entered:
             pending += [(argument, False) for argument in _passed(facts, value)]
-        for node in ast.walk(value):
+        for node in walk(value):
             if isinstance(node, ast.Name | ast.Attribute):
                 pending += [(given, is_entered and isinstance(node, ast.Name)) for given in facts.reaching(node)]
             elif isinstance(node, ast.Call):

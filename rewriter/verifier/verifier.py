@@ -45,6 +45,13 @@ class Verifier:
         """The edit changes no gradient, though other faults may remain."""
         return self._related(after, relations).comparison
 
+    @staticmethod
+    def passes_by(after: ProgramRevision) -> bool:
+        """Whether a made-up program trains to its end without coming to an edit, which then cannot have changed it."""
+        if after.program.kind != "call" or not after.alignment.is_in_place:
+            return False
+        return not (after.plain.failure or after.plain.caught or after.plain.reached)
+
     def applicable(self) -> frozenset[RelationName]:
         """The relations besides `same` that the program's own trace gives a ground for."""
         return frozenset(name for name, relation in RELATIONS.items() if relation.has_ground(self.before.traced()))

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rewriter.files.syntax import walk
 from rewriter.files.walk import SHELL_SCRIPTS, settings_files
 from rewriter.index.definitions import (
     Definition,
@@ -40,7 +41,7 @@ class Hints:
         self._found: dict[str, Counter[Hint]] = defaultdict(Counter)
         choices: list[tuple[str, str]] = []
         for file, tree in index.trees.items():
-            for node in ast.walk(tree):
+            for node in walk(tree):
                 for name, value in _bindings(node):
                     if (text := literal(value)) and name.startswith(_CHOICE):
                         choices.append((name.removeprefix(_CHOICE), text))
@@ -90,14 +91,13 @@ class Hints:
         if isinstance(node, ast.List | ast.Tuple):
             # Only the length is known; the planner fits the sizes.
             return "[" + ", ".join(literal(element) or "64" for element in node.elts) + "]", ""
-        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-        local = _local_names(scope.node) if scope else set()
+        names = {part.id for part in walk(node) if isinstance(part, ast.Name)}
         defined = any(name in ("nn", "F") or name in self._index.definitions for name in names)
-        return (ast.unparse(node), file) if defined and not names & local else None
+        return (ast.unparse(node), file) if defined and not (scope and names & _local_names(scope.node)) else None
 
 
 def _local_names(node: ast.AST) -> set[str]:
-    parts = list(ast.walk(node))
+    parts = walk(node)
     stored = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
     return stored | {part.arg for part in parts if isinstance(part, ast.arg)}
 

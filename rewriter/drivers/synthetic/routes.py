@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from rewriter.files.project import Project
 from rewriter.index.definitions import Function, last_name, names_in
@@ -43,6 +44,10 @@ class Stage:
         *owner, name = self.name.split(".")
         return {*owner[-1:]} if name in ("forward", "__call__", "__init__") else {name}
 
+    @functools.lru_cache(maxsize=8192)  # noqa: B019 (bounded)
+    def guards(self, line: int) -> list[tuple[int, bool]]:
+        return list(_guards(self.node.body, line))
+
 
 Reach = dict[Stage, tuple[int, set[int]]]
 """The stages from which calls lead to a site, with their distance and the lines of those calls."""
@@ -58,10 +63,10 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
         for reach in reaches
         for stage, (distance, lines) in reach.items()
         for goal in sorted(lines)
-        for line, wanted in _guards(stage.node.body, goal)
+        for line, wanted in stage.guards(goal)
     ]
     detours = {
-        (stage.file, line): [Branch(stage.file, at, wanted, -1) for at, wanted in _guards(stage.node.body, line)]
+        (stage.file, line): [Branch(stage.file, at, wanted, -1) for at, wanted in stage.guards(line)]
         for stage, (distance, lines) in reaches[0].items()
         if distance == 1 and 1 < len(lines) <= _MOST_DETOURS
         for line in sorted(lines)
@@ -164,13 +169,22 @@ def _callers(model: ProjectIndex, site: Site) -> Reach:
         names = {name for at in frontier if at.name for name in (*at.called_as(), *_holders(model, at))} - seen
         seen |= names
         frontier = []
-        uses = (use for name in names for use in model.index.mentions.get(name, ()))
-        for use in sorted(uses, key=lambda use: (use.file, -use.node.lineno, use.node.col_offset)):
-            if (call := _call_that_runs(model, use.node)) and not model.scopes.imported(use.node).startswith("torch."):
-                stage = _stage(model, use.file, call)
-                frontier += [stage] * (stage not in found)
-                found.setdefault(stage, (distance, set()))[1].add(call.lineno)
+        for _, stage, line in sorted(
+            (call for name in sorted(names) for call in _calls(model, name)), key=itemgetter(0)
+        ):
+            frontier += [stage] * (stage not in found)
+            found.setdefault(stage, (distance, set()))[1].add(line)
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _calls(model: ProjectIndex, name: str) -> list[tuple[tuple[str, int, int], Stage, int]]:
+    """Each with what puts it in order."""
+    return [
+        ((use.file, -use.node.lineno, use.node.col_offset), _stage(model, use.file, call), call.lineno)
+        for use in model.index.mentions.get(name, ())
+        if (call := _call_that_runs(model, use.node)) and not model.scopes.imported(use.node).startswith("torch.")
+    ]
 
 
 def _call_that_runs(model: ProjectIndex, name: ast.expr) -> ast.Call | None:

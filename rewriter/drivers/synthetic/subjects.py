@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from dataclasses import dataclass
 
+from rewriter.files.syntax import walk
 from rewriter.index.arguments import ArgumentFacts
 from rewriter.index.calls import ENTRY_METHODS, trains
 from rewriter.index.definitions import Definition, last_name, names_in, unique
@@ -82,7 +83,7 @@ class Subjects:
             return False  # A trainer's constructor wants data, loggers and checkpoints.
         if subject.function.name == "__init__":
             return "Module" in names_in(subject.owner.node if subject.owner else node)
-        return any(isinstance(part, ast.Return) and part.value for part in ast.walk(node))
+        return any(isinstance(part, ast.Return) and part.value for part in walk(node))
 
     def describe(self, subject: Target, inner: list[list[Target]], *, is_fed: bool = False) -> Subject:
         """The subject as the planner reads it. `inner` holds the levels below its own."""
@@ -114,7 +115,7 @@ class Subjects:
         """The factories that return the instance itself, rather than something that holds it."""
 
         def returns_it(factory: Definition) -> bool:
-            nodes = list(ast.walk(factory.node))
+            nodes = list(walk(factory.node))
             results = {last_name(node.value) for node in nodes if isinstance(node, ast.Return) and node.value}
             made = (node for node in nodes if isinstance(node, ast.Assign) and last_name(node.value) == owner.name)
             return bool(results & {owner.name, *(last_name(node.targets[0]) for node in made)})
@@ -123,7 +124,7 @@ class Subjects:
 
     def statement(self, site: Site) -> ast.stmt | None:
         around = self.index.around(site.file, site.line)
-        for node in ast.walk(around.node) if around else ():
+        for node in walk(around.node) if around else ():
             simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
             if simple and isinstance(node, ast.stmt) and node.lineno <= site.line <= (node.end_lineno or 0):
                 return node
@@ -155,7 +156,7 @@ class Subjects:
         """The names in the statement at a site and in the conditions that lead to it."""
         around = self.index.around(site.file, site.line)
         names: set[str] = set()
-        for node in ast.walk(around.node) if around else ():
+        for node in walk(around.node) if around else ():
             if not isinstance(node, ast.stmt) or node.lineno > site.line:
                 continue
             inside = site.line <= (node.end_lineno or 0)

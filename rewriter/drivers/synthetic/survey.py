@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from rewriter.drivers.synthetic.planning import Planning
 from rewriter.drivers.synthetic.routes import brief_for
+from rewriter.files.syntax import walk
 from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write, names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.codec import decode
@@ -75,7 +76,7 @@ class Survey:
 def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
     tree = model.index.trees[file]
     layers, is_aside = layers_that_may_write(tree), naming.FILE_BESIDE_TRAINING.search(file)
-    for node in ast.walk(tree):
+    for node in walk(tree):
         if isinstance(node, ast.Call) and last_name(node) in ("backward", "manual_backward"):
             around = model.index.around(file, node.lineno)
             is_custom = around is not None and around.name == "backward" and bool(around.node.decorator_list)

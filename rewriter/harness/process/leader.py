@@ -19,6 +19,7 @@ from typing import NoReturn
 from ...protocol.codec import dumps
 from ...protocol.report import RunReport
 from ...protocol.request import NOT_ISOLATED, Attachment, Request
+from ..trace.tensors import reuse_free_memory
 from . import child, family, guard, landlock, namespaces
 from .attach import SITE, VARIABLE
 from .failures import our_own
@@ -38,6 +39,7 @@ def run(request: Request) -> NoReturn:
             _invite_other_processes(attachment)
         else:
             gc.set_threshold(20_000)
+            reuse_free_memory()
         family.Family(request.results).join()
         if request.program.kind == "shell":
             if request.guard and not attachment.is_confined:

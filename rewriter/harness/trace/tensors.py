@@ -20,6 +20,7 @@ is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 ROWS, COLUMNS = 4, 13  # a prime, so that the columns do not line up with a layer's
 BLOCK = 1 << 14
 FINGERPRINTED = 256  # elements
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def pass_on(function: Callable[..., Any], *args: object) -> Any:
@@ -97,6 +98,13 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
 def projection() -> torch.Tensor:
     generator = torch.Generator().manual_seed(1)
     return torch.empty(ROWS, 2 * BLOCK, dtype=torch.float64, device="cpu").normal_(0, ROWS**-0.5, generator=generator)
+
+
+def reuse_free_memory() -> None:
+    """glibc would take each large tensor from the system anew, which costs a third of a short run's time."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        for setting, size in ((M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 1 << 30)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def return_free_memory() -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from codemods import take_gradients_early
 from codemods.interface.codemod import UNSAFE
 from codemods.interface.facts import Onlooker
+from rewriter.files.syntax import walk
 from rewriter.index.definitions import Definition, last_name
 from rewriter.index.facts import ProjectIndex
 from rewriter.index.scopes import blocks, header, own_nodes, parameters
@@ -182,7 +183,7 @@ class Unrun:
 
 
 def _statements(facts: ProjectIndex, file: str) -> list[ast.stmt]:
-    nodes = ast.walk(facts.index.trees[file]) if file in facts.index.trees else ()
+    nodes = walk(facts.index.trees[file]) if file in facts.index.trees else ()
     return sorted((node for node in nodes if isinstance(node, ast.stmt)), key=lambda s: (s.lineno, s.col_offset))
 
 

@@ -151,7 +151,7 @@ class Exercise:
         return result
 
     def build(self) -> None:
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         if "self" not in self.values.choices:
             return
         # This fills `torch.empty` with NaN: memory that nobody initialises would differ from run to run.

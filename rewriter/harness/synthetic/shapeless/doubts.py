@@ -35,8 +35,10 @@ _RELATIONS = {
 def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[str]]) -> tuple[Guess, ...]:
     """`settings` holds the values in the project's files."""
     plan = found.reopened
-    base = Rehearsal(plan, steering.targets, "complete", brief=True).perform(steering.sources)
-    base = base if base.faults == found.run.faults else found.run
+    base = found.run
+    if base.faults:
+        brief = Rehearsal(plan, steering.targets, "complete", brief=True).perform(steering.sources)
+        base = brief if brief.faults == base.faults else base
     budget = Budget(_WORK)
     said = [Guess("branch", _condition(text_of(test), plan.forced[test])) for test in sorted(found.run.overruled)]
     said += [Guess("branch", _condition(text_of(test), True)) for test in plan.leaving]
@@ -56,7 +58,11 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     # A setting that meets many numbers is a counter's threshold, which some run passes.
     questions = [each for each in questions if not (order := _ORDER.match(each)) or bounded[order[1]] == 1]
     on_the_way = [question for question in questions if question in plan.choices or _name(question) in tested]
+    # Once a fault is latent for good, further guesses would only lengthen its note.
+    is_steered = any(guess.about == "branch" for guess in said)
     for guess, other, keeps in _readings(plan, base):
+        if is_steered and guess.about in ("graph", "weights"):
+            continue
         if is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
             said.append(guess)
 
@@ -73,7 +79,8 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
 
     def candidates() -> Iterator[str]:
         yield from on_the_way
-        yield from suspicious([question for question in questions if question not in on_the_way])
+        if not any(guess.about in ("branch", "option") for guess in said):
+            yield from suspicious([question for question in questions if question not in on_the_way])
 
     for question in candidates():
         answer = base.choices[question]

@@ -7,6 +7,7 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Literal
 
@@ -31,6 +32,8 @@ _MOST_OPERATIONS = 3_000
 """In one run. A larger network gets fewer updates."""
 _STALE_BACKWARDS, _STALE_OPERATIONS = 6, 600
 """So much training without a new branch, loop or function is not getting nearer to the suspect."""
+_COSTLY_TURNS = 100
+"""Operations in the first few turns of a loop."""
 _LONGEST_RUN = 4.0
 """Work, for a run that no loop ends: a network of unknown depth may go on building itself."""
 
@@ -160,6 +163,12 @@ class Rehearsal(World):
         self.cuts += [(loop, self.counts[loop])] * is_stale
         return is_stale
 
+    def is_costly(self, loop: str, operations: int) -> bool:
+        is_heavy = operations > _COSTLY_TURNS and self.counts["operations"] > _MOST_OPERATIONS / 4
+        if is_heavy and self.purpose == "arrive" and loop not in (*self.plan.costly, replay.CALLS):
+            self.plan = replace(self.plan, costly=[*self.plan.costly, loop])
+        return super().is_costly(loop, operations)
+
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
         self.iterations += 1
@@ -176,7 +185,8 @@ class Rehearsal(World):
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)
         is_enough = self.brief or (spent and self.counts[outer] >= 2)
-        if hopeless or (is_enough and self.visits >= FEWEST_VISITS and at_boundary):
+        fewest = 2 if work > 2 and self.backwards > 1 else FEWEST_VISITS
+        if hopeless or (is_enough and self.visits >= fewest and at_boundary):
             self.stop = (loop, turn)
             raise Finished
 

@@ -126,7 +126,7 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
         MANY if outermost else FEW if endless else _LONGEST_LOOP if isinstance(iterable, Sized) else _LONGEST_LOOP // 2
     )
     items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
-    depth = len(run.loops)
+    depth, done, trained, operations = len(run.loops), 0, run.counts["updates"], run.counts["operations"]
     if variable := _RANGE_LOOP.match(text_of(key) if ":" in key else ""):
         whole = iterable.whole if isinstance(iterable, standard.ShortRange) and iterable.is_known else iterable
         run.ranges.pop(variable[1], None)
@@ -141,11 +141,15 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
                 return
             finally:
                 run.stretched = False
-            limit -= not _is_structure(item)
+            is_data = not _is_structure(item)
+            limit, done = limit - is_data, done + is_data
             run.on_iteration(key)
             updates = run.counts["updates"]
             yield unpack(item, pattern)
-            if run.cuts_short(key, run.counts["updates"] > updates and not _is_structure(item)):
+            if run.cuts_short(key, run.counts["updates"] > updates and is_data):
+                return
+            is_idle = done == FEW and is_data and not outermost and run.counts["updates"] == trained
+            if is_idle and run.is_costly(key, run.counts["operations"] - operations):
                 return
     finally:
         if run.loops[depth : depth + 1] == [key]:

@@ -7,11 +7,12 @@ which is how the tracer recognises a rollout's old values.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ SIZE = math.prod(SHAPE)
 _ORDERS = list(itertools.permutations(range(len(SHAPE))))[1:]
 
 
+@functools.lru_cache(maxsize=4096)
 def seed(name: str) -> int:
     return zlib.crc32(without_addresses(name).encode(errors="replace"))
 
@@ -32,6 +34,7 @@ def without_addresses(name: str) -> str:
     return re.sub(r" at 0x\w+", "", name) if " at 0x" in name else name
 
 
+@functools.lru_cache(maxsize=4096)
 def coefficient(name: str, low: float = 0.6, high: float = 1.1) -> float:
     # CRC is linear, so names that differ in one digit would otherwise give related numbers.
     return low + (high - low) * (math.sin(seed(name)) * 43758.5453 % 1)
@@ -42,7 +45,7 @@ def constant(value: float) -> Tensor:
 
 
 def number(value: float) -> Tensor:
-    return torch.tensor(value, dtype=torch.float64)
+    return torch.scalar_tensor(value, dtype=torch.float64)
 
 
 def sample(name: str) -> Tensor:
@@ -60,10 +63,10 @@ def average(tensor: Tensor) -> Tensor:
     return scaled(tensor.reshape(-1).cumsum(0).mean(), 2 / (SIZE + 1)) if tensor.dim() else tensor.sum()
 
 
-def magnitudes(tensor: Tensor) -> list[float]:
+def magnitudes(tensor: Tensor) -> Iterator[float]:
     """A look at the numbers that the tracer does not take for one by the user's code."""
     with unseen():
-        return tensor.detach().abs().reshape(-1).tolist()
+        return map(abs, tensor.data.flatten().tolist())
 
 
 def tame(value: float) -> float:

@@ -19,14 +19,16 @@ _UNRAISED = "__stand_in_result__"
 _LISTINGS = ("parameters", "named_parameters", "state_dict", "buffers", "named_buffers", "__getattribute__")
 _PROTOCOLS = ("__getattr__", "__getitem__", "__next__", "__getattribute__")
 _EXITS = (ast.Break, ast.Continue, ast.Return, ast.Raise)
+_OWN_CALL = re.compile(r"(?<![\w.])(?:self\.)?(\w+)\(")
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
 def _at(node: _Node, origin: ast.AST) -> _Node:
-    ast.copy_location(node, origin)
-    if isinstance(origin, ast.stmt) and hasattr(origin, "body"):
-        # Python reports a method call at its last line, which would then seem to have run.
-        vars(node).update(end_lineno=origin.lineno, end_col_offset=origin.col_offset)
+    place, new = vars(origin), vars(node)
+    new["lineno"], new["col_offset"] = start = place["lineno"], place["col_offset"]
+    # Python reports a method call at its last line, which would then seem to have run.
+    is_block = "body" in place and isinstance(origin, ast.stmt)
+    new["end_lineno"], new["end_col_offset"] = start if is_block else (place["end_lineno"], place["end_col_offset"])
     return node
 
 
@@ -38,10 +40,6 @@ def _hook(name: str, origin: ast.AST, *args: Any) -> ast.Call:
 
 def _reraising(test: ast.expr) -> ast.stmt:
     return _at(ast.If(test, [_at(ast.Raise(None, None), test)], []), test)
-
-
-def _returns_a_value(function: ast.FunctionDef) -> bool:
-    return any(isinstance(node, ast.Return) and node.value for node in ast.walk(function))
 
 
 def _pattern(target: ast.expr) -> Any:
@@ -69,7 +67,7 @@ class Transformer(ast.NodeTransformer):
         """The user's own code deals with exceptions here."""
         self.catches = False
         """And it has a handler right here, which may be waiting for a missing key."""
-        self.raises = 0
+        self.raises = self.returns = 0
         self.loops: Counter[str] = Counter()
         self.tests: dict[int, str] = {}
         """The key of the `if` on each line."""
@@ -125,7 +123,16 @@ class Transformer(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         return node if isinstance(node.value, ast.Constant) else self.simple(node)  # A docstring stays one.
 
-    visit_Return = visit_Delete = visit_Import = simple
+    visit_Delete = visit_Import = simple
+
+    def visit_Name(self, node: ast.expr) -> ast.expr:
+        return node
+
+    visit_Constant = visit_Load = visit_Name
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        self.returns += node.value is not None
+        return self.simple(node)
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
         self.raises += 1
@@ -228,12 +235,13 @@ class Transformer(ast.NodeTransformer):
         self.scope.append(node.name)
         name = self.key("")
         if self.functions is None or name in self.functions:
-            is_recursive = re.search(rf"(?<![\w.])(self\.)?{node.name}\(", self.text(node).partition("(")[2])
+            is_recursive = node.name in _OWN_CALL.findall(self.text(node).partition("(")[2])
             handled, self.handled = self.handled, node.name in _PROTOCOLS
-            raises, returns = self.raises, _returns_a_value(node)
+            raises, returns = self.raises, self.returns
             node.body = self.block(node.body)
             self.handled = handled
-            if self.raises > raises and returns:  # Going on past a `raise`, it gives an unknown rather than None.
+            # Going on past a `raise`, it gives an unknown rather than None.
+            if self.raises > raises and self.returns > returns:
                 none = _at(
                     ast.Assign([_at(ast.Name(_UNRAISED, ast.Store()), node)], _at(ast.Constant(None), node)), node
                 )

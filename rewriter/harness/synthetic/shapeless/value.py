@@ -250,16 +250,16 @@ def values_in(thing: object) -> list[StandIn]:
         thing = list(thing.values())
     elif isinstance(thing, HoldsValues):
         thing = thing.__values__
-    if isinstance(thing, (list, tuple, deque)):
-        return [value for item in itertools.islice(thing, _MOST_ITEMS) for value in values_in(item)]
-    return []
+    found: list[StandIn] = []
+    for item in itertools.islice(thing, _MOST_ITEMS) if isinstance(thing, (list, tuple, deque)) else ():
+        found += (item,) if type(item) is StandIn else values_in(item)
+    return found
 
 
 def derived(tensor: torch.Tensor, sources: list[StandIn], *, known_tensor: bool = False) -> StandIn:
     """A result, which is known to be a tensor if one of its sources is."""
-    age = max((source.facts.age for source in sources), default=0)
-    if known_tensor or tensor.requires_grad or any(map(is_tensor, sources)):
-        return wrap(tensor, age)
+    if known_tensor or any(map(is_tensor, sources)) or tensor.requires_grad:
+        return wrap(tensor, max([0, *[source.facts.age for source in sources]]))
     return as_data(tensor, sources)
 
 

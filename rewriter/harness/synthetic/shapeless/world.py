@@ -101,6 +101,10 @@ class World:
         """Asked after each turn, with whether that had a backward."""
         return (loop, self.counts[loop]) in self.plan.cuts
 
+    def is_costly(self, loop: str, operations: int) -> bool:
+        """Asked after a loop's first few turns, if they trained nothing, with what they took."""
+        return loop in self.plan.costly
+
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
         if (loop, turn) == self.plan.stop:
@@ -142,4 +146,4 @@ def current() -> World:
 def enter(world: World) -> None:
     global _current
     _current = world
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
