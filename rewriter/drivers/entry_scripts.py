@@ -1,4 +1,4 @@
-"""The `program` driver without configuration: scripts in the tree that reach a backward."""
+"""The `program` driver without configuration: scripts and tests in the tree that reach a backward."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from rewriter.protocol.request import Program
 from rewriter.tables import naming
 
 TRAINS = re.compile(r"backward\s*\(|autograd\.grad\s*\(|autograd import .*\bgrad\b|(?s:Trainer\b.*\.(fit|train)\s*\()")
+EXPECTS_AN_ERROR = re.compile(r"(?i)raises|xfail|expectedFailure|\bexcept\b")
 NEVER_ENTRIES = {"setup.py", "conftest.py", "__init__.py", "conf.py", "noxfile.py"}
 
 
@@ -31,10 +32,11 @@ def entry_scripts(project: Project) -> list[EntryScript]:
     files = _Files(project)
     found = []
     for name in project.files:
-        if PurePosixPath(name).name not in NEVER_ENTRIES and files.acts(name):
+        tests = files.tests(name)
+        if tests or (PurePosixPath(name).name not in NEVER_ENTRIES and files.acts(name)):
             closure = files.closure(name)
             if closure & project.targets and any(TRAINS.search(project.text_or_nothing(file)) for file in closure):
-                found.append(EntryScript(name, files.driver(name), frozenset(closure)))
+                found.append(EntryScript(name, tests or files.driver(name), frozenset(closure)))
     imported = {name for script in found for name in script.imports - {script.name}}
     return [
         script for script in found if script.name not in imported or "__main__" in project.text_or_nothing(script.name)
@@ -67,6 +69,30 @@ class _Files(ImportGraph):
                     ):
                         return True
         return False
+
+    def tests(self, name: str) -> Driver | None:
+        """Runs those of a file's tests that have a backward, unless they may be meant to fail."""
+        tree = self.tree(name) if naming.TEST_FILE.fullmatch(PurePosixPath(name).name) else None
+        scopes = (
+            [("", tree), *((f"{it.name}::", it) for it in tree.body if isinstance(it, ast.ClassDef))] if tree else []
+        )
+        functions = {
+            prefix + it.name: ast.unparse(it)
+            for prefix, at in scopes
+            for it in at.body
+            if isinstance(it, ast.FunctionDef)
+        }
+        helpers = [rf"\b{path.rpartition(':')[2]}\(" for path, text in functions.items() if TRAINS.search(text)]
+        leads = re.compile("|".join([TRAINS.pattern, *helpers]))
+        chosen = [
+            f"{name}::{path}"
+            for path, text in functions.items()
+            if path.rpartition(":")[2].startswith("test") and leads.search(text.partition("\n")[2])
+            if not EXPECTS_AN_ERROR.search(text)
+        ]
+        options = ("-x", "-q", "-p", "no:cacheprovider", "-o", "addopts=", "-o", "pythonpath=. src", "--assert=plain")
+        program = Program("module", "pytest", (*options, *chosen), accommodate=True)
+        return Driver("program", f"pytest {shlex.quote(self.project.display(name))}", program) if chosen else None
 
     def driver(self, name: str) -> Driver:
         path, tree = PurePosixPath(name), self.tree(name)

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator, Set
 
 from rewriter.files.syntax import walk
 from rewriter.index.callees import Callees, bound
-from rewriter.index.definitions import Function, last_name, names_in
+from rewriter.index.definitions import Definition, Function, last_name, names_in
 from rewriter.index.scopes import FILLS, blocks, parameters
 from rewriter.tables.operations import words
 
@@ -179,11 +179,29 @@ class Effects:
                     else [getattr(parent, "value", node)]
                 )
                 values = [getattr(item, "value", item) if isinstance(item, ast.keyword) else item for item in given]
-                is_fixed = node.attr == "add_param_group" or all(isinstance(value, ast.Constant) for value in values)
-                if self._may_run_later(node):
-                    yield statement, "changes which parameters are trained", is_fixed
+                settings = [] if node.attr == "add_param_group" else [it for v in values for it in self._settings(v)]
+                for setter, is_fixed in [(statement, True), *settings] if self._may_run_later(node) else ():
+                    yield setter, "changes which parameters are trained", is_fixed
             elif getattr(parent, "func", None) is node and self._is_optimizer(parent) and self._may_run_later(node):
                 yield statement, "builds an optimizer", True
+
+    def _settings(self, value: ast.AST, depth: int = 3) -> Iterator[tuple[ast.stmt, bool]]:
+        """The statements that decide a flag, followed up through parameters, and whether each gives a constant."""
+        function = self._scopes.of(value)
+        sources = self._scopes.values(value) if isinstance(value, ast.Name) else []
+        if depth and isinstance(function, Function) and len(sources) == 1 and isinstance(sources[0], ast.arg):
+            default = Definition("", function).defaults.get(sources[0].arg)
+            calls = self._index.plain_calls(self._index.mentions.get(function.name, ()))
+            passed = [(call, bound(call, function).get(sources[0].arg)) for call in calls]
+            for call, given in passed:
+                is_starred = any(isinstance(it, ast.Starred) for it in call.args) or any(
+                    not k.arg for k in call.keywords
+                )
+                yield self._index.statement(call), bool(given) or (isinstance(default, ast.Constant) and not is_starred)
+                yield from self._settings(given, depth - 1) if given else ()
+            if calls:
+                return
+        yield self._index.statement(value), isinstance(value, ast.Constant)
 
     def _may_be_skipped(self, clearing: ast.stmt) -> bool:
         branch = self._index.parent(clearing)

@@ -46,6 +46,8 @@ class ShapelessPlan:
     """The unknown callees that save their result, as a ReLU or a softmax does."""
     weightless: list[str] = field(default_factory=list)
     """Unknown layers that have nothing to train."""
+    weighted: list[str] = field(default_factory=list)
+    """Unknown callees that have weights, although nothing shows it: a pretrained network that is not frozen."""
     hooked: list[str] = field(default_factory=list)
     """Unknown layers that are frozen, and whose output a hook makes a leaf that needs a gradient."""
     copying: bool = False

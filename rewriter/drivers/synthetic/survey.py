@@ -38,7 +38,7 @@ class Survey:
         self._planning = planning
         model = planning.model(min(files))
         goals = sorted(goal for file in files if file in model.index.trees for goal in _goals(model, file))
-        first = {line: rank for rank, *_, line in reversed(goals)}
+        first = {line: rank for _, rank, _, line in reversed(goals)}
         self._goals = list(dict.fromkeys(line for *_, line in goals))
         ways = [self._way(model, line, first[line]) for line in self._goals[:MOST_GOALS]]
         self._brief = SurveyBrief(ways, WORK)
@@ -73,7 +73,8 @@ class Survey:
         )
 
 
-def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
+def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[bool, int, bool, Line]]:
+    """Each after what orders it: tests and the like go last, and of the networks those that keep nothing."""
     tree = model.index.trees[file]
     layers, is_aside = layers_that_may_write(tree), naming.FILE_BESIDE_TRAINING.search(file)
     for node in walk(tree):
@@ -81,17 +82,17 @@ def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[int, bool, Line]]:
             around = model.index.around(file, node.lineno)
             is_custom = around is not None and around.name == "backward" and bool(around.node.decorator_list)
             if not is_custom and not (around and any("raises" in name.lower() for name in names_in(around.node))):
-                yield _BACKWARD, is_aside, (file, node.lineno)
+                yield is_aside, _BACKWARD, False, (file, node.lineno)
         elif isinstance(node, Function) and node.name in _STARTS:
             method = model.index.around(file, node.lineno)
             first = next((s for s in node.body if not isinstance(getattr(s, "value", None), ast.Constant)), None)
             if first and not isinstance(first, ast.Raise | ast.Pass) and _is_trainable(model, method):
                 assert method is not None
-                yield _rank(model, method), is_aside, (file, first.lineno)
+                yield is_aside, _rank(model, method), not _keeps_state(method), (file, first.lineno)
         elif isinstance(node, ast.stmt | ast.Call) and may_write(node, layers):
             around = model.index.around(file, node.lineno)
             if around and _is_trainable(model, around) and _is_called_from_outside(model, around):
-                yield _WRITE, is_aside, (file, node.lineno)
+                yield is_aside, _WRITE, False, (file, node.lineno)
 
 
 def _rank(model: ProjectIndex, method: Definition) -> int:
@@ -99,6 +100,14 @@ def _rank(model: ProjectIndex, method: Definition) -> int:
         return _HOOK
     made = model.calls.constructions(method.owner) if method.owner else []
     return _LAYER if any(use.scope and use.scope.owner for use in made) else _WHOLE_MODEL
+
+
+def _keeps_state(method: Definition) -> bool:
+    """Whether its class stores or writes to an attribute once it is built, so that a second call may fail."""
+    methods = method.owner.methods.values() if method.owner else ()
+    nodes = (node for each in methods if not naming.NOT_A_TRAINING_METHOD.search(each.name) for node in walk(each.node))
+    stored = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
+    return any(ast.unparse(node).startswith("self.") for node in stored if not isinstance(node, ast.Name))
 
 
 def _is_trainable(model: ProjectIndex, function: Definition | None) -> bool:

@@ -119,7 +119,7 @@ def _inherited_attributes(owner: type) -> frozenset[str]:
     used: set[str] = set()
     own: set[str] = set()
     for base in owner.__mro__:
-        for method in vars(base).values():
+        for method in map(inspect.unwrap, filter(inspect.isfunction, vars(base).values())):
             if base not in (torch.nn.Module, _Inherited) and inspect.isfunction(method):
                 used.update(method.__code__.co_names)
                 own.update(step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR")

@@ -169,7 +169,9 @@ class Unrun:
     def _cut_gradient(self) -> None:
         facts = self.before.facts
         loaded = sorted(self.before.traced().files & facts.index.trees.keys())
-        users = {s: (what, is_fixed) for file in loaded for s, what, is_fixed in facts.effects.gradient_users(file)}
+        found = (use for file in loaded for use in facts.effects.gradient_users(file))
+        uses = sorted((use for use in found if facts.scopes.file(use[0]) in loaded), key=lambda use: not use[2])
+        users = {statement: (what, is_fixed) for statement, what, is_fixed in uses}
         edited = {self._owner(line) for line in self._edited_lines()}
         if len(edited) == 1 and (cutting := edited.pop()):
             owners = {statement: self._owner(facts.scopes.place(statement)) for statement in users}

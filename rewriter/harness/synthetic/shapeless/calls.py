@@ -286,8 +286,9 @@ def _network_behind(callee: StandIn, owner: StandIn | None, given_data: bool) ->
         return owner.facts.network
     named = facts.member or facts.name
     if given_data and is_constant(callee) and not facts.imported and not naming.CALLEE_WITHOUT_WEIGHTS.search(named):
-        if any(facts.name in owned for owned in (run.plan.owners or {}).values()):
+        if any(facts.name in owned for owned in (run.plan.weighted, *(run.plan.owners or {}).values())):
             return modules.network_of(callee)
+        run.on_unknown_call(facts.name)
         if facts.name not in run.callees and (owner is None or "net" in named.lower() or "model" in named.lower()):
             run.callees.append(facts.name)
     return None

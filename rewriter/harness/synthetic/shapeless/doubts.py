@@ -43,6 +43,7 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     said = [Guess("branch", _condition(text_of(test), plan.forced[test])) for test in sorted(found.run.overruled)]
     said += [Guess("branch", _condition(text_of(test), True)) for test in plan.leaving]
     said += [Guess("option", f"a hook makes the output of `{name}` a leaf") for name in plan.hooked]
+    said += [_trained(name) for name in plan.weighted]
 
     def is_harmless(other: ShapelessPlan, *, untried: bool, keeps: set[int]) -> bool:
         """A reading in which the project no longer trains what it means to train is no reading."""
@@ -110,13 +111,13 @@ def _readings(plan: ShapelessPlan, base: Rehearsal) -> Iterator[tuple[Guess, Sha
     for name, behaviour in base.passing.items():
         yield Guess("graph", f"`{name}` {behaviour}"), replace(plan, detaching=[name]), meant
     for name, network in base.networks.items():
-        if name not in (*base.listed, *plan.hooked) and base.counts[f"called {name}"] and not plan.owners:
+        if name not in (*base.listed, *plan.hooked, *plan.weighted) and base.counts[f"called {name}"] and not plan.owners:
             own = {at for at, real in enumerate(base.parameters) if any(real is p for p in network.parameters())}
-            yield (
-                Guess("weights", f"`{name}` has weights that are trained"),
-                replace(plan, weightless=[name]),
-                meant - own,
-            )
+            yield _trained(name), replace(plan, weightless=[name]), meant - own
+
+
+def _trained(name: str) -> Guess:
+    return Guess("weights", f"`{name}` has weights that are trained")
 
 
 def _condition(text: str, outcome: bool) -> str:

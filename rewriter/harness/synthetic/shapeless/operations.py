@@ -223,6 +223,9 @@ def _write(name: str, args: Arguments, kwargs: Keywords) -> StandIn:
 
 def writable(target: StandIn) -> Tensor:
     real = tensor_of(target)
+    if target.facts.is_piece and real.requires_grad and torch.is_grad_enabled():  # torch refuses this write
+        real = vars(target)["__wrapped_tensor__"] = smooth.one_of_several_views(real.clone())
+        target.facts.is_piece = False
     return smooth.one_of_several_views(real) if target.facts.is_row and real.requires_grad else real
 
 
@@ -323,6 +326,7 @@ def _rearrange(name: str, args: Arguments, kwargs: Keywords) -> Any:
         return part(value, name + _numbers(name, args))
     if name in saving.SPLITS:
         pieces = wrap(smooth.one_of_several_views(tensor_of(value)), facts.age) if is_tensor(value) else value
+        pieces.facts.is_piece = is_tensor(value)
         count = args[1] if len(args) > 1 else kwargs.get("chunks")
         if name == "chunk" and isinstance(count, int) and count <= smooth.SIZE:
             return tuple(part(pieces, position) for position in range(count))

@@ -144,7 +144,7 @@ def _readings(steering: Steering, entry: ShapelessPlan, brief: ShapelessBrief) -
 
 
 def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settled:
-    """The fault may wait for the end of a warm-up, for a cache that is hit, or for an option that is off by default."""
+    """The fault may wait for the end of a warm-up, a cache that is hit, an option, or weights that are out of sight."""
     plan = clean.reopened
     plans = [
         replace(plan, forced={**plan.forced, test: not seen[True]})
@@ -154,6 +154,7 @@ def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settl
     exits = sorted(test for test in clean.run.held_back if scope_of(test) in scopes)
     plans += [replace(plan, leaving=exits)] if exits else []
     plans += [replace(plan, defaults=False)] if DEFAULTS in clean.run.assumptions else []
+    plans += [replace(plan, weighted=list(clean.run.called_there))] if clean.run.called_there else []
     for other in plans:
         found = _as_sound_as(clean, steering, other)
         if found is not None and found.fault:

@@ -32,6 +32,7 @@ _MOST_OPERATIONS = 3_000
 """In one run. A larger network gets fewer updates."""
 _STALE_BACKWARDS, _STALE_OPERATIONS = 6, 600
 """So much training without a new branch, loop or function is not getting nearer to the suspect."""
+_DEEPEST_STACK = 400
 _COSTLY_TURNS = 100
 """Operations in the first few turns of a loop."""
 _LONGEST_RUN = 4.0
@@ -84,6 +85,8 @@ class Rehearsal(World):
         """The positions in `parameters` of those that have received a gradient."""
         self.overruled: set[str] = set()
         """The forced tests that no run with these settings would pass, however long."""
+        self.called_there: dict[str, None] = {}
+        """The unknown callees without weights that the suspect's lines gave data to."""
         self._operands: dict[str, dict[str, set[object]]] = {}
         self._saves = SaveWatch(self._on_use)
 
@@ -132,6 +135,10 @@ class Rehearsal(World):
         lines = self._saves.note_write(real, real._version)
         if torch.is_grad_enabled() and real.grad_fn is not None and any(line in self.targets for line in lines):
             real.register_hook(lambda gradient: setattr(self, "is_trained", True))  # type: ignore[no-untyped-call]
+
+    def on_unknown_call(self, callee: str) -> None:
+        if next(stack(sys._getframe()), None) in self.targets:
+            self.called_there[callee] = None
 
     def on_forced(self, test: str, frame: FrameType) -> None:
         seen = self._operands.setdefault(test, {})
@@ -195,6 +202,10 @@ class Rehearsal(World):
         self.count("calls")
         if self._work > _LONGEST_RUN:
             self.crash = "it takes too long on stand-ins"
+            raise Finished
+        with contextlib.suppress(ValueError):
+            sys._getframe(_DEEPEST_STACK)
+            self.crash = "its functions call one another without end"
             raise Finished
 
     @property

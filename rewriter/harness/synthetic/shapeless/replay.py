@@ -118,6 +118,10 @@ def _call_repeatedly(run: World, entry: Any) -> None:
     extras = {name: setting(name) for name in optional if run.plan.passes_all}
     encoder = modules.Network("caller") if not run.plan.trains else None
     optimizer = None
+    for name in filter(naming.WHOLE_NETWORK.fullmatch, data) if encoder else ():
+        data = [other for other in data if other != name]
+        modules.network_of(unknowns[name])
+        run.listed.update([name] * (run.plan.scope.rpartition(".")[2] in naming.CALLED_BY_A_FRAMEWORK))
     # State that the class can reset may well be reset between calls, and would otherwise seem to be carried.
     instance = getattr(entry, "__self__", entry)
     run.resets += [getattr(instance, name) for name in _methods(instance) if naming.RESETTING_METHOD.fullmatch(name)]
@@ -129,10 +133,11 @@ def _call_repeatedly(run: World, entry: Any) -> None:
             continue
         # A layer is meant to follow others. Nothing says that a plain function's arguments need a gradient.
         is_layer = run.plan.is_fed or isinstance(entry, modules.Module) or run.plan.scope.endswith(".__call__")
-        source = (
-            encoder if is_layer and not run.plan.takes_data else functools.partial(operations.from_data, detach=True)
-        )
-        inputs = {**unknowns, **{name: source(draw(name)) for name in data}}
+        inputs = dict(unknowns)
+        for name in data:
+            is_computed = is_layer or (isinstance(instance, modules.Module) and naming.PREDICTION.search(name))
+            is_fed = is_computed and not run.plan.takes_data
+            inputs[name] = encoder(draw(name)) if is_fed else operations.from_data(draw(name), detach=True)
         outputs = entry(**inputs, **extras)
         optimizer = optimizer or training.Optimizer(wrap(real) for real in run.parameters if real.requires_grad)
         # The inputs count too, since a caller may read what was written to them.

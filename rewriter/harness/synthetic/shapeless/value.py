@@ -43,6 +43,8 @@ class Known:
     truth: Callable[[], bool] | None = None
     is_row: bool = False
     """It came from iterating over a tensor, which gives views that autograd does not let anyone write."""
+    is_piece: bool = False
+    """It is one of the results of `chunk` or `split`. Unlike these stand-ins, the real ones do not overlap."""
     is_gradient: bool = False
     """It is a result of `autograd.grad`, or a product with one. Its sum is an inner product, and must be exact."""
     imported: bool = False
@@ -234,7 +236,7 @@ def part(value: StandIn, key: str | int) -> StandIn:
     """An item or a field: a view of a tensor, and otherwise a further unknown."""
     facts = value.facts
     if facts.kind == "tensor":
-        return wrap(select(tensor_of(value), key), facts.age)
+        return StandIn(Known("tensor", age=facts.age, is_piece=facts.is_piece), select(tensor_of(value), key))
     name = f"{facts.name}.{key}" if isinstance(key, str) else f"{facts.name}[{key}]"
     if facts.kind == "data":
         numbers = smooth.view(tensor_of(value), key).clone() if facts.is_computed else None

@@ -120,6 +120,9 @@ class World:
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
         pass
 
+    def on_unknown_call(self, callee: str) -> None:
+        pass
+
     def on_forced(self, test: str, frame: FrameType) -> None:
         pass
 
