@@ -54,6 +54,10 @@ from rewriter.protocol.hazard import Crossing, Hazard, Holder
 
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
 IN_SEQUENCE = re.compile(r"(?P<sequence>[\w.]+)\[\d+\](?P<attribute>\.[\w.]+)")
+IN_A_LAYER = (
+    "If one update calls this several times, as over time steps, no gradient flows between those calls either. "
+    "Then detach the state after the optimizer's step instead."
+)
 
 
 def applies(hazard: Hazard) -> bool:
@@ -218,9 +222,14 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     """For when a framework takes the step, and the user's code has no place after it."""
     places = [p for crossing in hazard.graph.crossings for p in taking_up(code, crossing, hazard.backward)]
     summary = "Detach the state where the next update takes it up."
+    outermost = [crossing.consumer[0] for crossing in hazard.graph.crossings if crossing.consumer]
+    is_layer = not hazard.backward and all(frame.function != "training_step" for frame in outermost)
+    if is_layer and any(map(code.facts().is_called_repeatedly, outermost)):
+        code.declined.append("one update may call this several times, so the state must be detached by the caller")
+        return
     # The last is before the loop over time steps, for state that is first set inside the training loop.
     at_read, at_start, in_loop = Edits(), Edits(), Edits()
-    started = set()
+    started, may_be_read = set(), True
     for file, node, nesting in places:
         name = file.source(node)
         value = detached(name, nesting)
@@ -229,15 +238,16 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         at_read.of(file).replace(node, value)
         if (file.name, name) not in started:
             around = file.nest(file.statement_of(node))
+            # What is filled in place would go on collecting graphs, and the run may not have met a None.
+            is_filled = re.search(rf"{re.escape(name)}(\[.*\] ?[-+*/]?= |\.\w+_\()", file.text)
+            may_be_read &= not is_filled and not guards(file, around[0], name, is_set=False)
             loops = [statement for statement in around if isinstance(statement, Loop)]
             for edits, first in ((at_start, around[-1]), (in_loop, (loops or around)[0])):
-                piece = f"{name} = {value}"
-                for guard in reversed(guards(file, first, name, is_set=False)):
-                    piece = edits.of(file).block(f"if {guard}:", [piece])
-                edits.of(file).insert_before(first, piece)
+                _detach_before(edits.of(file), first, name, value)
             started.add((file.name, name))
     if places:
-        yield from (Candidate(edits.texts(), summary) for edits in (at_read, at_start, in_loop))
+        ways = (*[at_read] * may_be_read, at_start, in_loop)
+        yield from (Candidate(edits.texts(), summary, notes=(IN_A_LAYER,) * is_layer) for edits in ways)
     # The state may be read at each time step, by a module that the framework's own step function calls in a loop.
     for crossing in hazard.graph.crossings[:1]:
         for frame in crossing.consumer[len(hazard.backward) :][:1]:
@@ -248,8 +258,16 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             own = {"self." + name.partition(".")[2]: nesting for name, nesting in holders.items()}
             if statement is not None and own:
                 edit = Edit(file)
-                edit.insert_before(file.nest(statement)[-1], *(f"{n} = {detached(n, own[n])}" for n in own))
-                yield Candidate(edit.texts(), summary)
+                for name, nesting in own.items():
+                    _detach_before(edit, file.nest(statement)[-1], name, detached(name, nesting))
+                yield Candidate(edit.texts(), summary, notes=(IN_A_LAYER,) * is_layer)
+
+
+def _detach_before(edit: Edit, statement: Statement, name: str, value: str | None) -> None:
+    piece = f"{name} = {value}"
+    for guard in reversed(guards(edit.file, statement, name, is_set=False)):
+        piece = edit.block(f"if {guard}:", [piece])
+    edit.insert_before(statement, piece)
 
 
 CODEMOD = Codemod("detach-state", 80, "truncated", applies, propose)

@@ -233,7 +233,7 @@ def _without_underscore(
     if not is_private(target, is_rebound=isinstance(file.parent(call), cst.Expr)):
         return
     operands = [a.value for link in chain if callee(link) in PROMOTING for a in link.args if a.value is not target]
-    is_cast = _needs_cast(file, target, operands, write, code)
+    is_cast = bool(operands) and _needs_cast(file, target, operands, write, code)
     if is_cast and any(calls(target)):
         return
     if isinstance(file.parent(call), cst.Expr):

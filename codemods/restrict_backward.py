@@ -39,6 +39,8 @@ one that reads a `.grad`, takes a step, or unfreezes a parameter.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 import libcst as cst
 
@@ -49,6 +51,11 @@ from codemods.syntax.training import backward_call, made_once, taking_up
 from codemods.syntax.uses import dotted, keyword, loads, writes
 from rewriter.protocol.hazard import Backward, Hazard
 
+STAYS_OLD = (
+    "This tensor is computed once, from weights that are trained, and keeps its first value as it did before. "
+    "If it should follow them, compute it where it is used instead."
+)
+
 
 def applies(hazard: Hazard) -> bool:
     is_shared = hazard.kind == "freed" and hazard.changed != hazard.backward
@@ -57,11 +64,12 @@ def applies(hazard: Hazard) -> bool:
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     graph = hazard.graph
-    if graph.is_needless and (graph.is_cached or graph.is_stored):
-        yield from made_once(hazard, code, "Detach the data where it is made, since nothing is trained through it.")
     if graph.is_needless:
-        yield from _detached_where_consumed(hazard, code)
-        yield from _with_inputs(graph.needed_by, code)
+        summary = "Detach the data where it is made, since nothing is trained through it."
+        at_source = made_once(hazard, code, summary) if graph.is_cached or graph.is_stored else ()
+        notes = (STAYS_OLD,) * (graph.is_cached and graph.is_outdated)
+        for candidate in chain(at_source, _detached_where_consumed(hazard, code), _with_inputs(graph.needed_by, code)):
+            yield replace(candidate, notes=(*candidate.notes, *notes))
     if hazard.kind == "freed" and graph.earlier is not None and graph.earlier.inputs != graph.needed_by.inputs:
         yield from _detached_before_freeing(hazard, code)
         yield from _with_inputs(graph.earlier, code)

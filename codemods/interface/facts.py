@@ -50,6 +50,9 @@ class Facts(Protocol):
 
     def is_known(self, call: Frame) -> bool: ...
 
+    def is_called_repeatedly(self, inside: Frame) -> bool:
+        """A caller of the function, or a caller of that, runs it twice or in a loop that has no backward."""
+
     def runs_layers(self, call: Frame) -> bool: ...
 
     def disturbs(self, statement: Frame, computation: Frame) -> bool:

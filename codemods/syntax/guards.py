@@ -14,6 +14,8 @@ def guards(file: File, place: Statement, expression: str, *, is_set: bool = True
     """Tests that keep a use of the expression from meeting None. `is_set`: the update has run by then."""
     names = expression.partition("[")[0].split(".")
     holders = (".".join(names[:count]) for count in range(1, len(names) + 1))
+    if not is_set and re.search(rf"\b{re.escape(names[-1])} = [\d.]+ *(#.*)?$", file.text, re.MULTILINE):
+        return [f'hasattr({expression}, "detach")']  # it starts as a number
     return [f"{holder} is not None" for holder in holders if _may_be_none(file, place, holder, is_set)]
 
 

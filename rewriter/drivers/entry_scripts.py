@@ -16,7 +16,8 @@ from rewriter.protocol.request import Program
 from rewriter.tables import naming
 
 TRAINS = re.compile(r"backward\s*\(|autograd\.grad\s*\(|autograd import .*\bgrad\b|(?s:Trainer\b.*\.(fit|train)\s*\()")
-EXPECTS_AN_ERROR = re.compile(r"(?i)raises|xfail|expectedFailure|\bexcept\b")
+PYTEST_OPTIONS = ("-xq", "--assert=plain", "-pno:cacheprovider", "-oaddopts=", "-opythonpath=. src")
+"""In one process, with none of the plugins that the project's options ask for, and on the source in the tree."""
 NEVER_ENTRIES = {"setup.py", "conftest.py", "__init__.py", "conf.py", "noxfile.py"}
 
 
@@ -73,25 +74,16 @@ class _Files(ImportGraph):
     def tests(self, name: str) -> Driver | None:
         """Runs those of a file's tests that have a backward, unless they may be meant to fail."""
         tree = self.tree(name) if naming.TEST_FILE.fullmatch(PurePosixPath(name).name) else None
-        scopes = (
-            [("", tree), *((f"{it.name}::", it) for it in tree.body if isinstance(it, ast.ClassDef))] if tree else []
-        )
-        functions = {
-            prefix + it.name: ast.unparse(it)
-            for prefix, at in scopes
-            for it in at.body
-            if isinstance(it, ast.FunctionDef)
-        }
-        helpers = [rf"\b{path.rpartition(':')[2]}\(" for path, text in functions.items() if TRAINS.search(text)]
+        functions = [(it.name, ast.unparse(it)) for it in walk(tree) if isinstance(it, ast.FunctionDef)] if tree else []
+        helpers = (rf"(?<!def )\b{function}\(" for function, text in functions if TRAINS.search(text))
         leads = re.compile("|".join([TRAINS.pattern, *helpers]))
-        chosen = [
-            f"{name}::{path}"
-            for path, text in functions.items()
-            if path.rpartition(":")[2].startswith("test") and leads.search(text.partition("\n")[2])
-            if not EXPECTS_AN_ERROR.search(text)
-        ]
-        options = ("-x", "-q", "-p", "no:cacheprovider", "-o", "addopts=", "-o", "pythonpath=. src", "--assert=plain")
-        program = Program("module", "pytest", (*options, *chosen), accommodate=True)
+        chosen = {
+            function
+            for function, text in functions
+            if function.startswith("test") and leads.search(text) and not naming.EXPECTS_AN_ERROR.search(text)
+        }
+        arguments = (name, "-k", " or ".join(sorted(chosen)), *PYTEST_OPTIONS)
+        program = Program("module", "pytest", arguments, accommodate=True)
         return Driver("program", f"pytest {shlex.quote(self.project.display(name))}", program) if chosen else None
 
     def driver(self, name: str) -> Driver:

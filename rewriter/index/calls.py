@@ -22,6 +22,7 @@ from rewriter.index.definitions import (
 )
 
 ENTRY_METHODS = ("forward", "__call__")
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
 _GRAD_OFF = frozenset({"no_grad", "inference_mode"})
 # Methods that every library has, so that the receiver must be known.
 _COMMON_METHODS = frozenset({"add", "apply", "decode", "encode", "get", "reset", "sample", "step", "train", "update"})
@@ -106,6 +107,18 @@ class CallSites:
             if isinstance(parent, ast.Call) and parent.func is node:
                 calls.append(CallSite(mention.file, parent, mention.scope))
         return calls
+
+    def repeats(self, function: Definition, depth: int = 4) -> bool:
+        calls = [call for call in self.of(function) if not self.without_grad(call)]
+        if len({(call.scope, ast.dump(call.node.func)) for call in calls}) < len(calls):
+            return True
+        for call in calls:
+            loop = next((outer for outer in self.index.ancestors(call.node) if isinstance(outer, _LOOPS)), None)
+            if loop is not None and not trains(loop):
+                return True
+            if depth and loop is None and call.scope and self.repeats(call.scope, depth - 1):
+                return True
+        return False
 
     def factories(self, owner: Definition) -> list[Definition]:
         """Top-level functions that mention the class and return something: `resnet18`, `build_model`."""

@@ -154,6 +154,10 @@ class ProjectIndex:
     def functions_called(self, call: ast.Call) -> tuple[Function, ...]:
         return self._callees.of(call).functions
 
+    def is_called_repeatedly(self, inside: Frame) -> bool:
+        function = self.index.around(inside.file, inside.line)
+        return function is None or self.calls.repeats(function)
+
     def runs_layers(self, call: Frame) -> bool:
         node = self.expression(call)
         return isinstance(node, ast.Call) and self.effects.runs_layers(node)

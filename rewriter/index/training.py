@@ -83,6 +83,9 @@ class Training:
 
     def _is_left_to_a_trainer(self, function: Definition, owner: Definition) -> bool:
         """The source builds an optimizer for the module, and hands the module to a loop that cannot be followed."""
+        bases = map(last_name, getattr(owner.node, "bases", ()))
+        if function.name == "compute_loss" and any(base.endswith("Trainer") for base in bases):
+            return not self.index.bases(owner)
         hook = self.index.method(owner, "training_step")
         if function is not hook and (hook or function.name != "forward" or not self.calls.is_handed_over(owner)):
             return False

@@ -31,6 +31,8 @@ class Failure:
     """The module that could not be found."""
     in_backward: bool = False
     """A backward raised it, as one does that meets a saved index which has since moved out of range."""
+    in_test: bool = False
+    """It was raised while pytest ran a test, which may have been waiting for it."""
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,8 @@ def describe(hazards: Sequence[Hazard], revision: ProgramRevision, driver: Drive
         ("changed", [hazard.changed for hazard in hazards]),
         ("backward", [hazard.backward for hazard in hazards]),
     ]
+    if not any(stack for _, found in stacks for stack in found):  # a layer has kept the graph of a made-up caller
+        stacks = [("saved", [crossing.producer for crossing in hazards[0].graph.crossings])]
     related: list[Place] = []
     for role, found in stacks:
         distinct: dict[object, Place] = {}

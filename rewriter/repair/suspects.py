@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from rewriter.reports.suspects import as_finding
 from rewriter.reports.wording import where
 from rewriter.results import STRONGEST_FIRST, Evidence, Status
 from rewriter.scan.suspect import Suspect
+from rewriter.tables import naming
 from rewriter.verifier.faults import faults
 from rewriter.verifier.revision import ProgramRevision
 
@@ -103,6 +105,8 @@ def drive(
             how = "ended without a fault" if _ends_well(worked, suspect) else "showed no fault"
             guess = Guess("calls", f"it runs otherwise than in {worked.driver.label}, which {how}")
             driver = replace(driver, latent=driver.latent or (guess,))
+        if _may_be_provoked(session, driver) and not driver.is_logged:
+            driver = replace(driver, latent=(*driver.latent, Guess("calls", "the test does not expect the error")))
         if session.pool.settings.run:
             why = "The command that you gave does not reach these lines, so they were run on made-up inputs"
             driver = replace(driver, assumptions=(why, *driver.assumptions))
@@ -127,6 +131,12 @@ def drive(
         lines = [f" {line}" for line in outline()]
         advice = [HOW_TO_RUN, *["To start you off, with `...` to fill in:"] * bool(lines), *lines]
         _give_up(session, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, *advice]), None)
+
+
+def _may_be_provoked(session: RepairSession, driver: Driver) -> bool:
+    """A test may commit the fault on purpose. Only a real run of it would tell."""
+    is_test = naming.TEST_FILE.fullmatch(posixpath.basename(driver.file))
+    return is_test and naming.EXPECTS_AN_ERROR.search(session.project.text_or_nothing(driver.file))
 
 
 def _may_follow(driver: Driver, earlier: Attempt) -> bool:

@@ -75,6 +75,7 @@ PASSED_TO_BE_RUN = Rule("train|main|closure|worker")
 PREPROCESSING = Rule("norm|transform|aug|pool|pad|drop")
 TRAINING_SCRIPT = Rule("train|main|run")
 TEST_FILE = Rule(r"test_\w*\.py|\w*_test\.py")
+EXPECTS_AN_ERROR = _words(r"raises|xfail|expectedFailure|except RuntimeError")
 STARTS_TRAINING = Rule("train|fit|main|run|backward|learn|step|update")
 FILE_BESIDE_TRAINING = Rule("test|eval|demo|bench|visual|infer")
 NOT_A_TRAINING_METHOD = Rule("init|reset|load|save|generat|infer|predict|eval|test|valid|plot|export|beam|search")
@@ -141,6 +142,8 @@ USUALLY_OFF = Rule(r"^os\.path\.(exists|isfile)|^\w*(resume|restore|load|pretrai
 """Unknown settings are true, so that most code runs. But a checkpoint would replace the networks by unknowns."""
 WARM_UP_TEST = _words(r"(epoch|step|iter|episode)\w* *[<>]")
 LOSS_FUNCTION = _words("loss$|cross_entropy|kl_div|^crit(?!ic)")
+HOLDS_AN_UPDATE = Rule(r"\w*(Engine|Trainer|Runner|Loop)")
+"""Classes that are built around a function, which they do not decorate."""
 MODULE_CLASS = Rule("^(?!.*Data).*(Module|Model|Net|Layer|Block|Policy|MessagePassing)")
 NOT_AN_INPUT = Rule("(n|num|is|use)_.*|args|config|cfg|opt|device")
 TEXT = Rule("(^|_)(name|path|file|dir|key)$")

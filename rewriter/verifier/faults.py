@@ -14,12 +14,12 @@ from rewriter.verifier.revision import ProgramRevision
 
 
 def autograd_error(run: RunReport) -> Failure | None:
-    """The error of the family that ended the run, or that it met and handled, as pytest does."""
+    """The error of the family that ended the run, or that it met and handled. Not one that a test expects."""
     if run.failure is not None and run.failure.kind == "autograd":
         return run.failure
     if run.failure is not None and run.failure.kind == "exit" and fault_in(run.failure.message + run.output):
         return run.caught or run.failure
-    return run.caught
+    return None if run.caught and run.caught.in_test else run.caught
 
 
 def loud(run: RunReport) -> list[Hazard]:

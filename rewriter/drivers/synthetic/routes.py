@@ -115,6 +115,13 @@ def _holders(model: ProjectIndex, stage: Stage) -> dict[str, tuple[str, str]]:
     return {name: (owner.file, owner.name) for owner in [*built][::-1] for name in sorted(model.calls.holders(owner))}
 
 
+def _attributes(model: ProjectIndex, stage: Stage) -> set[str]:
+    """The names under which other classes call a layer."""
+    method = model.training.named(stage.file, stage.name) if stage.name.endswith(".forward") else None
+    calls = model.calls.of(method) if method else ()
+    return {last_name(call.node) for call in calls if call.scope and call.scope.owner} - {"forward", "self"}
+
+
 def _passed(model: ProjectIndex, entry: ShapelessPlan, held: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
     """Those that the entry or its constructor takes as arguments."""
     function = model.training.named(entry.file, entry.scope) if entry.scope and held else None
@@ -166,7 +173,12 @@ def _callers(model: ProjectIndex, site: Site) -> Reach:
     frontier, seen = [_stage(model, site.file, statement)], set[str]()
     found = {frontier[0]: (0, {site.line})}
     for distance in range(1, _DEPTH + 1):
-        names = {name for at in frontier if at.name for name in (*at.called_as(), *_holders(model, at))} - seen
+        names = {
+            name
+            for at in frontier
+            if at.name
+            for name in (*at.called_as(), *_holders(model, at), *_attributes(model, at))
+        } - seen
         seen |= names
         frontier = []
         for _, stage, line in sorted(

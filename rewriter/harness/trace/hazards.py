@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,8 +43,9 @@ class HazardRecord:
 
 
 class Hazards:
-    def __init__(self, stacks: Stacks, timeline: Timeline) -> None:
+    def __init__(self, stacks: Stacks, timeline: Timeline, modules: Sequence[torch.nn.Module]) -> None:
         self._stacks = stacks
+        self._modules = modules
         self._timeline = timeline
         self._found: dict[object, HazardRecord] = {}
         self._namings: Counter[Stack] = Counter()
@@ -64,8 +66,10 @@ class Hazards:
         self._before_change[stack] = last_backward
         if is_first or self._namings[stack] > 0:
             self._namings[stack] -= not is_first
-            for scope, frame in self._stacks.scopes():
-                for path, value in names.in_scope(frame):
+            in_sight = [(scope, names.in_scope(frame)) for scope, frame in self._stacks.scopes()]
+            # The loop may be none of the project's, which then keeps its state in modules alone.
+            for scope, found in in_sight or [((), names.kept_by(self._modules))]:
+                for path, value in found:
                     if issubclass(type(value), torch.Tensor) and (node := node_of(value)) is not None:
                         holders = node.metadata.setdefault((HOLDERS, stack, value.output_nr), set())
                         holders.add(Holder(scope, path.stem, path.nesting))

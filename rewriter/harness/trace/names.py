@@ -6,7 +6,7 @@ import itertools
 import re
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +48,12 @@ def in_scope(frame: types.FrameType) -> Iterator[tuple[Path, Any]]:
     local = dict(frame.f_locals)
     mentioned = {name: frame.f_globals[name] for name in frame.f_code.co_names if name in frame.f_globals}
     return itertools.chain(reachable(local), reachable({k: v for k, v in mentioned.items() if k not in local}))
+
+
+def kept_by(modules: Sequence[torch.nn.Module]) -> Iterator[tuple[Path, Any]]:
+    """What the outermost of them hold, as their own methods name it."""
+    parts = {id(part) for module in modules for part in _attributes(module).get("_modules", {}).values()}
+    return (found for module in modules if id(module) not in parts for found in reachable({"self": module}))
 
 
 def parameters_of(optimizer: torch.optim.Optimizer, frame: types.FrameType) -> list[str] | None:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -113,7 +114,8 @@ class Recording:
                     return self._backward(function, arguments, list(tensors_in([arguments[roots]])))
             except RuntimeError as error:
                 if self._caught is None and is_autograd_fault(error):
-                    self._caught = Failure("autograd", f"RuntimeError: {error}", self._stacks.capture(), "RuntimeError")
+                    caught = Failure("autograd", f"RuntimeError: {error}", self._stacks.capture(), "RuntimeError")
+                    self._caught = replace(caught, in_test="PYTEST_CURRENT_TEST" in os.environ)
                 raise
 
         return watched

@@ -57,8 +57,8 @@ class Tracer:
         self.snapshots = Snapshots(stacks, self._note_loss, is_frugal=not options.keep_graphs)
         self._lost_graph = False
         self._features = Features(self)
-        self.hazards = Hazards(stacks, self.timeline)
         self.modules = Modules(stacks, self.snapshots, isolate=options.pin, repeats=set(options.repeats))
+        self.hazards = Hazards(stacks, self.timeline, self.modules.built)
         self.leaf_writes = LeafWrites(set(options.flip), weights.owned)
         self.twins = Twins(weights.owned)
         self.readings = Readings()

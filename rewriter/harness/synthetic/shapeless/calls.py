@@ -59,6 +59,8 @@ def call(callee: StandIn, args: Arguments, kwargs: Keywords) -> Any:
     if len(args) == 1 and not kwargs and _is_definition(args[0]) and name not in (*saving.METHODS, "apply", "map"):
         if name in _RUN_A_PROGRAM and inspect.isfunction(args[0]):
             return supplied_with_unknowns(args[0])()
+        if naming.HOLDS_AN_UPDATE.fullmatch(name):
+            return setting(f"{facts.name}({args[0].__name__})")
         mode = world.current().grad_mode(facts.name) if inspect.isfunction(args[0]) else None
         decorated = supplied_with_unknowns(args[0]) if facts.name.startswith(_SUPPLY_ARGUMENTS) and mode else args[0]
         return mode(decorated) if callable(mode) else decorated
@@ -288,7 +290,7 @@ def _network_behind(callee: StandIn, owner: StandIn | None, given_data: bool) ->
     if given_data and is_constant(callee) and not facts.imported and not naming.CALLEE_WITHOUT_WEIGHTS.search(named):
         if any(facts.name in owned for owned in (run.plan.weighted, *(run.plan.owners or {}).values())):
             return modules.network_of(callee)
-        run.on_unknown_call(facts.name)
+        run.on_weightless(facts.name, is_called=True)
         if facts.name not in run.callees and (owner is None or "net" in named.lower() or "model" in named.lower()):
             run.callees.append(facts.name)
     return None

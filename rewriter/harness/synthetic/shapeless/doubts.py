@@ -111,7 +111,11 @@ def _readings(plan: ShapelessPlan, base: Rehearsal) -> Iterator[tuple[Guess, Sha
     for name, behaviour in base.passing.items():
         yield Guess("graph", f"`{name}` {behaviour}"), replace(plan, detaching=[name]), meant
     for name, network in base.networks.items():
-        if name not in (*base.listed, *plan.hooked, *plan.weighted) and base.counts[f"called {name}"] and not plan.owners:
+        if (
+            name not in (*base.listed, *plan.hooked, *plan.weighted)
+            and base.counts[f"called {name}"]
+            and not plan.owners
+        ):
             own = {at for at, real in enumerate(base.parameters) if any(real is p for p in network.parameters())}
             yield _trained(name), replace(plan, weightless=[name]), meant - own
 

@@ -125,6 +125,7 @@ class Weighted(Module):
         label = f"layer {world.current().count('layers')}"
         self.weight = parameter(smooth.number(smooth.coefficient(label, 0.6, 0.95)))
         self.bias = parameter(smooth.number(smooth.coefficient(label + "b", -0.3, 0.3)))
+        self.renormalises = isinstance(kwargs.get("max_norm"), (int, float))
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith(("_features", "_channels", "_dim", "_layers", "_embeddings", "hidden_size", "groups")):
@@ -138,6 +139,9 @@ class Weighted(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], StandIn) and args[0].facts.kind == "data":
             args[0].facts.kind = "tensor"  # Torch's layers take nothing else, so a later write to it is real.
+        if self.renormalises:
+            with torch.no_grad():
+                operations.apply("mul_", (self.weight, 1), {})
         return self.layer(values_in([args, kwargs]))
 
     def layer(self, sources: list[StandIn], saved: Sequence[StandIn] = ()) -> StandIn:

@@ -130,6 +130,10 @@ def _get_attribute(value: StandIn, name: str) -> Any:
         return _PROPERTIES[name](value)
     elif name in ("weight", "bias") and (network := _network_around(value)) is not None:
         return getattr(network, name)
+    elif name in ("weight", "bias") and is_constant(value):
+        if facts.name in world.current().plan.weighted:
+            return getattr(modules.network_of(value), name)
+        world.current().on_weightless(facts.name, is_called=False)
     elif name == "param_groups" and (optimizer := calls.optimizer_of(value, certain=True)) is not None:
         return optimizer.param_groups
     member = part(value, name) if not is_tensor(value) else Field(Known("tensor", name, facts.age))

@@ -135,7 +135,7 @@ def _readings(steering: Steering, entry: ShapelessPlan, brief: ShapelessBrief) -
     if insist_on and not first.fault and not run.unowned:
         first = _provoke(steering, first, insist_on)
     if brief.is_about_a_leaf and not first.fault:
-        first = _with_a_hook(steering, first)
+        first = _with_a_leaf(steering, first)
     if first.fault and JOINED_OR_NOT in first.run.assumptions:
         joined = replace(first.plan, joined=True)
         if steering.rehearse(joined, "reproduce").fault == first.fault:
@@ -154,7 +154,8 @@ def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settl
     exits = sorted(test for test in clean.run.held_back if scope_of(test) in scopes)
     plans += [replace(plan, leaving=exits)] if exits else []
     plans += [replace(plan, defaults=False)] if DEFAULTS in clean.run.assumptions else []
-    plans += [replace(plan, weighted=list(clean.run.called_there))] if clean.run.called_there else []
+    called = [name for name, is_called in clean.run.weightless.items() if is_called]
+    plans += [replace(plan, weighted=called)] if called else []
     for other in plans:
         found = _as_sound_as(clean, steering, other)
         if found is not None and found.fault:
@@ -162,11 +163,14 @@ def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settl
     return clean
 
 
-def _with_a_hook(steering: Steering, clean: Settled) -> Settled:
-    """Gradient checkpointing of a frozen model makes a leaf of what its first layer returns."""
-    plan = clean.reopened
-    for name in [name for name in clean.run.networks if clean.run.counts[f"called {name}"]][:_MOST_VARIANTS]:
-        found = _as_sound_as(clean, steering, replace(plan, hooked=[name]))
+def _with_a_leaf(steering: Steering, clean: Settled) -> Settled:
+    """An unknown's `weight` may be one. And checkpointing a frozen model makes one of what its first layer returns."""
+    plan, run = clean.reopened, clean.run
+    asked = [name for name, is_called in run.weightless.items() if not is_called]
+    plans = [replace(plan, weighted=asked)] if asked else []
+    plans += [replace(plan, hooked=[name]) for name in run.networks if run.counts[f"called {name}"]][:_MOST_VARIANTS]
+    for other in plans:
+        found = _as_sound_as(clean, steering, other)
         if found is not None and found.fault and found.run.is_own_fault:
             return found
     return clean

@@ -85,9 +85,11 @@ class Rehearsal(World):
         """The positions in `parameters` of those that have received a gradient."""
         self.overruled: set[str] = set()
         """The forced tests that no run with these settings would pass, however long."""
-        self.called_there: dict[str, None] = {}
-        """The unknown callees without weights that the suspect's lines gave data to."""
+        self.weightless: dict[str, bool] = {}
+        """Unknowns that may have weights after all: true if the suspect's lines call one, else it was asked for one."""
         self._operands: dict[str, dict[str, set[object]]] = {}
+        self._last_kept: Line | None = None
+        """The latest write that may have put a graph into a tensor."""
         self._saves = SaveWatch(self._on_use)
 
     def visits_of(self, target: Line) -> int:
@@ -128,17 +130,20 @@ class Rehearsal(World):
         self.faults.add(changed)
         self.is_own_fault |= any(line in self.targets for line in write) if write else saved_at in self.targets
         backward = next(stack(sys._getframe()), None) if saved else None
+        if saved and not (changed or saved_at or backward):  # the graph that is kept is that of the made-up caller
+            saved_at = self._last_kept
         self.sightings[Sighting(kind, changed, saved_at, backward, self.plan.is_fed)] = None
 
     def on_write(self, real: torch.Tensor) -> None:
         super().on_write(real)
         lines = self._saves.note_write(real, real._version)
+        self._last_kept = lines[0] if lines and torch.is_grad_enabled() else self._last_kept
         if torch.is_grad_enabled() and real.grad_fn is not None and any(line in self.targets for line in lines):
             real.register_hook(lambda gradient: setattr(self, "is_trained", True))  # type: ignore[no-untyped-call]
 
-    def on_unknown_call(self, callee: str) -> None:
-        if next(stack(sys._getframe()), None) in self.targets:
-            self.called_there[callee] = None
+    def on_weightless(self, unknown: str, *, is_called: bool) -> None:
+        if not is_called or next(stack(sys._getframe()), None) in self.targets:
+            self.weightless[unknown] = is_called
 
     def on_forced(self, test: str, frame: FrameType) -> None:
         seen = self._operands.setdefault(test, {})
@@ -238,7 +243,9 @@ class Rehearsal(World):
         self.steps += self.visits > 0
         if any(real.grad is not None for group in optimizer.param_groups for real in group["params"]):
             self.fed.add(id(optimizer))
-        if self.purpose == "arrive" and self.nest and self.visits >= 2:
+        # A survey has no later run, in which state that is carried over could show.
+        is_second = self.visits and self.count(f"step {self.optimizers.index(optimizer)}") >= 2
+        if self.purpose == "arrive" and self.nest and self.visits >= 2 and (is_second or not self.brief):
             raise Finished
 
 

@@ -120,8 +120,8 @@ class World:
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
         pass
 
-    def on_unknown_call(self, callee: str) -> None:
-        pass
+    def on_weightless(self, unknown: str, *, is_called: bool) -> None:
+        """It is taken to have no weights, although it is given data or asked for one."""
 
     def on_forced(self, test: str, frame: FrameType) -> None:
         pass
