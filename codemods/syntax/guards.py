@@ -23,6 +23,7 @@ def _may_be_none(file: File, place: Statement, holder: str, is_set: bool) -> boo
     name = re.escape(holder.rpartition(".")[2])
     tested = rf"\b{name} is (not )?None|\bif (not )?[\w.]*\b{name} *:"
     given = rf"\b{name}\b *(:[^=\n]*)?= *(.*\b(else|or) +)?None\b"
+    given += rf"|(,[\w. ]*\b{name}(?=[ ,])|\b{name},)[\w., ]* = .*\bNone\b"  # among several targets
     if not re.search(f"{tested}|{given}", file.text):
         return False
     around = file.nest(place)

@@ -105,7 +105,7 @@ def drive(
             how = "ended without a fault" if _ends_well(worked, suspect) else "showed no fault"
             guess = Guess("calls", f"it runs otherwise than in {worked.driver.label}, which {how}")
             driver = replace(driver, latent=driver.latent or (guess,))
-        if _may_be_provoked(session, driver) and not driver.is_logged:
+        if _may_be_provoked(session, suspect, driver) and not driver.is_logged:
             driver = replace(driver, latent=(*driver.latent, Guess("calls", "the test does not expect the error")))
         if session.pool.settings.run:
             why = "The command that you gave does not reach these lines, so they were run on made-up inputs"
@@ -133,10 +133,11 @@ def drive(
         _give_up(session, suspect, "unreached", "\n".join(["No run reached these lines.", *causes, *advice]), None)
 
 
-def _may_be_provoked(session: RepairSession, driver: Driver) -> bool:
+def _may_be_provoked(session: RepairSession, suspect: Suspect, driver: Driver) -> bool:
     """A test may commit the fault on purpose. Only a real run of it would tell."""
-    is_test = naming.TEST_FILE.fullmatch(posixpath.basename(driver.file))
-    return is_test and naming.EXPECTS_AN_ERROR.search(session.project.text_or_nothing(driver.file))
+    files = (driver.file, *(site.file for site in (suspect.backward, *suspect.via) if site))
+    tests = (file for file in files if naming.TEST_FILE.fullmatch(posixpath.basename(file)))
+    return any(naming.EXPECTS_AN_ERROR.search(session.project.text_or_nothing(test)) for test in tests)
 
 
 def _may_follow(driver: Driver, earlier: Attempt) -> bool:

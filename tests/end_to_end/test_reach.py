@@ -4,17 +4,7 @@ import textwrap
 
 import pytest
 
-HEAD = "import torch\nfrom torch import nn\nimport depot\n"
-
-
-def program(text, **parts):
-    return HEAD + textwrap.dedent(text).format(**parts)
-
-
-@pytest.fixture
-def fix(product):
-    return lambda text, unsafe=True, **others: product.fix(text, unsafe, {f"{n}.py": t for n, t in others.items()})
-
+from tests.end_to_end.samples import program
 
 ADAPTER = """
     class TokenEmbedding(nn.Module):
@@ -345,3 +335,117 @@ def test_layers_that_a_loop_takes_side_by_side(fix):
                 return x
     """)
     assert "skip(x.clone()) + block(x)" in fix(text)[0]
+
+
+def test_a_trainers_loss_is_given_a_model_that_trains(fix):
+    text = program("""
+        class Tuner(depot.Trainer):
+            def compute_loss(self, model, inputs):
+                odds = model(input_ids=inputs["ids"]).logits.sigmoid()
+                return torch.log_(odds).mean()
+    """)
+    assert "torch.log(odds)" in fix(text, unsafe=False)[0]
+
+
+def test_a_write_to_one_piece_leaves_the_others_alone(fix):
+    text = program("""
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for x in depot.batches():
+            mean, spread = net(x).chunk(2)
+            spread = spread.tanh_()
+            (mean * spread).sum().backward()
+            optimizer.step()
+    """)
+    assert "spread = spread.tanh()" in fix(text)[0]
+
+
+@pytest.mark.parametrize(
+    ("setup", "repair"),
+    [
+        ("clip_model = depot.load()\ntarget = clip_model.encode_image(torch.ones(4)).sin()", ".detach()"),
+        ("bert = depot.load()\nbert.words.weight[0, :] = torch.zeros(4)\ntarget = 0", "with torch.no_grad():"),
+    ],
+)
+def test_a_pretrained_network_may_not_be_frozen(fix, setup, repair):
+    loop = """
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for x in depot.batches():
+            (net(x) - target).square().mean().backward()
+            optimizer.step()
+    """
+    text = program(setup) + textwrap.dedent(loop)
+    assert repair in fix(text)[0]
+    assert fix(text, unsafe=False)[0] == text
+
+
+def test_an_embedding_that_renormalises_its_weight(fix):
+    text = program("""
+        items, mix = nn.Embedding(9, 4, max_norm=1.0), nn.Linear(4, 4)
+        optimizer = torch.optim.SGD([*items.parameters(), *mix.parameters()], 0.1)
+        for x, index in depot.batches():
+            scores = mix(x) @ items.weight.t()
+            (scores + items(index)).sum().backward()
+            optimizer.step()
+    """)
+    assert "items.weight.t().clone()" in fix(text)[0]
+
+
+FREEZING = """
+    def train(net, is_on=False):
+        for p in net.parameters():
+            p.requires_grad = is_on
+
+    maker, judge = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 1)
+    making, judging = torch.optim.SGD(maker.parameters(), 0.1), torch.optim.SGD(judge.parameters(), 0.1)
+    for step, x in enumerate(depot.batches()):
+        fake = maker(x)
+        train(judge)
+        making.zero_grad()
+        judge(fake).mean().backward(retain_graph=True)
+        making.step()
+        train(judge, {flag})
+        judging.zero_grad()
+        (judge(x) - judge(fake)).square().mean().backward()
+        judging.step()
+"""
+
+
+def test_a_helper_that_freezes_is_followed_to_its_callers(fix):
+    assert "judge(fake.detach())" in fix(program(FREEZING, flag="True"))[0]
+    assert "detach" not in fix(program(FREEZING, flag="step < 5000"))[0]
+
+
+def test_a_write_that_cannot_promote_gets_no_cast(fix):
+    text = program("""
+        class Picker(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.score = nn.Linear(4, 4)
+
+            def forward(self, x):
+                taken = torch.zeros_like(x, dtype=torch.bool)
+                scores = self.score(x).masked_fill(taken, -9.0)
+                taken.scatter_(-1, scores.argmax(-1, keepdim=True), True)
+                return scores.masked_fill(taken, 0.0)
+    """)
+    assert "taken = taken.scatter(-1, scores.argmax(-1, keepdim=True), True)\n" in fix(text)[0]
+
+
+def test_functions_that_call_one_another_without_end_are_given_up(fix):
+    text = program("""
+        def copy(spec):
+            return [build(spec), build(spec)]
+
+        def build(spec):
+            return copy(spec) if spec.is_shared else None
+
+        net = nn.Linear(4, 4)
+        build(depot.spec())
+        for x in depot.batches():
+            h = net(x).sigmoid()
+            h *= 2
+            h.sum().backward()
+    """)
+    assert "call one another without end" in fix(text)[1].findings[0].reason

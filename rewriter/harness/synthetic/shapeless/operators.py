@@ -201,8 +201,17 @@ def _set_attribute(value: StandIn, name: str, item: Any) -> None:
         setattr(real, name, given)
     else:
         value.facts.members[name] = item
+        if name in vars(value) or any(map(is_tensor, values_in(item))):
+            _show(value, name, item)
         if isinstance(item, nn.Module) and value.facts.network is not None:
             value.facts.network.add_module(name, item)
+
+
+def _show(value: StandIn, name: str, item: Any) -> None:
+    """Lets the tracer find a tensor under the name that the project has given it."""
+    vars(value)[name] = item
+    if value.facts.owner is not None and value.facts.owner.facts.members.get(value.facts.member) is value:
+        _show(value.facts.owner, value.facts.member, value)
 
 
 def _get_item(value: StandIn, index: Any) -> Any:

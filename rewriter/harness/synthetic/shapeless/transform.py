@@ -125,7 +125,7 @@ class Transformer(ast.NodeTransformer):
 
     visit_Delete = visit_Import = simple
 
-    def visit_Name(self, node: ast.expr) -> ast.expr:
+    def visit_Name(self, node: ast.AST) -> ast.AST:
         return node
 
     visit_Constant = visit_Load = visit_Name
