@@ -10,6 +10,9 @@ between two passes that share it. A recurrent trunk that serves several updates 
 If the class has a method of its own that sets just this state, such as `reset` or `detach_hidden`, that is called. If
 it would change the values, the state is detached, and the report offers the method.
 
+Where the step is a framework's, or the project is a library with no training loop, the state is detached where the next
+update takes it up. In a layer that the project calls at each time step, that is left to the outermost caller.
+
 ## Example
 
 ```diff
