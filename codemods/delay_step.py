@@ -58,7 +58,7 @@ from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.training import backward_call, exits, feeding, interfere, retain, runs_backward, steps, zeroes
-from codemods.syntax.uses import FILLS, callee, calls, dotted, keyword, loads, reads, targets, writes
+from codemods.syntax.uses import FILLS, callee, calls, keyword, loads, reads, targets, writes
 from rewriter.protocol.hazard import Hazard
 
 REPEATABLE = ("zip", "enumerate", "range", "len", "items", "values")
@@ -115,7 +115,7 @@ def _in_a_second_loop(
 ) -> Iterator[Candidate]:
     """A loop takes one optimizer after another, each with a loss from the same forward."""
     loop, found = file.nest(step)[:2][-1], backward_call(code, hazard.backward)
-    optimizers = [dotted(call.func) or "" for call in calls(step) if callee(call) == "step" and not call.args]
+    optimizers = [file.source(call.func) for call in calls(step) if callee(call) == "step" and not call.args]
     if not isinstance(loop, cst.For) or loop is step or found is None or len(optimizers) != 1:
         return
     moved = [step, *(s for s in file.following(step) if not _ignores_weights(file, s, code) or steps(s))]

@@ -7,7 +7,7 @@ stored one is meant to be a constant. If it keeps its graph, the second minibatc
 would silence the error, and cancel the policy gradient to zero. So when a backward holds such an old value, this is
 the only repair that is tried.
 
-A target that the network gives once before its training, such as a centre or a set of prototypes, is detached likewise,
+A target that the network gives once for several updates, such as a centre or an advantage, is detached likewise,
 if it cannot be computed again for each update.
 
 ## Example

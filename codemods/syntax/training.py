@@ -101,7 +101,10 @@ def made_once(hazard: Hazard, code: Code, summary: str) -> Iterator[Candidate]:
         if shared_depth(stack, crossing.consumer) > depth or depth == len(stack):
             return
         statement = code.statement(stack[depth])
-        if statement is None or any(isinstance(outer, Loop) for outer in code.file(stack[depth].file).nest(statement)):
+        if statement is None:
+            return
+        loops = [outer for outer in code.file(stack[depth].file).nest(statement) if isinstance(outer, Loop)]
+        if loops and not hazard.graph.is_target:  # a target may be made anew for each round of updates
             return
         depth += stack[depth + 1 :][:1] != () and stack[depth + 1].function == "__init__"
         if not detach_where_made(edits, code, stack[depth]):

@@ -136,7 +136,10 @@ CALLEE_WITHOUT_WEIGHTS = _words(
 SAVES_ITS_RESULT = _words(
     r"(^|[._])(act|activation|nonlin\w*)(_?(fn|func|layer))?\d*$|act2fn|softmax|attention_(scores|probs)"
 )
-RESETTING_METHOD = Rule(r"_?(reset|clear|detach|repackage|init_(hidden|state))(?!_param|_weight)\w*")
+RESETTING_METHOD = Rule(
+    r"_?(reset|clear|detach|repackage|init_(hidden|state))(?!_param|_weight)\w*"
+    r"|on_(train_batch_(start|end)|after_backward|before_(zero_grad|optimizer_step))"  # Lightning's
+)
 
 USUALLY_OFF = Rule(r"^os\.path\.(exists|isfile)|^\w*(resume|restore|load|pretrained|checkpoint|ckpt|debug)\w*$")
 """Unknown settings are true, so that most code runs. But a checkpoint would replace the networks by unknowns."""
@@ -144,7 +147,7 @@ WARM_UP_TEST = _words(r"(epoch|step|iter|episode)\w* *[<>]")
 LOSS_FUNCTION = _words("loss$|cross_entropy|kl_div|^crit(?!ic)")
 HOLDS_AN_UPDATE = Rule(r"\w*(Engine|Trainer|Runner|Loop)")
 """Classes that are built around a function, which they do not decorate."""
-MODULE_CLASS = Rule("^(?!.*Data).*(Module|Model|Net|Layer|Block|Policy|MessagePassing)")
+MODULE_CLASS = Rule("^(?!.*Data).*(Module|Model|Net|Layer|Block|Policy|MessagePassing|For[A-Z])")
 NOT_AN_INPUT = Rule("(n|num|is|use)_.*|args|config|cfg|opt|device")
 TEXT = Rule("(^|_)(name|path|file|dir|key)$")
 COUNTER = Rule("epoch|step|batch_idx|iteration|updates|it|i")

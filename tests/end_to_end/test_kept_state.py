@@ -54,18 +54,28 @@ def test_a_bank_that_is_filled_in_place_lets_go_of_its_graphs(fix):
     assert result.findings[0].related[0].code == "self.bank[index] = features"
 
 
-def test_a_lightning_module_whose_state_starts_as_none(fix):
-    text = program("""
-        class Language(depot.LightningModule):
-            def __init__(self):
-                super().__init__()
-                self.rnn, self.state = nn.LSTM(4, 4), None
+LIGHTNING = """
+    class Language(depot.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.rnn, self.state = nn.LSTM(4, 4), None
 
-            def training_step(self, batch, batch_idx):
-                out, self.state = self.rnn(batch, self.state)
-                return out.square().mean()
-    """)
-    assert "is not None:\n            self.state = tuple(t.detach() for t in self.state)" in fix(text)[0]
+        def training_step(self, batch, batch_idx):
+            out, self.state = self.rnn(batch, self.state)
+            return out.square().mean()
+
+        def {hook}(self, *args):
+            self.state = [part.detach() for part in self.state]
+"""
+
+
+def test_a_lightning_module_whose_state_starts_as_none(fix):
+    after, _ = fix(program(LIGHTNING, hook="on_train_end"))
+    assert "is not None:\n            self.state = tuple(t.detach() for t in self.state)" in after
+
+
+def test_but_not_one_whose_hook_detaches_it(fix):
+    assert not fix(program(LIGHTNING, hook="on_train_batch_end"))[1].findings
 
 
 def test_an_engine_that_holds_the_state(fix):
@@ -81,3 +91,17 @@ def test_an_engine_that_holds_the_state(fix):
         trainer.state.hidden = torch.zeros(1, 4)
     """)
     assert "engine.state.hidden = engine.state.hidden.detach()" in fix(text)[0]
+
+
+def test_a_model_that_deepspeed_steps(fix):
+    loop = """
+        import deepspeed
+        net = Tracker()
+        engine, *_ = deepspeed.initialize(model=net, model_parameters=net.parameters())
+        for x in depot.batches():
+            engine.backward(engine(x).sum())
+            engine.step()
+    """
+    after, _ = fix(program(TRACKER) + program(loop))
+    assert "\n    net.kept = net.kept.detach()" in after
+    assert "retain_graph" not in after

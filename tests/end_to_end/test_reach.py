@@ -449,3 +449,108 @@ def test_functions_that_call_one_another_without_end_are_given_up(fix):
             h.sum().backward()
     """)
     assert "call one another without end" in fix(text)[1].findings[0].reason
+
+
+def test_images_that_are_written_into_the_output_of_an_inherited_embedding(fix):
+    text = program("""
+        class Captioner(depot.Language):
+            def __init__(self, config):
+                super().__init__(config)
+                self.projector = nn.Linear(4, 4)
+
+            def forward(self, ids, images):
+                embedded = self.model.embed_tokens(ids)
+                embedded[ids == 7] = self.projector(images)
+                return self.model(inputs_embeds=embedded)
+    """)
+    assert ".clone()" in fix(text)[0]
+    assert fix(text, unsafe=False)[0] == text
+
+
+@pytest.mark.parametrize(("saved", "is_repaired"), [("x", True), ("x.abs() < 1", False)])
+def test_what_a_custom_function_saves(fix, saved, is_repaired):
+    text = program(
+        """
+        class Sign(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward({saved})
+                return x.sign()
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return gradient * ctx.saved_tensors[0]
+
+        class Block(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.dense = nn.Linear(4, 4)
+
+            def forward(self, x):
+                h = self.dense(x)
+                h += Sign.apply(h)
+                return h
+        """,
+        saved=saved,
+    )
+    assert (fix(text)[0] != text) == is_repaired
+
+
+def test_an_advantage_that_serves_several_updates(fix):
+    text = program("""
+        actor, critic = nn.Linear(4, 1), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+        optimizer = torch.optim.SGD([*actor.parameters(), *critic.parameters()], 0.1)
+        for states, returns in depot.rollouts():
+            values = []
+            for state in states:
+                depot.env.step(state)
+                values.append(critic(state))
+            advantage = returns - torch.stack(values)
+            for epoch in range(4):
+                optimizer.zero_grad()
+                (actor(states) * advantage + (critic(states) - returns).square()).mean().backward()
+                optimizer.step()
+    """)
+    assert "advantage = (returns - torch.stack(values)).detach()" in fix(text)[0]
+    assert fix(text, unsafe=False)[0] == text
+
+
+@pytest.mark.parametrize("model", ["Centred()", "depot.prepare_model(Centred())"])
+def test_a_forward_that_goes_on_from_that_of_an_unknown_base(fix, model):
+    text = program(
+        """
+        class Centred(depot.Backbone):
+            def forward(self, x):
+                p = super().forward(x).sigmoid()
+                p -= 0.5
+                return p
+
+        net = {model}
+        for x in depot.batches():
+            net(x).square().sum().backward()
+        """,
+        model=model,
+    )
+    after, result = fix(text)
+    assert "p = p - 0.5" in after
+    assert result.findings[0].proof.ran.startswith("train.py")
+
+
+def test_a_dict_of_losses_with_an_optimizer_each(fix):
+    text = program("""
+        actor, critic = nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+        optimizers = {{"q": torch.optim.SGD(critic.parameters(), 0.1), "pi": torch.optim.SGD(actor.parameters(), 0.1)}}
+
+        def update(losses):
+            for name, loss in losses.items():
+                optimizers[name].zero_grad()
+                loss.backward()
+                optimizers[name].step()
+
+        def losses_of(x):
+            return {{"q": critic(x).square().mean(), "pi": critic(actor(x)).mean()}}
+
+        for x in depot.batches():
+            update(losses_of(x))
+    """)
+    assert "for name, loss in losses.items():\n        optimizers[name].step()" in fix(text)[0]

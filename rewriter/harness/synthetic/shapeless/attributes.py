@@ -10,8 +10,9 @@ from typing import Any
 
 from torch import nn
 
-from . import world
-from .value import setting
+from ....tables import naming
+from . import modules, world
+from .value import StandIn, setting
 
 _STORES = ("_modules", "_parameters", "_buffers")
 
@@ -68,9 +69,18 @@ def is_open(thing: Any) -> bool:
     return isinstance(getattr(type(thing), "__getattr__", None), _Fallback)
 
 
+def _implied_base(body: Any, name: str, *bases: Any) -> list[type]:
+    """A class with a `forward` is a module, however the base that cannot be seen is named."""
+    unknown = [base.facts.name.rpartition(".")[2] for base in bases if isinstance(base, StandIn)]
+    is_module = any(isinstance(base, type) and issubclass(base, nn.Module) for base in bases)
+    is_module |= any(map(naming.MODULE_CLASS.search, unknown[:1]))
+    runs = not {"forward", "training_step"}.isdisjoint(body.__code__.co_names)
+    return [modules.Heir] if unknown and runs and not is_module else []
+
+
 def build_class(*args: Any, **kwargs: Any) -> Any:
     """Supplies the attributes that rehearsals found missing, so that the statements which read them can run."""
-    built = builtins.__build_class__(*args, **kwargs)
+    built = builtins.__build_class__(*args, *_implied_base(*args), **kwargs)
     if "__annotations__" in vars(built):  # `dataclass` would look for what a quoted one means in `sys.modules`
         built.__annotations__ = dict.fromkeys(built.__annotations__, Any)
     missing = world.current().plan.missing.get(args[1])

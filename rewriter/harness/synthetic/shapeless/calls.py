@@ -14,7 +14,7 @@ from torch import nn
 
 from ....tables import naming
 from ....tables.operations import words
-from . import modules, operations, saving, smooth, world
+from . import attributes, modules, operations, saving, smooth, training, world
 from .operations import Arguments, Keywords
 from .training import Optimizer
 from .value import (
@@ -40,7 +40,8 @@ _SOURCES_OF_DATA = words("step reset sample next __next__ recv get_batch next_ba
 _PROGRESS_BARS = words("tqdm tqdm_notebook track progress_bar progressbar log_every")
 _GIVE_BACK_THE_FIRST = words(
     """spectral_norm weight_norm compile script trace convert_sync_batchnorm convert_model unwrap_model
-    pack_padded_sequence scale scale_loss DDP DistributedDataParallel DataParallel setup_module"""
+    pack_padded_sequence scale scale_loss DDP DistributedDataParallel DataParallel setup_module FSDP
+    FullyShardedDataParallel fully_shard prepare_model get_peft_model GradSampleModule parallelize_module"""
 )
 _RUN_A_PROGRAM = words("Fire run CLI cli automain")
 _SUPPLY_ARGUMENTS = ("hydra.", "click.", "typer.", "gin.", "sacred.", "pyrallis.", "draccus.")
@@ -95,6 +96,8 @@ def _as_wrapper(callee: StandIn, owner: StandIn | None, name: str, args: Argumen
         return StandIn(Known("setting", name, items=args[0] if args else kwargs["iterable"]))
     if name in _GIVE_BACK_THE_FIRST and args and isinstance(args[0], (StandIn, nn.Module)):
         return args[0]
+    if callee.facts.name == "deepspeed.initialize" and isinstance(kwargs.get("model"), nn.Module):
+        return _engine(kwargs["model"], kwargs.get("optimizer")), setting("optimizer"), setting("loader"), None
     if name in ("prepare", "initialize", "setup") and any(
         isinstance(arg, (nn.Module, Optimizer, list)) for arg in args
     ):
@@ -104,6 +107,20 @@ def _as_wrapper(callee: StandIn, owner: StandIn | None, name: str, args: Argumen
     if name == "checkpoint" and args and callable(args[0]):
         return args[0](*args[1:])
     return NotImplemented
+
+
+def _engine(model: nn.Module, given: object) -> nn.Module:
+    """DeepSpeed's wraps the model, and takes the backward and the step upon itself."""
+    engine = modules.DataParallel(model)
+    optimizer = given if isinstance(given, Optimizer) else Optimizer(map(wrap, model.parameters()))
+
+    def step() -> None:
+        optimizer.step()
+        optimizer.zero_grad()
+
+    vars(engine).update(backward=training.backward, step=step)
+    attributes.open_up(engine)
+    return engine
 
 
 def _as_training_call(callee: StandIn, owner: StandIn | None, name: str, args: Arguments, kwargs: Keywords) -> Any:
@@ -224,7 +241,8 @@ def _describe(args: Arguments, kwargs: Keywords) -> str:
 def _as_unknown(callee: StandIn, owner: StandIn | None, name: str, args: Arguments, kwargs: Keywords) -> Any:
     run, facts = world.current(), callee.facts
     label = f"{facts.name}({_describe(args, kwargs)})"
-    given = values_in([args, [kwargs[key] for key in sorted(kwargs)]])
+    # What is handed the parameters to train them is no function of them.
+    given = values_in([args, [kwargs[key] for key in sorted(kwargs) if not key.endswith("parameters")]])
     sources = [value for value in [*given, *values_in(owner)] if not is_constant(value)]
     network = _network_behind(callee, owner, bool(sources))
     if network is not None and (sources or facts.network is not None):
@@ -288,9 +306,12 @@ def _network_behind(callee: StandIn, owner: StandIn | None, given_data: bool) ->
         return owner.facts.network
     named = facts.member or facts.name
     if given_data and is_constant(callee) and not facts.imported and not naming.CALLEE_WITHOUT_WEIGHTS.search(named):
-        if any(facts.name in owned for owned in (run.plan.weighted, *(run.plan.owners or {}).values())):
+        if any(
+            facts.name in owned for owned in (run.plan.weighted, run.plan.hooked, *(run.plan.owners or {}).values())
+        ):
             return modules.network_of(callee)
         run.on_weightless(facts.name, is_called=True)
+        run.embeddings.update({facts.name: None} if naming.EMBEDDING.search(named) else {})
         if facts.name not in run.callees and (owner is None or "net" in named.lower() or "model" in named.lower()):
             run.callees.append(facts.name)
     return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+from types import CodeType
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ....tables import naming
 from . import attributes, calls, modules, operations, standard
 from .distributions import Distribution
 from .training import LBFGS, Optimizer
-from .value import Known, StandIn, is_constant, is_parameter, setting
+from .value import Known, StandIn, is_constant, is_parameter, is_tensor, setting, tensor_of, wrap
 
 
 class _TensorType(type):
@@ -31,12 +32,27 @@ class _TensorType(type):
 class Function:
     """The base of the project's own autograd functions. Their backward needs real shapes, so they are unknowns."""
 
+    forward: Any
+
     def __call__(self, *args: Any) -> Any:
         return self.apply(*args)
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        return setting(cls.__name__, imported=True)(*args)  # type: ignore[operator]
+        result = setting(cls.__name__, imported=True)(*args)  # type: ignore[operator]
+        for at in _positions_saved(cls.forward.__code__) if is_tensor(result) else ():
+            if at < len(args) and is_tensor(args[at]):
+                result = wrap(torch.add(tensor_of(result), tensor_of(args[at]).sin(), alpha=0), result.facts.age)
+        return result
+
+
+@functools.cache
+def _positions_saved(code: CodeType) -> list[int]:
+    """Of the arguments that a `forward` saves as it got them."""
+    text = inspect.getsource(code)
+    saved = re.split(r",\s*", ", ".join(re.findall(r"save_for_backward\((.*)\)", text)))
+    names = code.co_varnames[1 : code.co_argcount]
+    return [at for at, name in enumerate(names) if name in saved and not re.search(rf"\b{name} = ", text)]
 
 
 def _is_tensor(thing: object) -> bool:
@@ -112,7 +128,7 @@ class _UnknownBase:
             return inherited
 
 
-class _UnknownModule(_UnknownBase, modules.Module):
+class _UnknownModule(_UnknownBase, modules.Heir):
     def optimizers(self, *args: Any, **kwargs: Any) -> Any:
         """Lightning hands out what `configure_optimizers` returned."""
         if "__optimizers__" not in vars(self):

@@ -256,6 +256,15 @@ def network_of(value: StandIn) -> Network:
     return network
 
 
+class Heir(Module):
+    """Its base cannot be seen, and is taken for a network."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        base = self._modules.get("inherited") or Network(f"the base of {type(self).__name__}")
+        self._modules["inherited"] = base
+        return base(*args, **kwargs)
+
+
 class Sequential(Module, nn.Sequential):
     def __init__(self, *layers: Any) -> None:
         super().__init__()

@@ -168,7 +168,8 @@ def _with_a_leaf(steering: Steering, clean: Settled) -> Settled:
     plan, run = clean.reopened, clean.run
     asked = [name for name, is_called in run.weightless.items() if not is_called]
     plans = [replace(plan, weighted=asked)] if asked else []
-    plans += [replace(plan, hooked=[name]) for name in run.networks if run.counts[f"called {name}"]][:_MOST_VARIANTS]
+    layers = [*run.embeddings, *(name for name in run.networks if run.counts[f"called {name}"])]
+    plans += [replace(plan, hooked=[name]) for name in layers[:_MOST_VARIANTS]]
     for other in plans:
         found = _as_sound_as(clean, steering, other)
         if found is not None and found.fault and found.run.is_own_fault:

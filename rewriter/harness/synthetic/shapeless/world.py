@@ -55,6 +55,8 @@ class World:
         """Optimizers whose parameters the source does not show."""
         self.callees: list[str] = []
         """Unknown callees that could be networks."""
+        self.embeddings: dict[str, None] = {}
+        """Those that are named like one."""
         self.passing: dict[str, str] = {}
         """Unknown callees that could cut a graph, each with what it is taken to do instead."""
         self.saving: set[str] = set()
