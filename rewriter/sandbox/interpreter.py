@@ -52,6 +52,7 @@ class Interpreter:
             "WANDB_MODE": "disabled",
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asking whether CUDA exists must not spoil it for forks
         }
+        environment.pop("PYTEST_CURRENT_TEST", None)  # a test that calls us is none of the project's
         if "PYTHONPATH" in environment:
             entries = environment["PYTHONPATH"].split(os.pathsep)
             environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in entries)
