@@ -175,8 +175,9 @@ def call_unknown(run: Machine, callee: Symbol, arguments: Arguments, *, as_metho
     )
     # While a network is being built, `norm_layer(width)` makes a layer; it does not run one.
     fed = any(symbol.storage.tensor or not run.building for part in operands for _, symbol in run.tape.symbols(part))
+    is_factory = naming.FACTORY.search(name) or naming.FACTORY.search(run.subject().rpartition(".")[2])
     if not (fed or (named and not arguments.exact and not run.building)) or (
-        naming.FACTORY.search(name) and callee.weights is None and not _given_graph(run, operands)
+        is_factory and callee.weights is None and not _given_graph(run, operands)
     ):
         return unknown()
     if callee.weights is not None or ((named or in_network) and not naming.WEIGHTLESS.search(name)):
