@@ -13,7 +13,7 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	@$(BIN)/python -m compileall -q rewriter codemods  # each test's process would, where bytecode is not kept
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 
 # The demo and the golden cases on CUDA. Without a device, they are skipped.
 test-gpu: .venv/.installed-dev
