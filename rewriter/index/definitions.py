@@ -12,15 +12,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import cast
 
 from rewriter.errors import RewriterError
-from rewriter.files.syntax import shared_tree, walk
+from rewriter.files.syntax import children, shared_tree, walk
 
 TEXT_LIMIT = 3_000_000
 """Characters to index. In a larger project, the files nearest to the suspect come first."""
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LEAVES = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store})
+_DEFINING = frozenset({ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef})
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Constant, ast.operator, ast.unaryop)
 
 
@@ -152,6 +154,43 @@ def closeness(file: str, other: str) -> int:
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
+class _Contents:
+    """Of one file. Each edit makes a new index, in which the other files are as they were."""
+
+    def __init__(self, file: str, tree: ast.Module) -> None:
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.mentions: dict[str, list[Mention]] = defaultdict(list)
+        self.imported: set[str] = set()
+        self.definitions: list[Definition] = []
+        pending: list[tuple[ast.AST, Definition | None]] = [(tree, None)]
+        while pending:
+            node, scope = pending.pop()
+            kind = type(node)
+            if isinstance(node, ast.Name):
+                self.mentions[node.id].append(Mention(file, node, scope))
+            elif isinstance(node, ast.Attribute):
+                self.mentions[node.attr].append(Mention(file, node, scope))
+            elif kind in _DEFINING and (scope is None or scope.is_class):
+                scope = self._define(Definition(file, cast(Function, node), scope))
+            elif kind is ast.Import or kind is ast.ImportFrom:
+                for dotted in (vars(node).get("module") or "", *(alias.name for alias in vars(node)["names"])):
+                    self.imported.update(dotted.split("."))
+            elif (kind is ast.Dict or kind is ast.Call) and (name := registered_name(node)):
+                self.mentions[str(name.value)].append(Mention(file, name, scope))
+            for child in reversed(children(node)) if kind not in _LEAVES else ():
+                self.parents[child] = node
+                pending.append((child, scope))
+
+    def _define(self, definition: Definition) -> Definition:
+        self.definitions.append(definition)
+        if definition.owner:
+            definition.owner.methods[definition.name] = definition
+        return definition
+
+
+_contents = functools.lru_cache(maxsize=1024)(_Contents)
+
+
 class Index:
     def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         self.trees: dict[str, ast.Module] = {}
@@ -171,32 +210,16 @@ class Index:
             except RewriterError:
                 continue
             room -= len(text)
-            self._read(file)
+            self._add(file, _contents(file, self.trees[file]))
 
-    def _read(self, file: str) -> None:
-        pending: list[tuple[ast.AST, Definition | None]] = [(self.trees[file], None)]
-        while pending:
-            node, scope = pending.pop()
-            if isinstance(node, ast.Name | ast.Attribute):
-                self.mentions[last_name(node)].append(Mention(file, node, scope))
-            elif isinstance(node, ast.ClassDef | Function) and (scope is None or scope.is_class):
-                scope = self._define(Definition(file, node, scope))
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                for dotted in (getattr(node, "module", None) or "", *(alias.name for alias in node.names)):
-                    self._imported[file].update(dotted.split("."))
-            elif isinstance(node, ast.Dict | ast.Call) and (name := registered_name(node)):
-                self.mentions[str(name.value)].append(Mention(file, name, scope))
-            for child in reversed(list(ast.iter_child_nodes(node))) if type(node) not in _LEAVES else ():
-                self._parents[child] = node
-                pending.append((child, scope))
-
-    def _define(self, definition: Definition) -> Definition:
-        self._by_file[definition.file].append(definition)
-        if definition.owner:
-            definition.owner.methods[definition.name] = definition
-        else:
-            self.definitions[definition.name].append(definition)
-        return definition
+    def _add(self, file: str, contents: _Contents) -> None:
+        self._parents |= contents.parents
+        self._imported[file], self._by_file[file] = contents.imported, contents.definitions
+        for name, mentions in contents.mentions.items():
+            self.mentions[name] += mentions
+        for definition in contents.definitions:
+            if not definition.owner:
+                self.definitions[definition.name].append(definition)
 
     def _around(self, file: str, line: int) -> Definition | None:
         inside = [d for d in self._by_file[file] if d.node.lineno <= line <= (d.node.end_lineno or 0)]

@@ -36,12 +36,13 @@ def facts_around(loaded: Collection[str], files: Iterable[str], read: Callable[[
     """Of the files that a run loaded and those that may call into them. No other file changes an answer."""
     texts = {name: read(name) for name in files}
     chosen = [name for name in sorted(loaded) if name in texts]
-    for name in chosen:
-        chosen += [
-            other for other in texts if other not in chosen and module_name(name) in imported_words(texts[other])
-        ]
+    others = {name: imported_words(text) for name, text in texts.items() if name not in chosen}
+    for module in map(module_name, chosen):
+        for importer in [name for name, imported in others.items() if module in imported]:
+            chosen.append(importer)
+            del others[importer]
     wanted = frozenset().union(*(imported_words(texts[name]) for name in chosen))
-    chosen += [name for name in texts if name not in chosen and module_name(name) in wanted]
+    chosen += [name for name in others if module_name(name) in wanted]
     return _facts(tuple((name, texts[name]) for name in chosen))
 
 

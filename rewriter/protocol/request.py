@@ -71,6 +71,8 @@ class Request:
     layer: Optional[str]
     """A folder of edited files, to lay over the project where it is. None if `overlay` is a copy."""
     scratch: str
+    shared: str
+    """A folder that outlasts the run, and that the runs of other sandboxes use too."""
     results: str
     """A folder for the output, and for each process's marks and report."""
     timeout: float
@@ -110,6 +112,9 @@ class Reply:
     number: int
     """The backwards so far, or the exit code of the first process."""
 
+
+SHARED_FOLDER = "REWRITER_SHARED"
+"""The variable that tells a call of `Request.shared`."""
 
 NOT_ISOLATED = 71
 """The exit code of a first process that could not lay the `layer`, and so ran nothing."""

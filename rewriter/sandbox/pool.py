@@ -28,11 +28,11 @@ class Pool:
 
         self.settings = settings
         self.size = size
-        self._all = [Sandbox(project, settings, share=size) for _ in range(size)]
+        self._shared = Scratch()
+        self._all = [Sandbox(project, settings, share=size, shared=self._shared.path) for _ in range(size)]
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
         for sandbox in self._all:
             self._idle.put(sandbox)
-        self._shared = Scratch()
         self._numbers = itertools.count()
         self._spare = ThreadPoolExecutor(max(size - 1, 1))
 

@@ -30,8 +30,8 @@ _DISTRIBUTED = re.compile(r"torchrun|distributed|accelerate|deepspeed|ddp")
 class Sandbox:
     """One run at a time. The interpreter starts importing torch at once, while the caller does other work."""
 
-    def __init__(self, project: Project, settings: Settings, *, share: int = 1) -> None:
-        """`share` is how many sandboxes share the machine."""
+    def __init__(self, project: Project, settings: Settings, *, share: int = 1, shared: Path | None = None) -> None:
+        """`share` is how many sandboxes share the machine, and the folder `shared`."""
         self.project = project
         self.settings = settings
         self.progress: Callable[[str], None] = lambda message: None
@@ -42,6 +42,7 @@ class Sandbox:
         self.scratch = self._folder.path
         for name in ("tmp", "cache"):
             (self.scratch / name).mkdir()
+        self._shared = shared or self.scratch / "cache"
         self._overlays: dict[Path, EditLayer | Mirror] = {}
         self._is_closed = False
         self._preparing = threading.Lock()
@@ -114,6 +115,7 @@ class Sandbox:
             overlay=str(overlay.root),
             layer=str(overlay.folder) if isinstance(overlay, EditLayer) else None,
             scratch=str(self.scratch),
+            shared=str(self._shared),
             results=str(results),
             timeout=timeout,
             # A script that we only guessed at must show early that it trains.

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from ...protocol.codec import dumps
 from ...protocol.report import RunReport
-from ...protocol.request import NOT_ISOLATED, Attachment, Request
+from ...protocol.request import NOT_ISOLATED, SHARED_FOLDER, Attachment, Request
 from ..trace.tensors import reuse_free_memory
 from . import child, family, guard, landlock, namespaces
 from .attach import SITE, VARIABLE
@@ -38,6 +38,7 @@ def run(request: Request) -> NoReturn:
         if request.program.kind != "call":
             _invite_other_processes(attachment)
         else:
+            os.environ[SHARED_FOLDER] = request.shared
             gc.set_threshold(20_000)
             reuse_free_memory()
         family.Family(request.results).join()
@@ -79,8 +80,7 @@ def _prepare_process(request: Request) -> None:
 
 
 def _confine(request: Request) -> Attachment:
-    lasting = [request.results, os.path.join(request.scratch, "cache")]
-    lasting += [os.path.dirname(request.options.weights)] if request.options.weights else []
+    lasting = [request.results, os.path.join(request.scratch, "cache"), request.shared]
     covered = []
     if request.layer:
         work = os.path.join(request.scratch, "tmp")

@@ -35,8 +35,13 @@ def project_file(path: str) -> str:
 
 
 @functools.cache
+def source(file: str) -> str:
+    return importlib.util.decode_source(Path(root(), file).read_bytes())
+
+
+@functools.cache
 def syntax(file: str) -> ast.Module:
-    return ast.parse(importlib.util.decode_source(Path(root(), file).read_bytes()), file)
+    return ast.parse(source(file), file)
 
 
 def assigned(file: str) -> set[str]:
@@ -46,7 +51,7 @@ def assigned(file: str) -> set[str]:
 
 
 def stack(frame: FrameType | None) -> Iterator[Line]:
-    return ((file, outer.f_lineno) for outer, name in beyond_torch(frame) if (file := project_file(name)))
+    return ((file, outer.f_lineno) for outer, code in beyond_torch(frame) if (file := project_file(code.co_filename)))
 
 
 def callers(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...protocol.hazard import Frame, Stack, Write
 from ..reference.snapshot import Saved, Snapshots, StorageWrite
-from .stacks import Stacks
+from .stacks import Stacks, code_beyond_torch
 from .tensors import unseen
 
 MOST_WATCHED = 16
@@ -38,7 +38,8 @@ class Lines:
             frame.f_trace = self._step
 
     def _enter(self, frame: FrameType, event: str, arg: object) -> Any:
-        return self._step if self._stacks.file(frame.f_code.co_filename) else None
+        code = code_beyond_torch(frame)
+        return self._step if code and self._stacks.file(code.co_filename) else None
 
     def _step(self, frame: FrameType, event: str, arg: object) -> Any:
         line = (self._stacks.file(frame.f_code.co_filename) or "", frame.f_lineno)

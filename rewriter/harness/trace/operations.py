@@ -104,11 +104,8 @@ class Operations(TorchFunctionMode):
         has_tensor = (args and isinstance(args[0], torch.Tensor)) or [*tensors_in([*args, *kwargs.values()])]
         if name is None or name == GRADIENT or not has_tensor:
             return func(*args, **kwargs)
-        stacks = self._tracer.stacks
-        frames = stacks.frames()
-        call = TorchCall(
-            func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stacks.of(frames)
-        )
+        frames, stack = self._tracer.stacks.here()
+        call = TorchCall(func, name, self._tracer.leaf_writes.redirected(args, frames), kwargs, frames, stack)
         self._use_weights(call)
         self._tracer.twins.note(call.operands)
         if self.on_next_forward and torch.is_grad_enabled() and any(each.requires_grad for each in call.operands):
@@ -287,8 +284,7 @@ class WritesInBackward(TorchFunctionMode):
         name, kwargs, tracer = _name_of(func), kwargs or {}, self._tracer
         if name is None or not is_write(name, kwargs):
             return func(*args, **kwargs)
-        frames = tracer.stacks.frames()
-        call = TorchCall(func, name, args, kwargs, frames, tracer.stacks.of(frames))
+        call = TorchCall(func, name, args, kwargs, *tracer.stacks.here())
         for target in call.targets:
             tracer.snapshots.protect(target)
             tracer.snapshots.note(target, tracer.operations.change_by(call))

@@ -15,19 +15,28 @@ from .columns import position_of
 
 _HARNESS, _TORCH = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__) + os.sep
 COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
-_passed_over: dict[int, object] = {}
-"""The globals of torch's modules and of ours, by `id`."""
+_passed_over: set[str] = set()
+"""The files of torch's modules and of ours. Under the guard, `f_code` and `id` are slow, since each raises an audit."""
 
 
-def beyond_torch(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
-    """Outward, each with its file. Most frames are known by their globals, since reading `f_code` raises an audit."""
+def code_beyond_torch(frame: FrameType) -> CodeType | None:
+    """None for a frame of torch's or of ours."""
+    scope = frame.f_globals
+    if scope.get("__file__") in _passed_over:
+        return None
+    code = frame.f_code
+    name = code.co_filename
+    if name.startswith((_HARNESS, _TORCH)) and scope.get("__file__") == name and scope.get("__package__"):
+        _passed_over.add(name)
+        return None
+    return code
+
+
+def beyond_torch(frame: FrameType | None) -> Iterator[tuple[FrameType, CodeType]]:
+    """Outward."""
     while frame is not None:
-        if id(frame.f_globals) not in _passed_over:
-            name, scope = frame.f_code.co_filename, frame.f_globals
-            if name.startswith((_HARNESS, _TORCH)) and scope.get("__file__") == name and scope.get("__package__"):
-                _passed_over[id(scope)] = scope
-            else:
-                yield frame, name
+        if frame.f_globals.get("__file__") not in _passed_over and (code := code_beyond_torch(frame)):
+            yield frame, code
         frame = frame.f_back
 
 
@@ -39,7 +48,7 @@ class Stacks:
         homes = (os.path.join(home, "") for home in (sys.prefix, sys.base_prefix, _HARNESS))
         self._foreign = tuple(home for home in homes if home.startswith(self._prefix) and home != self._prefix)
         self._files: dict[str, str | None] = {}
-        self._positions: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
+        self._positions: dict[tuple[str, int, int], tuple[Frame, CodeType]] = {}
 
     def file(self, filename: str) -> str | None:
         """The project's name for a file, or None if it is not the project's."""
@@ -56,9 +65,16 @@ class Stacks:
         return frozenset(name for name in (*ours, *self._files.values()) if name)
 
     def frames(self, frame: FrameType | None = None) -> list[FrameType]:
+        return [each for each, _ in self._running(frame or sys._getframe(1))]
+
+    def _running(self, frame: FrameType) -> list[tuple[FrameType, CodeType]]:
         known = self._files
-        named = beyond_torch(frame or sys._getframe(1))
-        return [frame for frame, name in named if (known[name] if name in known else self.file(name))][::-1]
+        found = [it for it in beyond_torch(frame) if known.get(it[1].co_filename) or self.file(it[1].co_filename)]
+        return found[::-1]
+
+    def here(self) -> tuple[list[FrameType], Stack]:
+        running = self._running(sys._getframe(1))
+        return [frame for frame, _ in running], self._stack(running)
 
     def library_line(self) -> tuple[str, int, str] | None:
         """The running line, if it is in an installed package other than torch."""
@@ -70,7 +86,7 @@ class Stacks:
         return name, frame.f_lineno, linecache.getline(name, frame.f_lineno).strip()
 
     def capture(self) -> Stack:
-        return self.of(self.frames())
+        return self._stack(self._running(sys._getframe(1)))
 
     def scopes(self) -> list[tuple[Stack, FrameType]]:
         """Each running project frame, innermost first, with the stack that ends in it."""
@@ -78,9 +94,12 @@ class Stacks:
         return [(self.of(frames[:depth]), frames[depth - 1]) for depth in range(len(frames), 0, -1)]
 
     def of(self, frames: list[FrameType]) -> Stack:
+        return self._stack([(frame, frame.f_code) for frame in frames])
+
+    def _stack(self, running: list[tuple[FrameType, CodeType]]) -> Stack:
         stack: list[Frame] = []
-        for frame in frames:
-            position = self._position(frame.f_code, frame.f_lasti, frame)
+        for frame, code in running:
+            position = self._position(code, frame.f_lasti, frame)
             if position.function in COMPREHENSIONS and stack and _encloses(stack[-1], position):
                 # One statement is one level, as it is from Python 3.12 on.
                 position = position._replace(function=stack.pop().function)
@@ -97,13 +116,14 @@ class Stacks:
         return tuple(stack)
 
     def _position(self, code: CodeType, offset: int, frame: FrameType) -> Frame:
-        key = (id(code), offset)  # hashing a code object is slow; the entry keeps it alive
-        if key not in self._positions:
+        key = (code.co_filename, code.co_firstlineno, offset)  # hashing a code object is slow
+        known = self._positions.get(key)
+        if known is None or known[1] is not code:
             line, end_line, column, end_column = position_of(code, offset)
             line = line or frame.f_lineno or code.co_firstlineno
             file = self.file(code.co_filename) or ""
-            self._positions[key] = Frame(file, line, end_line or line, column, end_column, code.co_name), code
-        return self._positions[key][0]
+            known = self._positions[key] = Frame(file, line, end_line or line, column, end_column, code.co_name), code
+        return known[0]
 
 
 def by_line(stack: Stack) -> tuple[object, ...]:

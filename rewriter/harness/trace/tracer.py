@@ -122,8 +122,7 @@ class Tracer:
     def backward(
         self, graph: Graph, losses: list[torch.Tensor], inputs: list[torch.Tensor] | None, *, frees: bool
     ) -> Iterator[None]:
-        frames = self.stacks.frames()
-        stack = self.stacks.of(frames)
+        frames, stack = self.stacks.here()
         self.timeline.claim(stack)
         self._backwards += 1
         self.operations.gradients_read.clear()

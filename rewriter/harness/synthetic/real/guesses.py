@@ -15,7 +15,7 @@ from ....tables import naming
 from ..frames import syntax
 from .loader import RealLoader
 from .slots import MISSING, Slot, code, tensor
-from .usage import last_name, usage
+from .usage import last_name, usage, usages_of
 
 SMALL = 8
 """Every size starts out the same, so that most of what must match does."""
@@ -160,7 +160,7 @@ class Guesses:
         """In the slot's own file, or failing that in any that is loaded."""
         for files in ([slot.file] if slot.file else [], self._loader.files()):
             found: Counter[str] = Counter()
-            for known in map(usage, files):
+            for known in usages_of(slot.name, files):
                 for name in known.family(slot.name):
                     found.update(known.uses.get(name, ()))
             if found or self._hinted(slot.name) or (slot.in_call and slot.file and slot.path.count(".") == 1):
@@ -168,7 +168,7 @@ class Guesses:
         return found
 
     def compared(self, slot: Slot) -> list[ValueRecipe]:
-        known = [usage(file) for file in dict.fromkeys([slot.file, *self._loader.files()]) if file]
+        known = usages_of(slot.name, dict.fromkeys([slot.file, *self._loader.files()]))
         return [code(value) for k in known for name in k.family(slot.name) for value in k.compared.get(name, ())][:8]
 
     def _by_usage(self, slot: Slot, size: int) -> Iterator[ValueRecipe]:

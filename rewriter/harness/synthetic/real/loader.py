@@ -10,18 +10,22 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, Union, cast
 
 from ...shims.stubs import Stub
-from ..frames import project_file, syntax
+from ..frames import lineage, project_file, source, syntax
+from ..memo import remembered
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _TRAINING = frozenset({"backward", "fit", "manual_backward"})
+
+Step = tuple[tuple[int, int], Union[CodeType, str], tuple[list[Any], ...]]
+"""Where a top-level statement starts, and its code; or the code of an `if`'s test, and the steps of its branches."""
 
 
 class RealLoader:
@@ -29,7 +33,7 @@ class RealLoader:
         self.failures: dict[str, str] = {}
         """Why a top-level name is not defined."""
         self._modules: dict[str, ModuleType] = {}
-        self._retries: list[tuple[ast.stmt, ModuleType, int]] = []
+        self._retries: list[tuple[ast.stmt, ModuleType, str]] = []
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -43,8 +47,8 @@ class RealLoader:
             self._import(file)
             # What a circular import could not have, it may have now.
             retries, self._retries = self._retries, []
-            for statement, module, flags in retries:
-                self._attempt(statement, module, flags)
+            for retry in retries:
+                self._attempt(*retry)
             self._retries.clear()
         return self._modules[file]
 
@@ -97,43 +101,79 @@ class RealLoader:
     def execute(self, module: ModuleType) -> None:
         file = project_file(str(module.__file__))
         self._modules.setdefault(file, module)
-        tree = syntax(file)
-        futures = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
-        flags = sum({getattr(__future__, alias.name).compiler_flag for node in futures for alias in node.names})
-        wanted = _SetUp(tree, notebook=not file.endswith(".py"))
-        for statement in self._statements(tree.body, module, wanted):
-            if not self._attempt(statement, module, flags):
-                self._recover(statement, module, flags)
+        self._run(remembered(_compiled, file, str(module.__file__), source(file)), module, file)
 
-    def _statements(self, body: list[ast.stmt], module: ModuleType, wanted: _SetUp) -> Iterator[ast.stmt]:
-        for statement in body:
-            if isinstance(statement, ast.If):
-                branch: list[ast.stmt] = []
+    def _run(self, steps: list[Step], module: ModuleType, file: str) -> None:
+        for position, code, branches in steps:
+            if branches:
+                branch: list[Step] = []
                 with contextlib.suppress(Exception):
-                    test = compile(ast.Expression(statement.test), str(module.__file__), "eval", dont_inherit=True)
-                    branch = statement.body if eval(test, vars(module)) else statement.orelse
-                yield from self._statements(branch, module, wanted)
-            elif wanted.includes(statement):
-                yield statement
+                    branch = [] if isinstance(code, str) else branches[not eval(code, vars(module))]
+                self._run(branch, module, file)
+            elif error := _error_of(code, module):
+                nodes = (node for node in lineage(file, position[0]) if (node.lineno, node.col_offset) == position)
+                statement = next(nodes)
+                self.failures.update(dict.fromkeys(_bound(statement), error))
+                self._recover(statement, module, file)
 
-    def _attempt(self, statement: ast.stmt, module: ModuleType, flags: int) -> bool:
-        try:
-            exec(compile(ast.Module([statement], []), str(module.__file__), "exec", flags, True), vars(module))
-        except (Exception, SystemExit) as error:
-            self.failures.update(dict.fromkeys(_bound(statement), f"{type(error).__name__}: {error}"))
-            return False
-        return True
+    def _attempt(self, statement: ast.stmt, module: ModuleType, file: str) -> bool:
+        error = _error_of(_code_of(statement, file, str(module.__file__)), module)
+        self.failures.update(dict.fromkeys(_bound(statement) if error else (), error))
+        return not error
 
-    def _recover(self, statement: ast.stmt, module: ModuleType, flags: int) -> None:
+    def _recover(self, statement: ast.stmt, module: ModuleType, file: str) -> None:
         if isinstance(statement, _IMPORTS):
             for alias in statement.names:
                 single = _with(statement, names=[alias])
-                if len(statement.names) == 1 or not self._attempt(single, module, flags):
-                    self._retries.append((single, module, flags))
+                if len(statement.names) == 1 or not self._attempt(single, module, file):
+                    self._retries.append((single, module, file))
                     for name in _bound(single):
                         vars(module).setdefault(name, Stub(name))
         elif isinstance(statement, ast.ClassDef) and statement.decorator_list:
-            self._attempt(_with(statement, decorator_list=[]), module, flags)  # A registry may refuse it.
+            self._attempt(_with(statement, decorator_list=[]), module, file)  # A registry may refuse it.
+
+
+def _compiled(file: str, path: str, text: str) -> list[Step]:
+    """`text` is that of the file, and tells its versions apart."""
+    wanted = _SetUp(syntax(file), notebook=not file.endswith(".py"))
+
+    def steps(body: list[ast.stmt]) -> list[Step]:
+        found: list[Step] = []
+        for node in body:
+            if isinstance(node, ast.If):
+                found.append(((0, 0), _code_of(node.test, file, path), (steps(node.body), steps(node.orelse))))
+            elif wanted.includes(node):
+                found.append(((node.lineno, node.col_offset), _code_of(node, file, path), ()))
+        return found
+
+    return steps(syntax(file).body)
+
+
+def _code_of(node: ast.stmt | ast.expr, file: str, path: str) -> CodeType | str:
+    """Or else why there is none."""
+    try:
+        if isinstance(node, ast.expr):
+            return compile(ast.Expression(node), path, "eval", dont_inherit=True)
+        return cast(CodeType, compile(ast.Module([node], []), path, "exec", _futures(file), dont_inherit=True))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+@functools.cache
+def _futures(file: str) -> int:
+    futures = [node for node in syntax(file).body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    return sum({getattr(__future__, alias.name).compiler_flag for node in futures for alias in node.names})
+
+
+def _error_of(code: CodeType | str, module: ModuleType) -> str:
+    """Runs it. Empty if all went well."""
+    if isinstance(code, str):
+        return code
+    try:
+        exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
 
 
 class _StatementLoader(SourceFileLoader):

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from ....protocol.report import Line
 from ....tables.errors import refusal
+from ...trace.stacks import code_beyond_torch
 from ..budget import ELEMENT, LINE, OPERATION, PRODUCT, Budget, spend
 from ..frames import project_file, stack
 from ..saves import SavedAt, SaveWatch
@@ -26,6 +28,18 @@ LARGEST_TENSOR = 40_000_000
 # Seconds that one traced update takes, roughly, for each operation, multiplication and element of the forward.
 _PER_OPERATION, _PER_PRODUCT, _PER_ELEMENT = 3e-4, 1.5e-10, 1e-8
 COSTLIEST = 1.0
+
+Result = TypeVar("Result")
+
+
+def unwatched(work: Callable[..., Result], *arguments: object) -> Result:
+    """For work of our own during a trial, where the observer would be asked about each call."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        return work(*arguments)
+    finally:
+        sys.settrace(tracer)
 
 
 class Observer(TorchFunctionMode):
@@ -62,11 +76,13 @@ class Observer(TorchFunctionMode):
 
     def _enter_frame(self, frame: FrameType, event: str, argument: object) -> Any:
         # What runs while a module is being imported is no part of the trial.
-        return self._run_line if frame.f_code.co_name != "<module>" and project_file(frame.f_code.co_filename) else None
+        code = code_beyond_torch(frame)
+        file = project_file(code.co_filename) if code and code.co_name != "<module>" else ""
+        return functools.partial(self._run_line, file) if file else None
 
-    def _run_line(self, frame: FrameType, event: str, argument: object) -> Any:
+    def _run_line(self, file: str, frame: FrameType, event: str, argument: object) -> Any:
         if event == "line":
-            line = project_file(frame.f_code.co_filename), frame.f_lineno
+            line = file, frame.f_lineno
             self.lines.add(line)
             if torch.is_grad_enabled():
                 self.lines_with_grad.add(line)
@@ -75,7 +91,7 @@ class Observer(TorchFunctionMode):
             spend(LINE)
             if not self._budget.left:
                 raise TooLarge
-        return self._run_line
+        return frame.f_trace
 
     def mark(self, path: str, tensor: torch.Tensor) -> None:
         self._origins[id(tensor)] = tensor, frozenset({path})
@@ -91,12 +107,7 @@ class Observer(TorchFunctionMode):
             return func(*args, **kwargs)
         if name in _RUN_THE_PROJECTS_CODE:
             return self._observe(func, name, args, kwargs)
-        tracer = sys.gettrace()
-        sys.settrace(None)  # which would be asked about each of our own calls
-        try:
-            return self._observe(func, name, args, kwargs)
-        finally:
-            sys.settrace(tracer)
+        return unwatched(self._observe, func, name, args, kwargs)
 
     def _observe(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = list(tensors_in((args, kwargs), 3))

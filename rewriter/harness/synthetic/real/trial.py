@@ -19,7 +19,7 @@ from .. import frames
 from ..budget import TRIAL, Budget, spend
 from .exercise import Exercise, NoGradient
 from .loader import RealLoader
-from .observer import Observer
+from .observer import Observer, unwatched
 from .slots import Slot
 from .usage import names_in, usage
 from .values import TooLarge, Values, tensors_in
@@ -84,7 +84,7 @@ class Bench:
 
     def run(self, plan: RealPlan, guess: Callable[[Slot], ValueRecipe], budget: Budget) -> Trial:
         spend(TRIAL)
-        values = Values(self.loader, plan.choices, plan.computed, guess)
+        values = Values(self.loader, plan.choices, plan.computed, functools.partial(unwatched, guess))
         observer = Observer(budget)
         values.on_tensor = observer.mark
         exercise = Exercise(plan, values)

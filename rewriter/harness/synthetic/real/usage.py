@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
-from ..frames import syntax
+from ..frames import source, syntax
 
 _LAYER_METHODS = frozenset({"apply", "children", "eval", "forward", "modules", "parameters", "state_dict", "train"})
 _EITHER = frozenset({"cpu", "cuda", "device", "name", "to", "type", "values"})
 _LIST_FUNCTIONS = frozenset({"enumerate", "len", "list", "reversed", "zip"})
-_TENSOR_ATTRIBUTES = frozenset(dir(torch.Tensor)) - _EITHER - {"split", "mode", "stride"}
+_ON_A_TENSOR = frozenset(dir(torch.Tensor))
+_TENSOR_ATTRIBUTES = _ON_A_TENSOR - _EITHER - {"split", "mode", "stride"}
 
 
 def last_name(node: ast.AST) -> str:
@@ -70,7 +71,7 @@ class Usage:
             )
         elif isinstance(node, ast.Call):
             callee = last_name(node.func)
-            if not isinstance(node.func, ast.Attribute) or callee not in dir(torch.Tensor):
+            if not isinstance(node.func, ast.Attribute) or callee not in _ON_A_TENSOR:
                 yield node.func, "layer"
             if callee == "range" or callee in _LIST_FUNCTIONS:
                 yield from ((argument, "count" if callee == "range" else "list") for argument in node.args)
@@ -118,3 +119,8 @@ class Usage:
 
 
 usage = functools.cache(Usage)
+
+
+def usages_of(name: str, files: Iterable[str]) -> list[Usage]:
+    """Of the files that may say something of the name. The others need not be parsed."""
+    return [usage(file) for file in files if file and name in source(file)]

@@ -7,13 +7,13 @@ import functools
 import importlib.util
 import re
 import tokenize
-import warnings
 from collections.abc import Collection
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from .. import frames
+from ..memo import remembered
 from . import overruling, runtime, standard, world
 from .transform import RUNTIME, Transformer
 from .value import setting
@@ -29,26 +29,39 @@ class Sources:
         self.functions = None if functions is None else frozenset(functions)
         self.watched = watched
         self.tests: dict[tuple[str, int], str] = {}
-        self.changing: set[str] = set()
-        """Names whose values change in the course of a run."""
         self._compiled: dict[Path, tuple[CodeType, set[str]]] = {}
 
     def compile(self, path: Path) -> tuple[CodeType, set[str]]:
         """The code, and the names that it calls as `self.name(...)`."""
         if path not in self._compiled:
             name = path.relative_to(self.root).as_posix()
-            text = _read(path)
-            transformer = Transformer(name, text, self.functions, {line for file, line in self.watched if file == name})
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                tree = ast.parse(text, str(path))
-                self.changing |= overruling.changing(tree) if self.watched else set()
-                code = compile(transformer.visit(tree), str(path), "exec", dont_inherit=True)
-            self.tests.update({(name, line): key for line, key in transformer.tests.items()})
-            self._compiled[path] = code, set(re.findall(r"self\.(\w+)(?:\.forward)?\(", text))
+            own = None if self.functions is None else sorted(it for it in self.functions if it.startswith(name))
+            watched = sorted({line for file, line in self.watched if file == name})
+            code, called, tests = remembered(_transformed, name, str(path), _read(path), own, watched)
+            self.tests.update({(name, line): key for line, key in tests.items()})
+            self._compiled[path] = code, called
         return self._compiled[path]
 
+    def changes(self, name: str) -> bool:
+        """Whether the value of this name changes in the course of a run."""
+        files = (path for path in self._compiled if name in _read(path))
+        return name in overruling.CLOCKS or any(name in _changing(path) for path in files)
 
+
+def _transformed(
+    name: str, path: str, text: str, functions: list[str] | None, watched: list[int]
+) -> tuple[CodeType, set[str], dict[int, str]]:
+    transformer = Transformer(name, text, functions, watched)
+    code = compile(transformer.visit(ast.parse(text, path)), path, "exec", dont_inherit=True)
+    return code, set(re.findall(r"self\.(\w+)(?:\.forward)?\(", text)), transformer.tests
+
+
+@functools.cache
+def _changing(path: Path) -> set[str]:
+    return remembered(overruling.changing, _read(path))
+
+
+@functools.cache
 def _read(path: Path) -> str:
     with tokenize.open(path) as file:
         return file.read()

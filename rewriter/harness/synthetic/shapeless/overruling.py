@@ -13,12 +13,11 @@ def names_in(node: ast.AST) -> set[str]:
     return {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)} - {"", "self"}
 
 
-def changing(tree: ast.Module) -> set[str]:
+def changing(text: str) -> set[str]:
     """The names of counters, and of the functions and variables that are computed from one."""
-    nodes = list(ast.walk(tree))
     found = set(CLOCKS)
     derived: list[tuple[set[str], set[str]]] = []
-    for node in nodes:
+    for node in ast.walk(ast.parse(text)):
         if isinstance(node, (ast.For, ast.AugAssign)):
             found |= _stored(node.target)
         elif isinstance(node, ast.Assign) and isinstance(node.value, (ast.BinOp, ast.Compare, ast.Name)):

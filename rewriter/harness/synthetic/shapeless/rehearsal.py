@@ -159,7 +159,7 @@ class Rehearsal(World):
             found = scope.get(name)
             is_data = isinstance(found, StandIn) and not is_constant(found)
             seen.setdefault(name, set()).update((0, 1) if is_data else [found] if type(found) is int else ())
-        moving = self._sources.changing | {name for name, values in seen.items() if len(values) > 1}
+        moving = {name for name, values in seen.items() if len(values) > 1 or self._sources.changes(name)}
         is_never = overruling.is_never(node, self.plan.forced[test], scope, moving, self.ranges)
         (self.overruled.add if is_never else self.overruled.discard)(test)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import builtins
 import collections
+import dataclasses
 import functools
 import importlib
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import ModuleType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ....tables import naming
@@ -252,8 +253,15 @@ class _Worker:
 WORKERS = dict.fromkeys(("multiprocessing.Process", "torch.multiprocessing.Process", "threading.Thread"), _Worker)
 
 
+@functools.cache
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<string>", "exec", dont_inherit=True)
+
+
 def module(name: str) -> Any:
     """What stands for a module of the standard library, or None if it is unknown."""
+    if name == "dataclasses":  # Each rehearsal defines the project's classes anew, and would compile their methods too.
+        vars(dataclasses)["exec"] = lambda text, *scopes: exec(_compiled(text), *scopes)
     if name in _REAL:
         return importlib.import_module(name)
     if name == "math":
