@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import shlex
@@ -22,6 +23,7 @@ from rewriter.results import Choice, Evidence, Finding, Place, Proof, Result, Sk
 if TYPE_CHECKING:
     from rewriter.crash.places import Crash
     from rewriter.scan import Scan
+    from rewriter.scan.suspect import Suspect
     from rewriter.settings import Settings
 
 __all__ = [
@@ -154,10 +156,13 @@ def fix_project(
     from rewriter.repair import repair
 
     snapshot = Snapshot(project)
-    scanned = _scan(project, settings)
-    suspects = wanted(project, scanned.suspects, settings)
-    dropped = wanted(project, scanned.dropped, settings) if crash else ()
-    repairs = repair(project, suspects, settings, progress=progress, review=review, crash=crash, dropped=dropped)
+    scan = functools.cache(lambda: _scan(project, settings))
+
+    def suspects() -> tuple[Sequence[Suspect], Sequence[Suspect]]:
+        return wanted(project, scan().suspects, settings), wanted(project, scan().dropped if crash else (), settings)
+
+    repairs = repair(project, suspects, settings, progress=progress, review=review, crash=crash)
+    scanned = scan()
     findings = list(repairs.findings)
     patches: list[str] = []
     verified: dict[str, str] = {}

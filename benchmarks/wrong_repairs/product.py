@@ -46,7 +46,7 @@ class Product:
                 result = rewriter.fix(root, steps=self._steps, unsafe_fixes=unsafe_fixes, cache=False, jobs=1)
             return (root / "train.py").read_text(), result
 
-    def _lend(self, project: Project, settings: Settings, size: int = 1) -> nullcontext[Pool]:
+    def _lend(self, project: Project, settings: Settings) -> nullcontext[Pool]:
         if self._fixes >= FIXES_PER_POOL:
             self.close()
         self._fixes += 1

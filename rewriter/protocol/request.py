@@ -107,6 +107,14 @@ class Greeting:
 
 
 @dataclass(frozen=True)
+class ServerHome:
+    """The first thing that a new server is told: its folder, and the variables that point there."""
+
+    folder: str
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Reply:
     state: Literal["running", "ended", "killed"]
     number: int

@@ -1,6 +1,6 @@
 """The repair loop: trace, propose, verify. It returns texts and writes nothing.
 
-Each entry point starts its interpreter before it imports the rest, so that torch and LibCST load side by side.
+Each entry point starts its interpreter before it imports the rest, so that torch loads meanwhile.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rewriter import machine
 from rewriter.drivers.command import from_command
+from rewriter.drivers.entry_scripts import entry_scripts
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.results import Choice, Finding, Result, Verdict
@@ -23,40 +24,38 @@ if TYPE_CHECKING:
     from rewriter.scan.suspect import Suspect
 
 Progress = Callable[[str], None]
-PROGRAMS_PER_INTERPRETER, SUSPECTS_PER_INTERPRETER = 4, 3  # fewer would not pay for importing torch again
-MOST_INTERPRETERS = 8
+PROGRAMS_PER_CORE, SUSPECTS_PER_CORE = 4, 3  # fewer would not pay for loading their packages again
+MOST_CORES = 8
 MANY_FILES = 10
 
 
 def repair(
     project: Project,
-    suspects: Sequence[Suspect],
+    scan: Callable[[], tuple[Sequence[Suspect], Sequence[Suspect]]],
     settings: Settings,
     *,
     progress: Progress | None = None,
     review: Callable[[Finding], Choice] | None = None,
     crash: Crash | None = None,
-    dropped: Sequence[Suspect] = (),
 ) -> Repairs:
-    """The `dropped` suspects are tried only as causes of the `crash`."""
-    from rewriter.repair.programs import plan
-
-    planned, skipped = plan(project, settings)
-    if skipped:
+    """`scan` gives the suspects, and others that are tried only as causes of the `crash`. It may be asked twice."""
+    is_wanted = crash or settings.run or any("torch" in project.text_or_nothing(name) for name in project.targets)
+    if not (is_wanted or scan()[0] or entry_scripts(project)):
         from rewriter.repair import loop
 
-        return loop.Repairs(skipped=loop.unusable(skipped))
-    cores = settings.jobs or min(machine.cores(), MOST_INTERPRETERS)
-    synthetic = 0 if settings.run else len(suspects) // SUSPECTS_PER_INTERPRETER + (len(project.targets) > MANY_FILES)
-    jobs = max(len(planned) // PROGRAMS_PER_INTERPRETER, 1 + synthetic)
-    is_trainable = any("torch" in project.text_or_nothing(name) for name in project.targets)
-    size = min(cores, jobs) if planned or suspects or crash or is_trainable else 0
-    with Pool(project, settings, size) as pool:
+        return loop.Repairs()
+    with Pool(project, settings) as pool:
+        suspects, dropped = scan()
         from rewriter.repair import loop
+        from rewriter.repair.programs import plan
 
+        planned, skipped = plan(project, settings)
+        if skipped:
+            return loop.Repairs(skipped=loop.unusable(skipped))
+        synthetic = 0 if settings.run else len(suspects) // SUSPECTS_PER_CORE + (len(project.targets) > MANY_FILES)
+        jobs = max(len(planned) // PROGRAMS_PER_CORE, 1 + synthetic)
+        pool.widen(min(jobs, settings.jobs or min(machine.cores(), MOST_CORES)))
         pool.report_to(progress or _quiet)
-        if not size:
-            return loop.Repairs()
         return loop.run(project, planned, suspects, pool, progress or _quiet, review, crash, dropped)
 
 

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
+import selectors
 import shutil
+import signal
+import socket
 import subprocess
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from rewriter.errors import RewriterError
+from rewriter.files.scratch import Scratch
 from rewriter.protocol.codec import Decoded, ProtocolError, dumps, loads
-from rewriter.protocol.request import Greeting, Reply, Request
+from rewriter.protocol.request import Greeting, Reply, Request, ServerHome
+from rewriter.settings import Settings
 
 BOOT = Path(__file__).parent.parent / "harness" / "process" / "boot.py"
+_ERRORS = "interpreter.log"
 
 
 def find_python(choice: str | None) -> str:
@@ -36,19 +43,31 @@ def _python_in(environment: Path) -> str | None:
 
 
 class Interpreter:
-    def __init__(self, python: str, scratch: Path, *, guard: bool) -> None:
-        self._python = python
-        self._errors = scratch / "interpreter.log"
+    """It starts importing torch at once, while the caller does other work. Its servers all share that one import."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._python = find_python(settings.python)
+        self._guard = settings.guard
+        self._scratch = Scratch()
+        self.shared = self.folder("shared")
+        self._servers: list[ForkServer] = []
+        self._starting = threading.Lock()
+        self._start()
+
+    def folder(self, name: str) -> Path:
+        """A new one, which lasts until `close`."""
+        (self._scratch.path / name).mkdir()
+        return self._scratch.path / name
+
+    def _start(self) -> None:
         environment = {
             **os.environ,
+            **_folders_in(self.shared),
+            "TMPDIR": str(self.shared),
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8",
-            "TMPDIR": str(scratch / "tmp"),
             "MPLBACKEND": "Agg",
-            "MPLCONFIGDIR": str(scratch / "cache" / "matplotlib"),
-            "TORCHINDUCTOR_CACHE_DIR": str(scratch / "cache" / "inductor"),
-            "TRITON_CACHE_DIR": str(scratch / "cache" / "triton"),
             "WANDB_MODE": "disabled",
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asking whether CUDA exists must not spoil it for forks
         }
@@ -56,57 +75,110 @@ class Interpreter:
         if "PYTHONPATH" in environment:
             entries = environment["PYTHONPATH"].split(os.pathsep)
             environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in entries)
-        namespaces = [] if os.environ.get("REWRITER_NO_NAMESPACES") else ["mounts", *["network"] * guard]
+        namespaces = [] if os.environ.get("REWRITER_NO_NAMESPACES") else ["mounts", *["network"] * self._guard]
+        self._orders, theirs = socket.socketpair()
         try:
-            with self._errors.open("wb") as errors:
+            with theirs, (self._scratch.path / _ERRORS).open("wb") as errors:
                 self._process = subprocess.Popen(
-                    [python, str(BOOT), *namespaces],
-                    stdin=subprocess.PIPE,
+                    [self._python, str(BOOT), *namespaces],
+                    stdin=theirs.fileno(),
                     stdout=subprocess.PIPE,
                     stderr=errors,
-                    cwd=scratch,
+                    cwd=self.shared,
                     env=environment,
-                    text=True,
-                    start_new_session=True,  # Ctrl-C reaches us alone; closing its input then ends its child too
+                    start_new_session=True,  # Ctrl-C reaches us alone; closing its input then ends it too
                 )
         except OSError as error:
-            raise RewriterError(f"{python}: cannot be started ({error.strerror})") from error
-        self._is_ready = False
+            self._orders.close()
+            self._scratch.close()
+            raise RewriterError(f"{self._python}: cannot be started ({error.strerror})") from error
+        self._problem: str | None = None
+        """Why it cannot be used; None until it has said."""
+
+    def server(self, scratch: Path) -> ForkServer:
+        with self._starting:
+            if not self._scratch.close.alive:
+                raise RewriterError("the run was interrupted")
+            if self._problem == "" and self._process.poll() is not None:
+                self._orders.close()
+                self._start()
+            if self._problem is None:
+                self._problem = self._greeting()
+            if self._problem:
+                raise RewriterError(f"{self._python}: {self._problem}. Name the project's interpreter with --python.")
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.suppress(OSError):  # it has just been killed, as the first run will show
+                socket.send_fds(self._orders, [b"."], [theirs.fileno()])
+            self._servers.append(ForkServer(ours, ServerHome(str(scratch), _folders_in(scratch))))
+            return self._servers[-1]
+
+    def _greeting(self) -> str:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            if greeting := _read(Greeting, lines):
+                return greeting.problem or ""
+        last_words = (self._scratch.path / _ERRORS).read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"did not start as Python ({last_words or 'no output'})"
+
+    def close(self) -> None:
+        """Ends every run, and removes the folders."""
+        try:
+            for server in self._servers:
+                server.stop()
+            with contextlib.suppress(OSError):
+                self._orders.shutdown(socket.SHUT_WR)
+            try:
+                self._process.wait(0 if self._problem is None else 5)
+            except subprocess.TimeoutExpired:
+                os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+        finally:
+            self._orders.close()
+            self._scratch.close()
+
+
+class ForkServer:
+    """Forks one run at a time."""
+
+    def __init__(self, channel: socket.socket, home: ServerHome) -> None:
+        self._channel = channel
+        self._send(home)
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        """Between two runs it has nothing to say, unless it has ended."""
+        with selectors.DefaultSelector() as waiting:
+            waiting.register(self._channel, selectors.EVENT_READ)
+            return not waiting.select(0)
 
     def ask(self, request: Request, on_progress: Callable[[int], None]) -> Reply:
-        assert self._process.stdin is not None
-        if not self._is_ready:
-            greeting = self._read(Greeting)
-            if greeting is None or greeting.problem:
-                last_words = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
-                cause = greeting.problem if greeting else f"did not start as Python ({last_words or 'no output'})"
-                raise RewriterError(f"{self._python}: {cause}. Name the project's interpreter with --python.")
-            self._is_ready = True
-        with contextlib.suppress(BrokenPipeError):  # it has been killed, as its exit code will show
-            self._process.stdin.write(dumps(request) + "\n")
-            self._process.stdin.flush()
-        while (reply := self._read(Reply)) and reply.state == "running":
-            on_progress(reply.number)
-        return reply or Reply("ended", self._process.wait())
+        self._send(request)
+        reply = None
+        with self._channel.makefile("rb") as lines, contextlib.suppress(ConnectionResetError):
+            while (reply := _read(Reply, lines)) and reply.state == "running":
+                on_progress(reply.number)
+        return reply if reply and reply.state != "running" else Reply("ended", -signal.SIGKILL)
 
-    def _read(self, kind: type[Decoded]) -> Decoded | None:
-        assert self._process.stdout is not None
-        for line in self._process.stdout:
-            with contextlib.suppress(ProtocolError):  # a wrapper or a sitecustomize may print first
-                return loads(kind, line)
-        return None
+    def _send(self, message: ServerHome | Request) -> None:
+        with contextlib.suppress(ConnectionError):  # it has been killed, as the reply will show
+            self._channel.sendall(f"{dumps(message)}\n".encode())
 
-    def close(self) -> None:
-        assert self._process.stdin is not None and self._process.stdout is not None
+    def stop(self) -> None:
         with contextlib.suppress(OSError):
-            self._process.stdin.close()
-        try:
-            self._process.wait(5 if self._is_ready else 0)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        self._process.stdout.close()
+            self._channel.shutdown(socket.SHUT_WR)
+
+
+def _folders_in(scratch: Path) -> dict[str, str]:
+    return {
+        "TMPDIR": str(scratch / "tmp"),
+        "MPLCONFIGDIR": str(scratch / "cache" / "matplotlib"),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "cache" / "inductor"),
+        "TRITON_CACHE_DIR": str(scratch / "cache" / "triton"),
+    }
+
+
+def _read(kind: type[Decoded], lines: Iterable[bytes]) -> Decoded | None:
+    for line in lines:
+        with contextlib.suppress(ProtocolError):  # a wrapper or a sitecustomize may print first
+            return loads(kind, line)
+    return None

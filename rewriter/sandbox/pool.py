@@ -21,27 +21,38 @@ Result = TypeVar("Result")
 
 
 class Pool:
-    def __init__(self, project: Project, settings: Settings, size: int = 1) -> None:
+    def __init__(self, project: Project, settings: Settings) -> None:
         machine.require_fork()  # these import what only such a system has
-        from rewriter.files.scratch import Scratch
+        from rewriter.sandbox.interpreter import Interpreter
         from rewriter.sandbox.sandbox import Sandbox
 
         self.settings = settings
-        self.size = size
-        self._shared = Scratch()
-        self._all = [Sandbox(project, settings, share=size, shared=self._shared.path) for _ in range(size)]
+        self.size = 1
+        self._interpreter = Interpreter(settings)
+        self._new = functools.partial(Sandbox, project, settings, self._interpreter)
+        self._all = [self._new("0")]
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
-        for sandbox in self._all:
-            self._idle.put(sandbox)
+        self._idle.put(self._all[0])
         self._numbers = itertools.count()
-        self._spare = ThreadPoolExecutor(max(size - 1, 1))
+        self._spare = ThreadPoolExecutor(1)
+
+    def widen(self, size: int) -> None:
+        """Before any run. Unless `--jobs` forbids it, runs outnumber the cores: what is due never waits for a long one."""
+        self.size = size
+        ahead = size - 1 if size == 1 or self.settings.jobs else size + 1
+        self._spare = ThreadPoolExecutor(max(ahead, 1))
+        for _ in range(ahead):
+            self._all.append(self._new(str(len(self._all))))
+            self._idle.put(self._all[-1])
+        for sandbox in self._all:
+            sandbox.cores = max(machine.cores() // size, 1)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with ExitStack() as closing:  # a second Ctrl-C skips none of them
-            closing.callback(self._shared.close)
+            closing.callback(self._interpreter.close)
             for sandbox in self._all:
                 closing.callback(sandbox.close)
             closing.callback(self._spare.shutdown, wait=False, cancel_futures=True)
@@ -60,7 +71,7 @@ class Pool:
             self._idle.put(sandbox)
 
     def map(self, work: Callable[..., Result], *arguments: Iterable[object]) -> list[Result]:
-        """One thread for each sandbox. An interruption does not wait for the work that is left."""
+        """One thread for each core. An interruption does not wait for the work that is left."""
         threads = ThreadPoolExecutor(self.size)
         try:
             return list(threads.map(work, *arguments))
@@ -80,4 +91,4 @@ class Pool:
 
     def shared_file(self) -> str:
         """A new name that every sandbox may write and read."""
-        return str(self._shared.path / f"weights{next(self._numbers)}")
+        return str(self._interpreter.shared / f"weights{next(self._numbers)}")

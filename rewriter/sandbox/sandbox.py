@@ -10,16 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Self
 
 from rewriter import machine
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
-from rewriter.files.scratch import Scratch
 from rewriter.protocol.report import RunReport
 from rewriter.protocol.request import NOT_ISOLATED, Program, Reply, Request, TraceOptions
 from rewriter.sandbox.collect import collect
-from rewriter.sandbox.interpreter import Interpreter, find_python
+from rewriter.sandbox.interpreter import ForkServer, Interpreter
 from rewriter.sandbox.log import log_run
 from rewriter.sandbox.overlay import EditLayer, Mirror
 from rewriter.settings import Settings
@@ -28,40 +26,27 @@ _DISTRIBUTED = re.compile(r"torchrun|distributed|accelerate|deepspeed|ddp")
 
 
 class Sandbox:
-    """One run at a time. The interpreter starts importing torch at once, while the caller does other work."""
+    """One run at a time."""
 
-    def __init__(self, project: Project, settings: Settings, *, share: int = 1, shared: Path | None = None) -> None:
-        """`share` is how many sandboxes share the machine, and the folder `shared`."""
+    def __init__(self, project: Project, settings: Settings, interpreter: Interpreter, name: str) -> None:
         self.project = project
         self.settings = settings
         self.progress: Callable[[str], None] = lambda message: None
-        self._python = find_python(settings.python)
-        self._cores = max(machine.cores() // share, 1)
+        self.cores = machine.cores()
         self._memory = machine.megabytes() * 3 // 4
-        self._folder = Scratch()
-        self.scratch = self._folder.path
-        for name in ("tmp", "cache"):
-            (self.scratch / name).mkdir()
-        self._shared = shared or self.scratch / "cache"
+        self.scratch = interpreter.folder(name)
+        for part in ("tmp", "cache"):
+            (self.scratch / part).mkdir()
         self._overlays: dict[Path, EditLayer | Mirror] = {}
         self._is_closed = False
         self._preparing = threading.Lock()
         self._preload: set[str] = set()
-        self._interpreter = Interpreter(self._python, self.scratch, guard=settings.guard)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        self._interpreter = interpreter
+        self._server: ForkServer | None = None
 
     def close(self) -> None:
         with self._preparing:
             self._is_closed = True
-        try:
-            self._interpreter.close()
-        finally:
-            self._folder.close()
 
     def run(
         self,
@@ -78,8 +63,10 @@ class Sandbox:
             if self._is_closed:  # another thread was interrupted; this one must not bring the folder back
                 raise RewriterError("the run was interrupted")
             request = self._prepare(project, program, edits or {}, options, timeout or self.settings.seconds(program))
+        if self._server is None or not self._server.is_alive:
+            self._server = self._interpreter.server(self.scratch)
         started = time.monotonic()
-        reply = self._interpreter.ask(request, functools.partial(self._show_progress, started))
+        reply = self._server.ask(request, functools.partial(self._show_progress, started))
         if request.layer and reply == Reply("ended", NOT_ISOLATED) and not any(Path(request.results).glob("*.of*")):
             self._overlays[project.root] = Mirror(project, Path(f"{request.layer}-whole"))
             return self.run(program, edits, options, timeout=timeout, project=project)
@@ -103,9 +90,6 @@ class Sandbox:
         for folder in (results, self.scratch / "tmp"):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
-        if not self._interpreter.is_alive:
-            self._interpreter.close()
-            self._interpreter = Interpreter(self._python, self.scratch, guard=self.settings.guard)
         memory = self.settings.memory or self._memory
         is_users = program.kind != "call" and not program.accommodate
         return Request(
@@ -115,7 +99,7 @@ class Sandbox:
             overlay=str(overlay.root),
             layer=str(overlay.folder) if isinstance(overlay, EditLayer) else None,
             scratch=str(self.scratch),
-            shared=str(self._shared),
+            shared=str(self._interpreter.shared),
             results=str(results),
             timeout=timeout,
             # A script that we only guessed at must show early that it trains.
@@ -123,7 +107,7 @@ class Sandbox:
             memory=memory,
             cap=memory // 3,
             threads=int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
-            or (self._cores if is_users else max(self._cores // 4, 1)),
+            or (self.cores if is_users else max(self.cores // 4, 1)),
             guard=self.settings.guard,
             is_distributed=isinstance(overlay, Mirror) and is_users and _is_distributed(program, project),
             preload=frozenset(self._preload),

@@ -300,7 +300,7 @@ def test_a_suspect_that_a_program_runs_without_failing_is_not_put_to_weaker_driv
     root = project({"train.py": BROKEN.replace("        return h", "        return self.layer(h.detach())")})
     suspect = Suspect("overwritten", "out-of-place", "Doubtful.", Site("train.py", 10, "Gate.forward"))
     settings = Settings()
-    (finding,) = repair(open_project([root], settings), [suspect], settings).findings
+    (finding,) = repair(open_project([root], settings), lambda: ([suspect], ()), settings).findings
     assert (finding.status, finding.evidence) == ("unreproduced", "program")
 
 
@@ -308,6 +308,6 @@ def test_a_doubtful_suspect_that_cannot_be_run_is_named(project):
     root = project({"model.py": MODEL})
     suspect = Suspect("overwritten", "out-of-place", "Doubtful.", Site("model.py", 10, "Gate.forward"), confident=False)
     settings = Settings(min_evidence="program")
-    repairs = repair(open_project([root], settings), [suspect], settings)
+    repairs = repair(open_project([root], settings), lambda: ([suspect], ()), settings)
     assert repairs.findings == ()
     assert "model.py:10" in " ".join(repairs.ran)

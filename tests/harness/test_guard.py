@@ -14,7 +14,7 @@ from rewriter.files.project import open_project
 from rewriter.harness.process import landlock
 from rewriter.protocol.request import Program
 from rewriter.sandbox.overlay import EditLayer
-from rewriter.sandbox.sandbox import Sandbox
+from rewriter.sandbox.pool import Pool
 from rewriter.settings import Settings
 
 
@@ -24,7 +24,7 @@ def sandbox(request, tmp_path_factory):
         patch.setenv("REWRITER_NO_NAMESPACES", "1" * (request.param == "without"))
         root = tmp_path_factory.mktemp("probe")
         (root / "empty.py").touch()
-        with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
+        with Pool(open_project([root], Settings()), Settings()) as pool, pool.borrow() as sandbox:
             assert sandbox.run(Program("script", "empty.py")).failure is None
             sandbox.is_isolated = isinstance(sandbox._overlays[root], EditLayer)
             if request.param == "with namespaces" and not sandbox.is_isolated:
@@ -180,7 +180,7 @@ def test_the_server_takes_no_step_which_would_initialise_a_gpu(project, tmp_path
     (tmp_path / "sitecustomize.py").write_text(hook + "before_step(lambda *_: steps.append(1))")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     root = project({"train.py": "import sitecustomize; print(sitecustomize.steps)"})
-    with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
+    with Pool(open_project([root], Settings()), Settings()) as pool, pool.borrow() as sandbox:
         assert sandbox.run(Program("script", "train.py")).output == "[]\n"
 
 
@@ -188,7 +188,7 @@ def test_the_flag_lifts_the_guard_but_not_the_memory_limit(project, outside):
     root = project({"write.py": f"open({str(outside / 'new.log')!r}, 'w')", "grow.py": "bytearray(8 << 30)"})
     (root / "fill.py").write_text("open('checkpoint', 'w').truncate(2 << 30)")
     settings = Settings(guard=False, memory=4000)
-    with Sandbox(open_project([root], settings), settings) as sandbox:
+    with Pool(open_project([root], settings), settings) as pool, pool.borrow() as sandbox:
         assert sandbox.run(Program("script", "write.py")).failure is None
         assert "4000 MB" in sandbox.run(Program("script", "grow.py")).failure.message
         assert "1333 MB that a run may (raise --memory)" in sandbox.run(Program("script", "fill.py")).failure.message

@@ -6,7 +6,7 @@ import torch
 from rewriter.files.project import open_project
 from rewriter.harness.shims import axes
 from rewriter.protocol.request import Program
-from rewriter.sandbox.sandbox import Sandbox
+from rewriter.sandbox.pool import Pool
 from rewriter.settings import Settings
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA is only mapped where there is none")
@@ -16,7 +16,7 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA is only
 def run(tmp_path_factory):
     root = tmp_path_factory.mktemp("accommodations")
     (root / "script.py").write_text("")
-    with Sandbox(open_project([root], Settings()), Settings()) as sandbox:
+    with Pool(open_project([root], Settings()), Settings()) as pool, pool.borrow() as sandbox:
         program = Program("script", "script.py", accommodate=True)
         yield lambda text: sandbox.run(program, {"script.py": "import torch\n" + textwrap.dedent(text)})
 

@@ -33,15 +33,15 @@ def main() -> None:
     os.dup2(2, 1)
     problem = too_old("Python", sys.version.split()[0], OLDEST_PYTHON)
     if not problem:
-        load("namespaces").enter(sys.argv[1:])  # before torch starts a thread
         gc.disable()  # or a third of the start goes into looking for garbage
         try:
             problem = too_old("torch", importlib.import_module("torch").__version__, OLDEST_TORCH)
         except Exception as error:
             problem = "cannot import torch (" + type(error).__name__ + ": " + str(error) + ")"
     print(json.dumps({"problem": problem or None}), file=replies)
+    replies.close()
     if not problem:
-        load("server").serve(replies)
+        load("nursery").raise_servers(sys.argv[1:])
 
 
 if __name__ == "__main__":

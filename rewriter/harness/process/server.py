@@ -1,4 +1,4 @@
-"""Imports torch once, then forks a child for each request. It never touches a GPU, which a fork would spoil."""
+"""Forks a child for each request. It never touches a GPU, which a fork would spoil."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import fcntl
 import gc
 import glob
 import importlib
-import linecache
 import os
 import select
 import sys
@@ -19,7 +18,6 @@ import torch
 
 from ...protocol.codec import dumps, loads
 from ...protocol.request import Reply, Request
-from ..trace.tensors import projection
 from . import child, family, leader
 from .launch import module_of
 
@@ -30,32 +28,19 @@ GPUS = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
 
 def serve(replies: IO[str]) -> None:
     family.adopt_orphans()
-    _warm_up()
-    gc.freeze()
-    gc.enable()
     has_gpu = bool(torch.version.cuda or torch.version.hip) and any(map(glob.glob, GPUS))
     for line in sys.stdin:
         request = loads(Request, line)
         own = [module_of(request.program)] if request.program.kind == "call" else []
         # Other people's packages may ask the accelerator something while they load.
         theirs = [] if has_gpu or sys.platform == "darwin" else sorted(request.preload)
-        _preload([*theirs, *own])  # or every run of a driver would compile it anew
+        preload([*theirs, *own])  # or every run of a driver would compile it anew
         with _one_at_a_time() if has_gpu else contextlib.nullcontext():
             print(dumps(_supervise(request, replies)), file=replies)
     os._exit(0)
 
 
-def _warm_up() -> None:
-    """Pay for the modules that a first optimizer imports. A step would initialise CUDA, even for weights on the CPU."""
-    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).zero_grad()
-    projection()
-    # Each `manual_seed` formats a stack for every kind of accelerator, which reads these files.
-    for name in ("torch.random", "torch._compile", "torch._dynamo.eval_frame", "torch.cuda", "torch.xpu"):
-        linecache.getlines(getattr(sys.modules.get(name), "__file__", ""))
-    _preload(["numpy.random"])
-
-
-def _preload(modules: list[str]) -> None:
+def preload(modules: list[str]) -> None:
     missing = [name for name in modules if name not in child.INHERITED]
     for name in missing:
         with contextlib.suppress(Exception):  # the child meets the same error, and reports it
