@@ -73,7 +73,8 @@ class _Files(ImportGraph):
 
     def tests(self, name: str) -> Driver | None:
         """Runs those of a file's tests that have a backward, unless they may be meant to fail."""
-        tree = self.tree(name) if naming.TEST_FILE.fullmatch(PurePosixPath(name).name) else None
+        is_test = naming.TEST_FILE.fullmatch(PurePosixPath(name).name)
+        tree = self.tree(name) if is_test and TRAINS.search(self.project.text_or_nothing(name)) else None
         functions = [(it.name, ast.unparse(it)) for it in walk(tree) if isinstance(it, ast.FunctionDef)] if tree else []
         helpers = (rf"(?<!def )\b{function}\(" for function, text in functions if TRAINS.search(text))
         leads = re.compile("|".join([TRAINS.pattern, *helpers]))

@@ -62,8 +62,8 @@ class ShapelessPlan:
     """The run ends when this loop begins an iteration for this time: a clock that no repair shifts."""
     cuts: list[tuple[str, int]] = field(default_factory=list)
     """By the same clock, where training loops end early that come before the suspect and only repeat themselves."""
-    costly: list[str] = field(default_factory=list)
-    """Loops that end after a few turns, since nested in others they would take most of the run."""
+    costly: dict[str, int] = field(default_factory=dict)
+    """Loops that end after so many turns, since nested in others they would take most of the run."""
     tolerated: Optional[list[str]] = None
     """Statements that stand-ins cannot execute. Any other failure is the program's; None tolerates all."""
     functions: Optional[list[str]] = None

@@ -37,7 +37,7 @@ class Pool:
         self._spare = ThreadPoolExecutor(1)
 
     def widen(self, size: int) -> None:
-        """Before any run. Unless `--jobs` forbids it, runs outnumber the cores: what is due never waits for a long one."""
+        """Before any run. Without `--jobs` runs may outnumber the cores, so that none that is due waits for others."""
         self.size = size
         ahead = size - 1 if size == 1 or self.settings.jobs else size + 1
         self._spare = ThreadPoolExecutor(max(ahead, 1))

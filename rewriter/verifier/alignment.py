@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from rewriter.files import lines
 from rewriter.protocol.report import Line
 
 _COPIES = re.compile(r"\.(clone|detach|copy)\(\)")
-_SIMPLE = re.compile(r"\s*(return |[\w.]+(\[.*\])?(, [\w.]+)* ?[-+*/]?=|[\w.]+[(\[])")
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,10 @@ class Alignment:
         added = {new[index].strip() for change in changes for index in change.new}
         self.moved |= removed & added
         old_statements, new_statements = _statements(old_text), _statements(new_text)
+        old_margins, new_margins = _margins(old_text), _margins(new_text)
         for change in changes:
-            self.is_in_place &= _is_like_for_like([old[i] for i in change.old], [new[i] for i in change.new])
+            margins = {old_margins.get(i + 1) for i in change.old} | {new_margins.get(i + 1) for i in change.new}
+            self.is_in_place &= bool(change.new) and len(margins) == 1 and None not in margins
             self.replaced.update((name, index + 1) for index in change.old)
             self.written += _hunk(name, [index + 1 for index in change.new], new_statements)
             # Of lines that only moved or were indented, some must run; of new ones, each.
@@ -81,11 +84,17 @@ class Alignment:
                     self.repeats.append((name, index + 1))
 
 
-def _is_like_for_like(old: list[str], new: list[str]) -> bool:
-    """Lines at one depth, none of which opens a block or is blank."""
-    margins = {len(line) - len(line.lstrip()) for line in (*old, *new)}
-    is_simple = all(_SIMPLE.match(line) for line in (*old, *new))
-    return bool(new) and len(margins) == 1 and is_simple
+def _margins(text: str) -> dict[int, int]:
+    """The indentation of each simple statement that has its lines to itself, for each of those lines."""
+    source = text.split("\n")
+    found: dict[int, int] = {}
+    shared = set[int]()
+    for node in _running(text):
+        if source[node.lineno - 1].encode()[: node.col_offset].strip():
+            shared.add(node.lineno)
+        elif isinstance(node, _SIMPLE):
+            found.update(dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), node.col_offset))
+    return {line: margin for line, margin in found.items() if line not in shared}
 
 
 def _only_reworded(line: str, replaced: list[str]) -> bool:
@@ -104,18 +113,25 @@ def _hunk(name: str, numbers: list[int], statements: Mapping[int, range]) -> Ite
 
 def _statements(text: str) -> dict[int, range]:
     """For each line of code, the lines of its statement, or of its statement's header."""
-    try:
-        tree = ast.parse(text)
-    except SyntaxError:
-        return {}
     found: dict[int, range] = {}
-    for node in ast.walk(tree):
-        is_inert = isinstance(node, ast.Global | ast.Nonlocal) or (
-            isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        )
-        if isinstance(node, ast.stmt) and not is_inert:
-            body = getattr(node, "body", None)
-            last = max(body[0].lineno - 1, node.lineno) if body else node.end_lineno or node.lineno
-            found.update(dict.fromkeys(range(node.lineno, last + 1), range(node.lineno, last + 1)))
+    for node in _running(text):
+        body = getattr(node, "body", None)
+        last = max(body[0].lineno - 1, node.lineno) if body else node.end_lineno or node.lineno
+        found.update(dict.fromkeys(range(node.lineno, last + 1), range(node.lineno, last + 1)))
     source = text.split("\n")
     return {line: own for line, own in found.items() if source[line - 1].strip()[:1] not in ("", "#")}
+
+
+@functools.lru_cache(maxsize=16)
+def _running(text: str) -> list[ast.stmt]:
+    """The statements that a run can be seen to come to."""
+    try:
+        nodes = ast.walk(ast.parse(text))
+    except SyntaxError:
+        return []
+    return [
+        node
+        for node in nodes
+        if isinstance(node, ast.stmt) and not isinstance(node, ast.Global | ast.Nonlocal)
+        if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+    ]

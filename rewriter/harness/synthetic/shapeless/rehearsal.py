@@ -23,7 +23,7 @@ from ..saves import SavedAt, SaveWatch
 from . import overruling, replay
 from .loader import Sources
 from .value import StandIn, is_constant
-from .world import Finished, World
+from .world import FEW, Finished, Progress, World
 
 UPDATES = 20
 FEWEST_VISITS = 4
@@ -175,11 +175,14 @@ class Rehearsal(World):
         self.cuts += [(loop, self.counts[loop])] * is_stale
         return is_stale
 
-    def is_costly(self, loop: str, operations: int) -> bool:
-        is_heavy = operations > _COSTLY_TURNS and self.counts["operations"] > _MOST_OPERATIONS / 4
-        if is_heavy and self.purpose == "arrive" and loop not in (*self.plan.costly, replay.CALLS):
-            self.plan = replace(self.plan, costly=[*self.plan.costly, loop])
-        return super().is_costly(loop, operations)
+    def is_costly(self, loop: str, turns: int, start: Progress) -> bool:
+        """One turn will do where it only samples or evaluates: it builds no graph, and passes no watched line."""
+        operations, *others = self.progress()
+        is_heavy = operations - start.operations > _COSTLY_TURNS and operations > _MOST_OPERATIONS / 4
+        is_enough = turns == FEW or (turns == 1 and others == [start.nodes, start.visits])
+        if is_heavy and is_enough and self.purpose == "arrive" and loop not in (*self.plan.costly, replay.CALLS):
+            self.plan = replace(self.plan, costly={**self.plan.costly, loop: turns})
+        return super().is_costly(loop, turns, start)
 
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)

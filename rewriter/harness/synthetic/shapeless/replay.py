@@ -106,6 +106,7 @@ def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
             return
 
 
+@functools.lru_cache(maxsize=1024)
 def _stored(method: Any) -> set[str]:
     return {step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}
 

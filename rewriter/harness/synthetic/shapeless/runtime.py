@@ -32,6 +32,7 @@ _LONGEST_LOOP, _LONGEST_CYCLE, _DEEPEST_RECURSION = 16, 2000, 8
 
 def reach(file: str, line: int) -> None:
     world.current().count(f"reached {file}:{line}")
+    world.current().count("visits")
 
 
 def entered(function: str) -> None:
@@ -126,7 +127,7 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
         MANY if outermost else FEW if endless else _LONGEST_LOOP if isinstance(iterable, Sized) else _LONGEST_LOOP // 2
     )
     items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
-    depth, done, trained, operations = len(run.loops), 0, run.counts["updates"], run.counts["operations"]
+    depth, done, trained, start = len(run.loops), 0, run.counts["updates"], run.progress()
     if variable := _RANGE_LOOP.match(text_of(key) if ":" in key else ""):
         whole = iterable.whole if isinstance(iterable, standard.ShortRange) and iterable.is_known else iterable
         run.ranges.pop(variable[1], None)
@@ -148,8 +149,8 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
             yield unpack(item, pattern)
             if run.cuts_short(key, run.counts["updates"] > updates and is_data):
                 return
-            is_idle = done == FEW and is_data and not outermost and run.counts["updates"] == trained
-            if is_idle and run.is_costly(key, run.counts["operations"] - operations):
+            is_idle = done <= FEW and is_data and not outermost and run.counts["updates"] == trained
+            if is_idle and run.is_costly(key, done, start):
                 return
     finally:
         if run.loops[depth : depth + 1] == [key]:

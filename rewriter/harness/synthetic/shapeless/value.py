@@ -254,7 +254,10 @@ def values_in(thing: object) -> list[StandIn]:
         thing = thing.__values__
     found: list[StandIn] = []
     for item in itertools.islice(thing, _MOST_ITEMS) if isinstance(thing, (list, tuple, deque)) else ():
-        found += (item,) if type(item) is StandIn else values_in(item)
+        if type(item) is StandIn:
+            found.append(item)
+        elif item is not None and type(item) not in (int, float, bool, str):
+            found += values_in(item)
     return found
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ....protocol.shapeless import ShapelessPlan
 from ....tables.errors import is_autograd_fault
+from ...trace.graph import now
 
 FEW = 3
 """The length of an unknown sequence, the value of an unknown integer, and the period of an unknown flag."""
@@ -21,6 +22,13 @@ MANY = 64
 
 class Finished(BaseException):
     """The run has done enough. Not an `Exception`, so that the user's handlers let it pass."""
+
+
+class Progress(NamedTuple):
+    operations: int
+    nodes: int
+    visits: int
+    """To any line that is watched."""
 
 
 class World:
@@ -103,9 +111,12 @@ class World:
         """Asked after each turn, with whether that had a backward."""
         return (loop, self.counts[loop]) in self.plan.cuts
 
-    def is_costly(self, loop: str, operations: int) -> bool:
-        """Asked after a loop's first few turns, if they trained nothing, with what they took."""
-        return loop in self.plan.costly
+    def is_costly(self, loop: str, turns: int, start: Progress) -> bool:
+        """Asked after each of a loop's first few turns, if they trained nothing."""
+        return self.plan.costly.get(loop) == turns
+
+    def progress(self) -> Progress:
+        return Progress(self.counts["operations"], now(), self.counts["visits"])
 
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
