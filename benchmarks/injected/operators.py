@@ -80,10 +80,10 @@ OPERATORS: dict[str, Callable[..., None]] = {
 
 
 def inject(source: str, edit: str) -> str:
-    """Apply a chain of operators. Raises if one does not fit its line, or if the result does not parse."""
+    """Apply a chain of operators. Raises if one does not fit its line, or if the result does not compile."""
     lines = ["", *re.findall(r"[^\n]*\n|[^\n]+", source)]
     for step in edit.split(";"):
         name, *arguments = step.split()
         OPERATORS[name](lines, *arguments)
-    ast.parse(edited := "".join(lines))
+    compile(edited := "".join(lines), "the edited file", "exec", dont_inherit=True)
     return edited

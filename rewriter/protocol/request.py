@@ -116,9 +116,9 @@ class ServerHome:
 
 @dataclass(frozen=True)
 class Reply:
-    state: Literal["running", "ended", "killed"]
+    state: Literal["running", "ended", "killed", "lost"]
     number: int
-    """The backwards so far, or the exit code of the first process."""
+    """The backwards so far, or the exit code of the first process; of the server, if that is lost."""
 
 
 SHARED_FOLDER = "REWRITER_SHARED"

@@ -52,6 +52,7 @@ class Interpreter:
         self.shared = self.folder("shared")
         self._servers: list[ForkServer] = []
         self._starting = threading.Lock()
+        self._is_closed = False
         self._start()
 
     def folder(self, name: str) -> Path:
@@ -60,6 +61,8 @@ class Interpreter:
         return self._scratch.path / name
 
     def _start(self) -> None:
+        if self._is_closed:
+            raise RewriterError("the run was interrupted")
         environment = {
             **os.environ,
             **_folders_in(self.shared),
@@ -97,20 +100,24 @@ class Interpreter:
 
     def server(self, scratch: Path) -> ForkServer:
         with self._starting:
-            if not self._scratch.close.alive:
-                raise RewriterError("the run was interrupted")
-            if self._problem == "" and self._process.poll() is not None:
-                self._orders.close()
+            server = self._fork(scratch)
+            if not server.has_started():  # the interpreter has been killed since it last forked
+                self._end()
                 self._start()
-            if self._problem is None:
-                self._problem = self._greeting()
-            if self._problem:
-                raise RewriterError(f"{self._python}: {self._problem}. Name the project's interpreter with --python.")
-            ours, theirs = socket.socketpair()
-            with theirs, contextlib.suppress(OSError):  # it has just been killed, as the first run will show
-                socket.send_fds(self._orders, [b"."], [theirs.fileno()])
-            self._servers.append(ForkServer(ours, ServerHome(str(scratch), _folders_in(scratch))))
-            return self._servers[-1]
+                server = self._fork(scratch)
+                server.has_started()
+            return server
+
+    def _fork(self, scratch: Path) -> ForkServer:
+        if self._problem is None:
+            self._problem = self._greeting()
+        if self._problem:
+            raise RewriterError(f"{self._python}: {self._problem}. Name the project's interpreter with --python.")
+        ours, theirs = socket.socketpair()
+        self._servers.append(ForkServer(ours, ServerHome(str(scratch), _folders_in(scratch))))
+        with theirs, contextlib.suppress(OSError):
+            socket.send_fds(self._orders, [b"."], [theirs.fileno()])
+        return self._servers[-1]
 
     def _greeting(self) -> str:
         assert self._process.stdout is not None
@@ -120,21 +127,22 @@ class Interpreter:
         last_words = (self._scratch.path / _ERRORS).read_text(errors="replace").strip().rpartition("\n")[2]
         return f"did not start as Python ({last_words or 'no output'})"
 
+    def _end(self) -> None:
+        with self._orders, contextlib.suppress(OSError):
+            self._orders.shutdown(socket.SHUT_WR)  # a fork of this process may hold it open
+        try:
+            self._process.wait(0 if self._problem is None else 5)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
     def close(self) -> None:
         """Ends every run, and removes the folders."""
-        try:
+        self._is_closed = True
+        with self._scratch:
             for server in self._servers:
                 server.stop()
-            with contextlib.suppress(OSError):
-                self._orders.shutdown(socket.SHUT_WR)
-            try:
-                self._process.wait(0 if self._problem is None else 5)
-            except subprocess.TimeoutExpired:
-                os.killpg(self._process.pid, signal.SIGKILL)
-                self._process.wait()
-        finally:
-            self._orders.close()
-            self._scratch.close()
+            self._end()
 
 
 class ForkServer:
@@ -142,14 +150,20 @@ class ForkServer:
 
     def __init__(self, channel: socket.socket, home: ServerHome) -> None:
         self._channel = channel
+        self._is_lost = False
         self._send(home)
+
+    def has_started(self) -> bool:
+        with self._channel.makefile("rb", buffering=0) as lines, contextlib.suppress(ConnectionResetError):
+            return _read(Greeting, lines) is not None
+        return False
 
     @property
     def is_alive(self) -> bool:
         """Between two runs it has nothing to say, unless it has ended."""
         with selectors.DefaultSelector() as waiting:
             waiting.register(self._channel, selectors.EVENT_READ)
-            return not waiting.select(0)
+            return not (self._is_lost or waiting.select(0))
 
     def ask(self, request: Request, on_progress: Callable[[int], None]) -> Reply:
         self._send(request)
@@ -157,7 +171,10 @@ class ForkServer:
         with self._channel.makefile("rb") as lines, contextlib.suppress(ConnectionResetError):
             while (reply := _read(Reply, lines)) and reply.state == "running":
                 on_progress(reply.number)
-        return reply if reply and reply.state != "running" else Reply("ended", -signal.SIGKILL)
+        if reply is None or reply.state == "running":
+            reply = Reply("lost", -signal.SIGKILL)
+        self._is_lost = reply.state == "lost"
+        return reply
 
     def _send(self, message: ServerHome | Request) -> None:
         with contextlib.suppress(ConnectionError):  # it has been killed, as the reply will show

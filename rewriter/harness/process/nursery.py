@@ -16,7 +16,7 @@ from typing import NoReturn
 import torch
 
 from ...protocol.codec import dumps, loads
-from ...protocol.request import Reply, ServerHome
+from ...protocol.request import Greeting, Reply, ServerHome
 from ..trace.tensors import projection
 from . import namespaces, server
 
@@ -49,8 +49,9 @@ def _attend(isolation: Sequence[str]) -> NoReturn:
             os.environ.update(home.environment)
             tempfile.tempdir = None
             namespaces.enter(isolation)  # a fork has one thread, as this needs
+            print(dumps(Greeting(None)), file=replies)
             server.serve(replies)
-        print(dumps(Reply("ended", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))), file=replies)
+        print(dumps(Reply("lost", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))), file=replies)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rewriter.drivers.synthetic.shapeless import plan_of
 from rewriter.protocol.driver import Blocked
 from rewriter.protocol.request import TraceOptions
 
@@ -458,3 +459,21 @@ def test_training_that_comes_before_the_suspect_is_cut_short(drive):
     """)
     assert driven.run().failure.stack[-1].line == driven.site.line
     assert driven.run().backwards < 3 * 6 * 3 // 2
+
+
+@pytest.mark.parametrize(("mode", "is_cut"), [("no_grad", True), ("enable_grad", False)])
+def test_a_costly_loop_that_builds_no_graph_ends_after_one_turn(drive, mode, is_cut):
+    driven = drive(f"""
+    import torch, lab
+    net = torch.nn.Sequential(*[torch.nn.Linear(2, 2) for _ in range(2)])
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in lab.loader():
+        with torch.{mode}():
+            for rollout in range(100):
+                reward = sum(net(x) for _ in [0] * 300).detach()
+        loss = (net(x) * reward).sum()
+        optimizer.step()
+        loss.backward()  # suspect
+    """)
+    assert list(plan_of(driven.driver).costly.values()) == [1 if is_cut else 3]
+    assert driven.run().failure.stack[-1].line == driven.site.line

@@ -23,7 +23,7 @@ from ..saves import SavedAt, SaveWatch
 from . import overruling, replay
 from .loader import Sources
 from .value import StandIn, is_constant
-from .world import FEW, Finished, Progress, World
+from .world import FEW, Finished, Tally, World
 
 UPDATES = 20
 FEWEST_VISITS = 4
@@ -175,9 +175,9 @@ class Rehearsal(World):
         self.cuts += [(loop, self.counts[loop])] * is_stale
         return is_stale
 
-    def is_costly(self, loop: str, turns: int, start: Progress) -> bool:
+    def is_costly(self, loop: str, turns: int, start: Tally) -> bool:
         """One turn will do where it only samples or evaluates: it builds no graph, and passes no watched line."""
-        operations, *others = self.progress()
+        operations, *others = self.tally()
         is_heavy = operations - start.operations > _COSTLY_TURNS and operations > _MOST_OPERATIONS / 4
         is_enough = turns == FEW or (turns == 1 and others == [start.nodes, start.visits])
         if is_heavy and is_enough and self.purpose == "arrive" and loop not in (*self.plan.costly, replay.CALLS):

@@ -127,7 +127,7 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
         MANY if outermost else FEW if endless else _LONGEST_LOOP if isinstance(iterable, Sized) else _LONGEST_LOOP // 2
     )
     items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
-    depth, done, trained, start = len(run.loops), 0, run.counts["updates"], run.progress()
+    depth, done, trained, start = len(run.loops), 0, run.counts["updates"], run.tally()
     if variable := _RANGE_LOOP.match(text_of(key) if ":" in key else ""):
         whole = iterable.whole if isinstance(iterable, standard.ShortRange) and iterable.is_known else iterable
         run.ranges.pop(variable[1], None)

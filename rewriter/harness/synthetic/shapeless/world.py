@@ -24,7 +24,7 @@ class Finished(BaseException):
     """The run has done enough. Not an `Exception`, so that the user's handlers let it pass."""
 
 
-class Progress(NamedTuple):
+class Tally(NamedTuple):
     operations: int
     nodes: int
     visits: int
@@ -111,12 +111,12 @@ class World:
         """Asked after each turn, with whether that had a backward."""
         return (loop, self.counts[loop]) in self.plan.cuts
 
-    def is_costly(self, loop: str, turns: int, start: Progress) -> bool:
+    def is_costly(self, loop: str, turns: int, start: Tally) -> bool:
         """Asked after each of a loop's first few turns, if they trained nothing."""
         return self.plan.costly.get(loop) == turns
 
-    def progress(self) -> Progress:
-        return Progress(self.counts["operations"], now(), self.counts["visits"])
+    def tally(self) -> Tally:
+        return Tally(self.counts["operations"], now(), self.counts["visits"])
 
     def on_iteration(self, loop: str) -> None:
         turn = self.count(loop)
