@@ -20,6 +20,7 @@ class Guess(NamedTuple):
 
     about: Literal[
         "inputs",  # an argument needs a gradient
+        "type",  # one is a tensor, and no number
         "training",  # a backward goes through the code at all
         "weights",  # a layer has some, and is not frozen
         "graph",  # an unknown callee neither detaches nor freezes

@@ -76,7 +76,7 @@ def _as_used(driver: Driver, rehearsed: Answer) -> Driver | Blocked:
     latent = driver.latent
     match rehearsed.use:
         case "failing":
-            latent = ()
+            driver, latent = replace(driver, variants=()), ()
         case "trained":
             latent = tuple(guess for guess in latent if guess.about != "training")
         case "seems idle":

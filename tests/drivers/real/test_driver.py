@@ -169,3 +169,12 @@ def test_a_search_is_the_same_however_slow_the_machine(own_pool, tmp_path):
         answers.append(search.answer(Suspect("overwritten", "out-of-place", "", Site("net.py", 7))))
     assert answers[0].driver.label == answers[1].driver.label
     assert answers[0].work == answers[1].work > 0
+
+
+def test_an_edit_must_also_work_where_a_made_up_tensor_is_a_number(sandbox):
+    [driver] = drive(sandbox, "number")
+    assert "`gain` is a tensor" in [guess.condition for guess in driver.latent]
+    [variant], file = driver.variants, site(sandbox, "number").file
+    cloned = sandbox.project.source(file).text.replace("* gain", "* gain.clone()")
+    assert sandbox.run(variant).failure is None
+    assert "no attribute 'clone'" in sandbox.run(variant, {file: cloned}).failure.message

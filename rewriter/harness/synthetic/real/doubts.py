@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ....protocol.driver import Guess
 from ....protocol.real import RealPlan, Subject, ValueRecipe
+from ....protocol.report import Line
+from ..frames import lineage
 from .climb import Climb
 from .guesses import literal
 from .search import ArgumentSearch
@@ -30,9 +33,12 @@ class Doubts:
         self._faults = trial.faults & self._brief.blamed
         self.frozen: list[str] = []
         """Once iterated: the parts that the project freezes, if that ends the fault."""
+        self.variants: list[RealPlan] = []
+        """And the plans with numbers for tensors, which an edit must not break."""
 
     def __iter__(self) -> Iterator[Guess]:
         plan, subject = self._trial.plan, self._subject
+        yield from self._numbers(plan)
         graded = {
             _parameter(path) for path, value in plan.choices.items() if needs_gradient(path, value, plan.computed)
         }
@@ -60,6 +66,25 @@ class Doubts:
                     value.kind == "code" and not (slot.in_call and slot.default is None)
                 )
                 yield Guess("option", f"`{slot.name}` is {text if is_plain else 'given'}")
+
+    def _numbers(self, plan: RealPlan) -> Iterator[Guess]:
+        """`count += 1` only writes to a tensor. A number may do as well, and has no `clone`."""
+        augmented = [line for line in sorted(self._trial.faults) if _is_augmented(line)]
+        for origins in dict.fromkeys(self._trial.written.get(line, frozenset()) for line in augmented):
+            paths = sorted(origins)
+            if paths and all(map(self._may_be_number, paths)):
+                trial = self._search.run(replace(plan, choices={**plan.choices, **dict.fromkeys(paths, code(1))}))
+                if trial.failure is None:
+                    self.variants.append(trial.plan)
+                if trial.failure is None and not self._faults <= trial.faults:
+                    yield Guess("type", f"{_either([path.partition('.')[2] for path in paths])} is a tensor")
+
+    def _may_be_number(self, path: str) -> bool:
+        slot = self._trial.slots.get(path)
+        if slot is None or "Tensor" in slot.annotation:
+            return False
+        first = next((other for other in self._trial.slots if other.startswith("call.")), None)
+        return path not in (first, *(f"call.{name}" for name in self._subject.shown))
 
     def _fails(self, plan: RealPlan) -> bool:
         """Whether the fault is still there."""
@@ -104,6 +129,10 @@ class Doubts:
             if climb.done or not search.budget.left or not climb.step(search.changed, search.run):
                 break
         return self._faults <= climb.best.faults if climb.done else None
+
+
+def _is_augmented(line: Line) -> bool:
+    return any(isinstance(statement, ast.AugAssign) for statement in lineage(*line)[-1:])
 
 
 def _parameter(path: str) -> str:

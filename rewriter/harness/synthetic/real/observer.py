@@ -57,6 +57,8 @@ class Observer(TorchFunctionMode):
         """A batch norm saw so few values that the gradients before it are mostly rounding."""
         self.faults: set[Line] = set()
         """The lines that saved or wrote a tensor in a hazard, with their callers."""
+        self.written: dict[Line, frozenset[str]] = {}
+        """The synthesized tensors behind what each line first wrote to."""
         self.first_use: dict[str, int] = {}
         self.operands: list[torch.Tensor] = []
         """Of the operation that failed last."""
@@ -128,7 +130,8 @@ class Observer(TorchFunctionMode):
             result = _without_the_write(func, args, kwargs)
         for operand, version in zip(operands, versions):
             if not operand.is_inference() and operand._version != version:
-                self._saves.note_write(operand, version)
+                for line in self._saves.note_write(operand, version)[:1]:
+                    self.written.setdefault(line, self.origins([operand]))
         self._count(name, operands, result, origins)
         return result
 

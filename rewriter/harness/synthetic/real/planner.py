@@ -153,13 +153,16 @@ class CallerSearch:
             read_state=trial.written_state if overwrites else [],
         )
         doubts = Doubts(self._search(attempt.subject, DOUBTING, 0), trial, attempt.subject)
+        latent = tuple(doubts)
+        variants = (replace(plan, choices=each.choices, updates=FEWEST_UPDATES) for each in doubts.variants)
         unseen_save = None if self.brief.saved in trial.lines else self.brief.saved
         driver = Driver(
             "unit",
             wording.label(plan),
             Program("call", "real.replay", payload=plan),
             wording.assumptions(plan, self.notes, unseen_save, is_partly_compared=trial.size > STEPPED_ELEMENTS),
-            latent=tuple(doubts),
+            variants=tuple(Program("call", "real.replay", payload=each) for each in variants),
+            latent=latent,
             file=plan.file,
             function=plan.function,
         )

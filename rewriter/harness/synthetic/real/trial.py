@@ -59,6 +59,7 @@ class Trial:
     lines_with_grad: set[Line]
     lines_in_calls: set[Line]
     faults: set[Line]
+    written: dict[Line, frozenset[str]]
     first_use: dict[str, int]
     progress: tuple[bool, int, int]
     """Whether the subject was built, then the lines and operations that ran in that phase."""
@@ -115,6 +116,7 @@ class Bench:
             lines_with_grad=observer.lines_with_grad,
             lines_in_calls=observer.lines_in_calls,
             faults=observer.faults,
+            written=observer.written,
             first_use=observer.first_use,
             progress=(observer.built is not None, len(observer.lines) - (observer.built or 0), observer.operations),
             cost=observer.cost / plan.updates,

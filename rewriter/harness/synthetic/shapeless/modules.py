@@ -22,6 +22,7 @@ from .value import (
     is_tensor,
     parameter,
     setting,
+    show_tensor,
     tensor_of,
     values_in,
     wrap,
@@ -39,6 +40,8 @@ class Module(nn.Module):
         super().__init__()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(self, Weighted):
+            show_tensor(args[0])
         for value in values_in([args, kwargs]):
             tensor_of(value)  # The tracer knows a repeated call by its arguments' numbers.
         return super().__call__(*args, **kwargs)

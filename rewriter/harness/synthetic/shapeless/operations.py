@@ -21,6 +21,7 @@ from .value import (
     is_due,
     is_tensor,
     part,
+    show_tensor,
     size,
     tensor_of,
     values_in,
@@ -49,6 +50,8 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
         first = next((key for key in ("input", "data", "tensors") if key in kwargs), None)
         if first is not None:
             args, kwargs = (kwargs[first],), {key: item for key, item in kwargs.items() if key != first}
+    if known_tensor and args:
+        show_tensor(args[0])
     if isinstance(kwargs.get("out"), StandIn):
         return _overwrite(kwargs["out"], tensor_of(apply(name, args, {**kwargs, "out": None})))
     if name in _SPECIAL:

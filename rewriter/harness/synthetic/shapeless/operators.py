@@ -20,6 +20,7 @@ from .value import (
     number_of,
     part,
     setting,
+    show_tensor,
     size,
     tensor_of,
     values_in,
@@ -57,8 +58,10 @@ def _binary(python_name: str, left: Any, right: Any) -> Any:
                 return sequence * max(int(other), 1)
             if python_name == "add":
                 return type(sequence)([*left, *right]) if type(sequence) in (list, tuple) else sequence
-    if not all(map(is_constant, values_in([left, right]))):
-        return operations.apply(_BINARY[python_name], (left, right), {}, known_tensor=False)
+    if sources := [value for value in values_in([left, right]) if not is_constant(value)]:
+        result = operations.apply(_BINARY[python_name], (left, right), {}, known_tensor=False)
+        result.facts.may_be = "anything" if all(value.facts.may_be == "anything" for value in sources) else ""
+        return result
     try:
         number = float(getattr(operator, f"__{python_name}__")(_number(left), _number(right)))
     except (TypeError, ArithmeticError):
@@ -67,7 +70,7 @@ def _binary(python_name: str, left: Any, right: Any) -> Any:
 
 
 def _in_place(python_name: str, left: StandIn, right: Any) -> Any:
-    if is_tensor(left) and python_name != "matmul":
+    if is_tensor(left) and left.facts.may_be != "anything" and python_name != "matmul":
         return operations.apply(_BINARY[python_name] + "_", (left, right), {})
     return _binary(python_name, left, right)  # An unknown may be a plain number: no write is made up.
 
@@ -127,6 +130,7 @@ def _get_attribute(value: StandIn, name: str) -> Any:
         if (known := library.lookup(f"{facts.name}.{name}")) is not None:
             return known
     elif name in _PROPERTIES and (facts.kind != "setting" or name in ("shape", "ndim")):
+        show_tensor(value)
         return _PROPERTIES[name](value)
     elif name in ("weight", "bias") and (network := _network_around(value)) is not None:
         return getattr(network, name)
@@ -138,6 +142,7 @@ def _get_attribute(value: StandIn, name: str) -> Any:
         return optimizer.param_groups
     member = part(value, name) if not is_tensor(value) else Field(Known("tensor", name, facts.age))
     member.facts.owner, member.facts.member = value, name
+    member.facts.may_be = "anything" if facts.may_be and name not in ("T", "mT", "real", "imag") else ""
     if not is_tensor(value):
         facts.members[name] = member
     return member
@@ -218,6 +223,10 @@ def _get_item(value: StandIn, index: Any) -> Any:
     facts = value.facts
     if facts.kind == "size":
         return size(int(number_of(value)))
+    if isinstance(index, tuple):
+        show_tensor(value)
+    if facts.may_be and isinstance(index, (int, str)):
+        return facts.members.get(f"[{index!r}]", part(value, index))
     if isinstance(index, str):
         return facts.members.setdefault(index, part(value, index)) if not is_tensor(value) else part(value, index)
     if is_constant(value) and all(map(is_constant, values_in(index))):
@@ -228,7 +237,9 @@ def _get_item(value: StandIn, index: Any) -> Any:
 
 
 def _set_item(value: StandIn, index: Any, item: Any) -> None:
-    if isinstance(index, str):
+    if value.facts.may_be and isinstance(index, (int, str)):
+        value.facts.members[f"[{index!r}]"] = item
+    elif isinstance(index, str):
         value.facts.members[index] = item
     elif not is_tensor(value) and (isinstance(item, nn.Module) or not values_in(item)):
         value.facts.members[f"[{index!r}]"] = item

@@ -139,10 +139,11 @@ def _call_repeatedly(run: World, entry: Any) -> None:
             is_computed = is_layer or (isinstance(instance, modules.Module) and naming.PREDICTION.search(name))
             is_fed = is_computed and not run.plan.takes_data
             inputs[name] = encoder(draw(name)) if is_fed else operations.from_data(draw(name), detach=True)
+            inputs[name].facts.may_be = "list" if name == data[0] else "anything"
         outputs = entry(**inputs, **extras)
         optimizer = optimizer or training.Optimizer(wrap(real) for real in run.parameters if real.requires_grad)
         # The inputs count too, since a caller may read what was written to them.
-        results = [*values_in(outputs), *inputs.values()]
+        results = [*values_in(outputs), *inputs.values(), *values_in([inputs[name].facts.members for name in data])]
         if outputs is None and isinstance(instance, modules.Module):  # It only initialises, which shows in these.
             results += map(wrap, instance.parameters())
         _update(optimizer, results)

@@ -264,7 +264,7 @@ class _Updating:
 
 
 def updating(container: Any) -> Any:
-    return _Updating(container) if is_tensor(container) else container
+    return _Updating(container) if is_tensor(container) and not container.facts.may_be else container
 
 
 def listing(owner: Any, name: str) -> Any:

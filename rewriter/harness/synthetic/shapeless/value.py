@@ -45,6 +45,8 @@ class Known:
     """It came from iterating over a tensor, which gives views that autograd does not let anyone write."""
     is_piece: bool = False
     """It is one of the results of `chunk` or `split`. Unlike these stand-ins, the real ones do not overlap."""
+    may_be: Literal["", "list", "anything"] = ""
+    """Of a made-up input that no use has shown to be a tensor. Writing to it might be no write at all."""
     is_gradient: bool = False
     """It is a result of `autograd.grad`, or a product with one. Its sum is an inner product, and must be exact."""
     imported: bool = False
@@ -178,6 +180,12 @@ def is_constant(thing: object) -> bool:
     return isinstance(thing, StandIn) and thing.facts.kind in ("setting", "size")
 
 
+def show_tensor(thing: object) -> None:
+    """It has been used as only a tensor can be."""
+    if isinstance(thing, StandIn):
+        thing.facts.may_be = ""
+
+
 def is_parameter(thing: object) -> bool:
     return isinstance(thing, StandIn) and isinstance(vars(thing)["__wrapped_tensor__"], torch.nn.Parameter)
 
@@ -236,7 +244,8 @@ def part(value: StandIn, key: str | int) -> StandIn:
     """An item or a field: a view of a tensor, and otherwise a further unknown."""
     facts = value.facts
     if facts.kind == "tensor":
-        return StandIn(Known("tensor", age=facts.age, is_piece=facts.is_piece), select(tensor_of(value), key))
+        known = Known("tensor", age=facts.age, is_piece=facts.is_piece, may_be="anything" if facts.may_be else "")
+        return StandIn(known, select(tensor_of(value), key))
     name = f"{facts.name}.{key}" if isinstance(key, str) else f"{facts.name}[{key}]"
     if facts.kind == "data":
         numbers = smooth.view(tensor_of(value), key).clone() if facts.is_computed else None
