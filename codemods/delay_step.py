@@ -57,7 +57,17 @@ from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Statement, statements, walk
-from codemods.syntax.training import backward_call, exits, feeding, interfere, retain, runs_backward, steps, zeroes
+from codemods.syntax.training import (
+    backward_call,
+    exits,
+    feeding,
+    inputs_of,
+    interfere,
+    retain,
+    runs_backward,
+    steps,
+    zeroes,
+)
 from codemods.syntax.uses import FILLS, callee, calls, keyword, loads, reads, targets, writes
 from rewriter.protocol.hazard import Hazard
 
@@ -93,7 +103,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         for moved, limited in itertools.product(readings, (0,) if hazard.graph.is_restored else (1, 0, 2)):
             edits = Edits()
             backwards = [hazard.graph.needed_by, hazard.graph.earlier][:limited]
-            found = [(backward_call(code, call.stack), call.inputs) for call in backwards if call is not None]
+            found = [(backward_call(code, call.stack), inputs_of(call, code)) for call in backwards if call is not None]
             for place, inputs in found:
                 if place is not None and inputs is not None and keyword(place[1], "inputs") is None:
                     edits.of(place[0]).add_argument(place[1], f"inputs={edits.of(place[0]).quoted(inputs)}")

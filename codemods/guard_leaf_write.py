@@ -41,8 +41,8 @@ import libcst as cst
 from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
-from codemods.syntax.file import File, Statement, statements
-from codemods.syntax.uses import reads
+from codemods.syntax.file import File, Statement, statements, walk
+from codemods.syntax.uses import callee, reads, root
 from rewriter.protocol.hazard import Hazard
 
 
@@ -54,6 +54,11 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     file = code.file(hazard.changed[-1].file)
     write = file.statement(hazard.changed[-1])
     if write is None:
+        return
+    written = [root(node.target) for node in walk(write) if isinstance(node, cst.AugAssign | cst.AssignTarget)]
+    written += [root(node) for node in walk(write) if isinstance(node, cst.Call) and callee(node).endswith("_")]
+    for name in (name for name in written if code.facts().may_be_computed(file.frame(name))):
+        code.declined.append(f"`{file.source(name)}` may also be a computed tensor, whose write must be recorded")
         return
     frames = [other.changed[-1] for other in code.hazards if applies(other)]
     all_writes = [file.statement(frame) for frame in frames if frame.file == file.name]

@@ -47,8 +47,8 @@ import libcst as cst
 from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.training import backward_call, made_once, taking_up
-from codemods.syntax.uses import dotted, keyword, loads, writes
+from codemods.syntax.training import backward_call, inputs_of, made_once, taking_up
+from codemods.syntax.uses import dotted, keyword, loads, reads, writes
 from rewriter.protocol.hazard import Backward, Hazard
 
 STAYS_OLD = (
@@ -68,11 +68,23 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         summary = "Detach the data where it is made, since nothing is trained through it."
         at_source = made_once(hazard, code, summary) if graph.is_cached or graph.is_stored else ()
         notes = (STAYS_OLD,) * (graph.is_cached and graph.is_outdated)
-        for candidate in chain(at_source, _detached_where_consumed(hazard, code), _with_inputs(graph.needed_by, code)):
+        detaching = chain(at_source, _detached_where_consumed(hazard, code))
+        may_detach = _is_never_trained(hazard, graph.needed_by, code)
+        for candidate in chain(detaching if may_detach else (), _with_inputs(graph.needed_by, code)):
             yield replace(candidate, notes=(*candidate.notes, *notes))
     if hazard.kind == "freed" and graph.earlier is not None and graph.earlier.inputs != graph.needed_by.inputs:
-        yield from _detached_before_freeing(hazard, code)
+        yield from _detached_before_freeing(hazard, code) if _is_never_trained(hazard, graph.earlier, code) else ()
         yield from _with_inputs(graph.earlier, code)
+
+
+def _is_never_trained(hazard: Hazard, backward: Backward, code: Code) -> bool:
+    """By this backward, under any option. `inputs=` needs no such knowledge."""
+    optional = code.facts().optional_weights(backward.optimizers)
+    frames = dict.fromkeys(frame for stack in hazard.graph.built for frame in stack) if optional else ()
+    used = (name for statement in filter(None, map(code.statement, frames)) for name in reads(statement))
+    if shared := sorted(optional.intersection(part for name in used for part in name.split("."))):
+        code.declined.append(f"under some options the next step trains `{shared[0]}`, so it may not be detached")
+    return not shared
 
 
 def _detached_where_consumed(hazard: Hazard, code: Code) -> Iterator[Candidate]:
@@ -110,9 +122,9 @@ def _detached_before_freeing(hazard: Hazard, code: Code) -> Iterator[Candidate]:
 
 def _with_inputs(backward: Backward, code: Code) -> Iterator[Candidate]:
     found = backward_call(code, backward.stack)
-    if found is not None and backward.inputs is not None and keyword(found[1], "inputs") is None:
+    if found is not None and (inputs := inputs_of(backward, code)) and keyword(found[1], "inputs") is None:
         edit = Edit(found[0])
-        edit.add_argument(found[1], f"inputs={edit.quoted(backward.inputs)}")
+        edit.add_argument(found[1], f"inputs={edit.quoted(inputs)}")
         yield Candidate(edit.texts(), "Limit the backward to the parameters that the next step updates.")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -38,6 +38,14 @@ class Facts(Protocol):
     def may_promote(self, operand: Frame, target: str, *, was_number: bool) -> bool: ...
 
     def may_be_number(self, variable: Frame) -> bool: ...
+
+    def may_be_computed(self, variable: Frame) -> bool:
+        """It has several possible values, and an operation gives one of them."""
+
+    def optional_weights(self, optimizers: Collection[str]) -> set[str]:
+        """The names that hold weights which these optimizers own only under some options."""
+
+    def freezes_by_option(self) -> bool: ...
 
     def is_leaf(self, variable: Frame) -> bool:
         """Wherever its value comes from, it is made a leaf that needs a gradient."""

@@ -13,7 +13,7 @@ from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, walk
 from codemods.syntax.uses import callee, calls, dotted, keyword, loads, reads, writes
-from rewriter.protocol.hazard import Crossing, Frame, Hazard, Stack
+from rewriter.protocol.hazard import Backward, Crossing, Frame, Hazard, Stack
 
 STEPPERS = re.compile(r"opt|sched|scaler|(^|[._])lr", re.IGNORECASE)
 
@@ -150,6 +150,15 @@ def taking_up(
 def _names_same(here: str, there: str) -> bool:
     """`self.state` in a method is `model.state` to its caller."""
     return here == there or (here.startswith("self.") and there.endswith(here.removeprefix("self")))
+
+
+def inputs_of(backward: Backward, code: Code) -> str | None:
+    """An expression for `backward(inputs=...)`. Where options decide what is trained, only the optimizers know."""
+    facts, optimizers = code.facts(), backward.optimizers
+    if backward.inputs is None or not (facts.optional_weights(optimizers) or facts.freezes_by_option()):
+        return backward.inputs
+    groups = " + ".join(f"{optimizer}.param_groups" for optimizer in optimizers)
+    return f'[p for group in {groups} for p in group["params"] if p.requires_grad]' if optimizers else None
 
 
 def detached(expression: str, nesting: tuple[str, ...], taken: str = "") -> str | None:

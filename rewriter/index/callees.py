@@ -33,7 +33,7 @@ _HOLD_LAYERS = table.words(
     "Sequential ModuleList ModuleDict OrderedDict weight_norm spectral_norm deepcopy DataParallel "
     "DistributedDataParallel list tuple enumerate zip reversed"
 )
-_GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_grad_ apply values items children")
+GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_grad_ apply values items children")
 _WHOLE_MODEL = re.compile(r"transformers\.[\w.]*(Model|For[A-Z])|torchvision\.models\.[a-z]\w*$|timm\.create_model")
 """From packages whose models keep nothing of a call."""
 _DEPTH = 6
@@ -104,6 +104,10 @@ class Callees:
     def built(self, node: ast.expr) -> Callee:
         """What calling the value of an expression such as `nn.Linear(3, 3)` would run."""
         return self._instance(node, _DEPTH)
+
+    def is_optimizer(self, call: ast.Call) -> bool:
+        library = self.scopes.imported(call.func)
+        return library.startswith("torch.optim.") and "lr_scheduler" not in library
 
     def _called(self, node: ast.expr, depth: int) -> Callee:
         while isinstance(node, ast.Subscript):
@@ -184,7 +188,7 @@ class Callees:
         if name in _HOLD_LAYERS:
             members = self._all([self._instance(argument, depth) for argument in call.args])
             return members | Callee(is_module=name == "Sequential", in_sequence=name == "Sequential")
-        if isinstance(call.func, ast.Attribute) and name in _GIVE_THE_OWNER:
+        if isinstance(call.func, ast.Attribute) and name in GIVE_THE_OWNER:
             return self._instance(call.func.value, depth)
         imported = self.scopes.imported(call.func)
         if _WHOLE_MODEL.match(imported):

@@ -233,8 +233,7 @@ class Effects:
 
     def _is_optimizer(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Call):
-            library = self._scopes.imported(node.func)
-            return library.startswith("torch.optim.") and "lr_scheduler" not in library
+            return self._callees.is_optimizer(node)
         return isinstance(node, ast.Name | ast.Attribute) and any(
             isinstance(value, ast.Call) and self._is_optimizer(value) for value in self._scopes.values(node)
         )
@@ -253,7 +252,9 @@ class Effects:
                 break
             loops_over_weights = isinstance(outer, ast.For) and any(last_name(n) in _WEIGHTS for n in walk(outer.iter))
             if isinstance(outer, ast.For | ast.While) and not loops_over_weights:
-                return True
+                calls = (part for statement in outer.body for part in walk(statement) if isinstance(part, ast.Call))
+                if any(call.func is not node for call in calls):  # or it cannot be one that trains
+                    return True
         if any(call.lineno < getattr(node, "lineno", 0) and self._scopes.of(call) is scope for call in trains):
             return True
         if not isinstance(scope, Function) or scope.name == "__init__":

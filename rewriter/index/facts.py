@@ -14,14 +14,16 @@ from rewriter.errors import RewriterError
 from rewriter.files.project import Project
 from rewriter.files.syntax import walk
 from rewriter.index.aliases import Aliases
-from rewriter.index.callees import Callees, bound
+from rewriter.index.callees import SAME_MEMORY, Callees, bound
 from rewriter.index.calls import CallSites
 from rewriter.index.definitions import Function, Index, closeness, last_name
 from rewriter.index.dtypes import Dtypes
 from rewriter.index.effects import Effects
 from rewriter.index.escapes import Escapes
 from rewriter.index.imports import imported_words, module_name
+from rewriter.index.kinds import Kinds
 from rewriter.index.liveness import binds
+from rewriter.index.optimizers import Optimizers
 from rewriter.index.scopes import Scopes, blocks, statement_at
 from rewriter.index.training import Training
 from rewriter.protocol.hazard import Frame
@@ -29,6 +31,7 @@ from rewriter.tables.operations import words
 
 _UNINDEXED = (ast.GeneratorExp, ast.Dict, ast.DictComp, ast.Set, ast.SetComp)
 _ITERATORS = words("iter map filter zip reversed chain values keys set parameters buffers")
+_LOOKS_UP = SAME_MEMORY | words("getattr get next Parameter requires_grad_")
 _MAKES_A_LEAF = re.compile(r"(requires_grad ?= ?True[^()]*\)?|\.requires_grad_\((True)?\)|\bParameter\(.*\))$")
 
 
@@ -70,6 +73,8 @@ class ProjectIndex:
         self.escapes = Escapes(Aliases(self._callees), texts, knows_all_callers=len(self.index.trees) == len(texts))
         self.dtypes = Dtypes(self._callees)
         self.effects = Effects(self._callees)
+        self.kinds = Kinds(self._callees)
+        self._optimizers = Optimizers(self._callees)
         self.calls = CallSites(self.index)
         self.training = Training(self.calls)
 
@@ -117,6 +122,18 @@ class ProjectIndex:
             if any(isinstance(n, ast.Name) and n.id == last_name(variable) and _is_stored(n) for n in walk(earlier)):
                 break
         return self.scopes.values(variable)
+
+    def may_be_computed(self, variable: Frame) -> bool:
+        node = self.expression(variable)
+        values = self.kinds.alternatives(node) if isinstance(node, ast.Name) else []
+        made = (it for it in values if isinstance(it, ast.BinOp | ast.Call))
+        return len(values) > 1 and any(isinstance(it, ast.BinOp) or last_name(it) not in _LOOKS_UP for it in made)
+
+    def optional_weights(self, optimizers: Collection[str]) -> set[str]:
+        return self._optimizers.optional_weights(optimizers)
+
+    def freezes_by_option(self) -> bool:
+        return self._optimizers.freeze_by_option
 
     def is_leaf(self, variable: Frame) -> bool:
         node = self.expression(variable)

@@ -88,6 +88,8 @@ class Backward:
 
     stack: Stack
     inputs: Optional[str] = None
+    optimizers: tuple[str, ...] = ()
+    """How to name those optimizers there; none unless each can be."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class ShapelessPlan:
     """Answers to questions about unknown settings."""
     wanted: list[str] = field(default_factory=list)
     """The classes to pick where an unknown setting selects one by name."""
+    named: dict[str, list[str]] = field(default_factory=dict)
+    """By key, the words in the project's settings files by which its code can select something."""
     forced: dict[str, bool] = field(default_factory=dict)
     """Tests that never came out as the suspect needs, and the outcome that they are given."""
     leaving: list[str] = field(default_factory=list)

@@ -18,6 +18,7 @@ from rewriter.errors import RewriterError
 from rewriter.files import lines
 from rewriter.files.syntax import require_shallow
 from rewriter.protocol.hazard import Hazard
+from rewriter.repair.guarding import guarded
 from rewriter.repair.merge import carried_over
 from rewriter.verifier.faults import faults, loud, silent_faults
 from rewriter.verifier.gradients import Comparison
@@ -176,7 +177,7 @@ class RepairSearch:
                 try:
                     for candidate in codemod.propose(hazard, code):
                         if (problem := unusable(candidate, revision)) is None:
-                            yield codemod, candidate
+                            yield codemod, guarded(candidate, code, revision)
                         elif problem:
                             rejections.append((codemod.name, problem))
                 except RewriterError as error:

@@ -14,3 +14,12 @@ def test_a_shell_script_sets_options_except_in_its_comments(tmp_path):
         "name": "'deep'",
         "last": "True",
     }
+
+
+def test_a_value_in_a_section_is_also_known_by_that(tmp_path):
+    (tmp_path / "run.yaml").write_text(
+        "model:\n  name: Fire  # or Ice\n\n  head: {layers: 2, dist: 'normal'}\noptimizer:\n  name: Adam\nseed: 1\n"
+    )
+    found = set(settings_in(tmp_path))
+    assert {("model.name", "'Fire'"), ("optimizer.name", "'Adam'"), ("head.dist", "'normal'"), ("layers", "2")} <= found
+    assert [key for key, _ in found if key.endswith("seed")] == ["seed"]

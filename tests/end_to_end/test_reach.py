@@ -554,3 +554,32 @@ def test_a_dict_of_losses_with_an_optimizer_each(fix):
             update(losses_of(x))
     """)
     assert "for name, loss in losses.items():\n        optimizers[name].step()" in fix(text)[0]
+
+
+def test_a_layer_from_a_factory_is_run_by_the_class_that_holds_it(fix):
+    text = """import torch, depot
+from torch import nn
+
+class Body(nn.Linear):
+    def forward(self, x):
+        size = super().forward(x).norm(dim=1)
+        return x / size, size
+
+class Head(nn.Linear):
+    def forward(self, x, sizes):
+        return super().forward(x) * torch.clip_(sizes, max=9)
+
+def body(): return Body(4, 4)
+def head(): return Head(4, 4)
+
+class Task(depot.Task):
+    def __init__(self, **options):
+        super().__init__()
+        self.body, self.head = body(), head()
+
+    def training_step(self, batch, index):
+        return self.head(*self.body(batch)).sum()
+"""
+    after, result = fix(text)
+    assert ".clone()" in after
+    assert [finding.status for finding in result.findings] == ["fixed"]

@@ -28,6 +28,8 @@ _CHOICE = "choice of "
 _LONGEST = 1500
 _SETTINGS_FILES = 40
 _SETTING = re.compile(r"""^[ \t]*["']?(\w+)["']?[ \t]*[:=][ \t]*([^#\n]+?),?[ \t]*(?:#.*)?$""", re.MULTILINE)
+_INLINE = re.compile(r"""[{,][ \t]*["']?(\w+)["']?:[ \t]*("[^"\n]*"|'[^'\n]*'|[\w.+-]+)[ \t]*(?=[,}])""")
+_SECTION = re.compile(r"""[ \t]*["']?(\w+)["']?:[ \t]*(?:[{#].*)?$""")
 _FLAG = re.compile(r"""(?<!\S)--(\w[\w-]*)(?:(?:=|[ \t]+)["']?(-?\d[\w.-]*|[^\s"'\\-][^\s"']*))?""")
 _SHELL_COMMENT = re.compile(r"(?<!\S)#.*")
 _WORDS = {"true": "True", "false": "False", "null": "None"}
@@ -133,15 +135,31 @@ def _option(node: ast.Call) -> Iterator[tuple[str, ast.expr]]:
         yield f"{_CHOICE}{name}", choice
 
 
+def _pairs_in(text: str) -> Iterator[tuple[str, str]]:
+    sections: list[tuple[int, str]] = []
+    for line in text.splitlines():
+        depth = len(line) - len(line.lstrip())
+        while sections and line.strip() and sections[-1][0] >= depth:
+            sections.pop()
+        if heading := _SECTION.match(line):
+            sections.append((depth, heading[1]))
+        for key, value in _SETTING.findall(line) + _INLINE.findall(line):
+            yield key, value
+            yield from ((f"{section}.{key}", value) for _, section in sections[-1:])
+
+
 def settings_in(root: Path) -> Iterator[tuple[str, str]]:
-    """One-line values from YAML, JSON, TOML and INI files, whatever their nesting, and the flags in shell scripts."""
+    """One-line values from YAML, JSON, TOML and INI files, and the flags in shell scripts.
+
+    A value in a section comes twice: under its own key, and under `section.key`.
+    """
     for path in itertools.islice(settings_files(root), _SETTINGS_FILES):
         try:
             with path.open(encoding="utf-8", errors="replace") as file:
                 text = file.read(20_000)
         except OSError:
             continue
-        pairs = _SETTING.findall(text)
+        pairs = list(_pairs_in(text))
         if path.suffix in SHELL_SCRIPTS:
             flags = _FLAG.findall(_SHELL_COMMENT.sub("", text))
             pairs = [(name.replace("-", "_"), value or "true") for name, value in flags]

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from rewriter.drivers.synthetic.hints import settings_in
+from rewriter.drivers.synthetic.routes import brief_for
 from rewriter.files.project import Project
 from rewriter.index.facts import ProjectIndex, index_near
 from rewriter.protocol.codec import decode, dumps
@@ -15,9 +18,11 @@ from rewriter.protocol.report import RunReport
 from rewriter.protocol.request import Program
 from rewriter.protocol.shapeless import ShapelessBrief, SurveyBrief
 from rewriter.sandbox.pool import Pool
+from rewriter.scan.suspect import Suspect
 
 Brief = RealBrief | ShapelessBrief | SurveyBrief
 _FULL_SEARCHES = 5
+_SELECTABLE = re.compile(r"""["']([\w-]+)["']|\n(?:class|def) (\w+)""")
 _READERS = {RealBrief: "real.planner", ShapelessBrief: "shapeless.planner", SurveyBrief: "shapeless.survey"}
 
 
@@ -36,11 +41,27 @@ class Planning:
 
     @functools.cached_property
     def settings(self) -> dict[str, list[str]]:
-        """The values in the project's settings files."""
+        """The values in the project's settings files, whatever their section."""
+        return {key: found for key, found in self._all.items() if "." not in key}
+
+    @functools.cached_property
+    def _all(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for name, text in settings_in(self.project.root):
             found.setdefault(name, []).append(text)
         return found
+
+    def brief_for(self, suspect: Suspect, model: ProjectIndex) -> ShapelessBrief:
+        brief = brief_for(suspect, self.project, model)
+        return replace(brief, entries=[replace(entry, named=self._named) for entry in brief.entries])
+
+    @functools.cached_property
+    def _named(self) -> dict[str, list[str]]:
+        """The words in the settings that the source has as a string, or defines."""
+        texts = map(self.project.text_or_nothing, self.project.files)
+        known = {word for text in texts for found in _SELECTABLE.findall(text) for word in found if word}
+        words = {key: [it[1:-1] for it in dict.fromkeys(found) if it[0] == "'"] for key, found in self._all.items()}
+        return {key: [word for word in found if word in known] for key, found in words.items() if found}
 
     def ask_ahead(self, brief: Brief) -> None:
         """A planner sees only the unedited code, so a free core may work on it early."""

@@ -81,11 +81,12 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
         plan = functools.partial(plan, saving="all")
     called = {name: built for stage in around for name, built in _holders(model, stage).items()}
     fed = around if suspect.is_fed else ()
-    entries = [
-        plan(file, scope, _trains(stage) or bool(suspect.backward), is_fed=stage in fed)
-        for stage in _entries(project, sites, reaches)
-        for file, scope in _as_built(model, stage, {site.file for site in sites})
-    ]
+    is_in_a_layer = all(stage.name.endswith(".forward") for stage in around)
+    starts: dict[tuple[str, str], Stage] = {}
+    for stage in _entries(project, sites, reaches):
+        for start_at in _as_built(model, stage, {site.file for site in sites}, is_in_a_layer):
+            starts.setdefault(start_at, stage)
+    entries = [plan(*at, _trains(stage) or bool(suspect.backward), is_fed=stage in fed) for at, stage in starts.items()]
     entries = [replace(entry, instances=_passed(model, entry, called)) for entry in entries]
     targets = sorted({(site.file, site.line) for site in sites})
     insist_on = [f"{site.file}:{site.scope}" for site in sites if suspect.confident]
@@ -93,10 +94,15 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
     return ShapelessBrief(targets, entries, list(dict.fromkeys(guards)), detours, insist_on, is_about_a_leaf)
 
 
-def _as_built(model: ProjectIndex, stage: Stage, files: set[str]) -> list[tuple[str, str]]:
+def _as_built(model: ProjectIndex, stage: Stage, files: set[str], is_in_a_layer: bool = False) -> list[tuple[str, str]]:
     """A method of a class that the project only derives from runs on a subclass: one near the suspect, if any is."""
     method = model.training.named(stage.file, stage.name)
-    if method is None or method.owner is None or model.calls.of(method.owner):
+    if method is None or method.owner is None:
+        return [(stage.file, stage.name)]
+    if method.name == "__init__" and is_in_a_layer:  # It only builds the layer, perhaps through a factory.
+        users = (name for name in (*naming.CALLED_BY_A_FRAMEWORK, "forward") if model.index.method(method.owner, name))
+        return [(stage.file, f"{method.owner.name}.{next(users, method.name)}")]
+    if model.calls.of(method.owner):
         return [(stage.file, stage.name)]
     heirs = list(model.index.subclasses(method.owner))
     for heir in heirs:

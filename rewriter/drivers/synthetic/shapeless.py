@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rewriter.drivers.synthetic.planning import Planning, used_in_training
-from rewriter.drivers.synthetic.routes import brief_for
 from rewriter.index.arguments import ArgumentFacts
 from rewriter.index.definitions import names_in
 from rewriter.index.facts import ProjectIndex
@@ -24,7 +23,7 @@ class ShapelessTensors:
         self.work = WORK
 
     def brief(self, suspect: Suspect) -> ShapelessBrief:
-        brief = brief_for(suspect, self._planning.project, self._planning.model(suspect.site.file))
+        brief = self._planning.brief_for(suspect, self._planning.model(suspect.site.file))
         return replace(brief, settings=self._planning.settings, work=self.work)
 
     def answer(self, suspect: Suspect) -> Answer:

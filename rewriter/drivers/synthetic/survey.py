@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rewriter.drivers.synthetic.planning import Planning
-from rewriter.drivers.synthetic.routes import brief_for
 from rewriter.files.syntax import walk
 from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write, names_in
 from rewriter.index.facts import ProjectIndex
@@ -49,7 +48,7 @@ class Survey:
         site, around = Site(*line), model.index.around(*line)
         is_fed = rank == _WRITE and around is not None and model.calls.is_callback(around)
         suspect = Suspect("stepped", "", "", site, backward=site if rank == _BACKWARD else None, is_fed=is_fed)
-        way = brief_for(suspect, self._planning.project, model)
+        way = self._planning.brief_for(suspect, model)
         if rank == _BACKWARD:
             return way
         # The scripts have run already, on the way to their backwards.

@@ -7,7 +7,7 @@ from types import FrameType
 
 import torch
 
-from ...protocol.hazard import Stack
+from ...protocol.hazard import Backward, Stack
 from . import names
 from .graph import Graph, Node, Timeline, born, now
 
@@ -19,7 +19,7 @@ Steppers = dict[int, torch.optim.Optimizer]
 @dataclass
 class BackwardCall:
     stack: Stack
-    spellings: dict[int, list[str] | None] = field(default_factory=dict)
+    spellings: dict[int, names.Spelling] = field(default_factory=dict)
     """For each optimizer's `id`, how to list its parameters here."""
     steppers: Steppers = field(default_factory=dict)
     """The optimizers that stepped right after it last ran."""
@@ -36,17 +36,18 @@ class BackwardCall:
         self.first_steppers, self.steppers = self.first_steppers or self.steppers, {}
         for optimizer in optimizers[:MOST_OPTIMIZERS]:
             if frame is not None and id(optimizer) not in self.spellings:
-                self.spellings[id(optimizer)] = names.parameters_of(optimizer, frame)
+                self.spellings[id(optimizer)] = names.spelling_of(optimizer, frame)
 
-    def inputs(self) -> str | None:
-        """An expression for `backward(inputs=...)`."""
-        spellings = [self.spellings.get(key) for key in self.first_steppers or self.steppers]
-        if not spellings or not all(spellings):
-            return None
-        items = [item for spelling in spellings for item in spelling or ()]
+    def report(self) -> Backward:
+        spellings = [self.spellings.get(key, names.Spelling([], "")) for key in self.first_steppers or self.steppers]
+        if not spellings or not all(spelling.items for spelling in spellings):
+            return Backward(self.stack)
+        items = [item for spelling in spellings for item in spelling.items]
+        inputs = f"[{', '.join(items)}]"
         if len(items) == 1 and items[0].startswith("*"):
-            return f"[{items[0][2:-1]}]" if items[0].startswith("*(") else f"list({items[0][1:]})"
-        return f"[{', '.join(items)}]"
+            inputs = f"[{items[0][2:-1]}]" if items[0].startswith("*(") else f"list({items[0][1:]})"
+        optimizers = tuple(spelling.optimizer for spelling in spellings)
+        return Backward(self.stack, inputs, optimizers if all(optimizers) else ())
 
     def continues_loop(self, graph: Graph, timeline: Timeline, steps: int) -> bool:
         """Has there been a step since this call last ran, and does it now consume another graph stored before?"""

@@ -56,15 +56,22 @@ def kept_by(modules: Sequence[torch.nn.Module]) -> Iterator[tuple[Path, Any]]:
     return (found for module in modules if id(module) not in parts for found in reachable({"self": module}))
 
 
-def parameters_of(optimizer: torch.optim.Optimizer, frame: types.FrameType) -> list[str] | None:
-    """Items of a list display that holds exactly the optimizer's parameters, such as `*net.parameters()`."""
+class Spelling(NamedTuple):
+    items: list[str]
+    """Of a list display that holds exactly an optimizer's parameters, such as `*net.parameters()`."""
+    optimizer: str
+
+
+def spelling_of(optimizer: torch.optim.Optimizer, frame: types.FrameType) -> Spelling:
+    """Each part is empty if the frame has no way to say it."""
     wanted = {id(p): p for group in optimizer.param_groups for p in group["params"]}
     any_frozen = not all(p.requires_grad for p in wanted.values())
+    items, name = list[str](), ""
     for variables in (dict(frame.f_locals), frame.f_globals):
-        parts, covered, by_optimizer = [], set[int](), None
+        parts, covered = [], set[int]()
         for path, value in reachable(variables):
             if value is optimizer and not re.search(r"\[\d", path.whole):
-                by_optimizer = by_optimizer or path.whole
+                name = name or path.whole
             # A list that is complete in this run may be longer in the next, so its items are not spelt out.
             elif issubclass(type(value), (torch.nn.Module, torch.Tensor)) and "[" not in path.whole:
                 is_module = isinstance(value, torch.nn.Module)
@@ -73,11 +80,13 @@ def parameters_of(optimizer: torch.optim.Optimizer, frame: types.FrameType) -> l
                     covered |= own
                     parts.append(f"*{path.whole}.parameters()" if is_module else path.whole)
         if covered == wanted.keys() and len(parts) <= 3 and not any_frozen:
-            return parts
-        if by_optimizer:
+            items = items or parts
+        if name:
             trainable = " if p.requires_grad" if any_frozen else ""
-            return [f'*(p for group in {by_optimizer}.param_groups for p in group["params"]{trainable})']
-    return None
+            return Spelling(
+                items or [f'*(p for group in {name}.param_groups for p in group["params"]{trainable})'], name
+            )
+    return Spelling(items, "")
 
 
 def labels(frames: list[types.FrameType], modules: list[torch.nn.Module]) -> dict[int, str]:

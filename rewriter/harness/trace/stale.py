@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...protocol.hazard import Backward, Crossing, Holder, Stack, StaleGraph
+from ...protocol.hazard import Crossing, Holder, Stack, StaleGraph
 from ..reference.cuts import from_earlier_iteration
 from ..reference.snapshot import StorageWrite
 from .calls import BackwardCall, Steppers
@@ -132,8 +132,8 @@ class StaleGraphRecord:
                 Crossing(producer, consumer, tuple(sorted(holders, key=repr)), is_scalar)
                 for (producer, consumer), (holders, is_scalar) in self.crossings.items()
             ),
-            needed_by=Backward(self.call.stack, self.call.inputs()),
-            earlier=Backward(self.earlier.stack, self.earlier.inputs()) if self.earlier else None,
+            needed_by=self.call.report(),
+            earlier=self.earlier.report() if self.earlier else None,
             is_freed=self.is_freed,
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),

@@ -477,3 +477,46 @@ def test_a_costly_loop_that_builds_no_graph_ends_after_one_turn(drive, mode, is_
     """)
     assert list(plan_of(driven.driver).costly.values()) == [1 if is_cut else 3]
     assert driven.run().failure.stack[-1].line == driven.site.line
+
+
+CHOSEN = """
+    import torch, yaml
+    from torch import nn
+
+    class Plain(nn.Linear):
+        pass
+
+    class Keeping(nn.Module):
+        def __init__(self):
+            self.kind = config["model"]["name"]
+            super().__init__()
+            self.layer, self.state = nn.Linear(2, 2), torch.zeros(2)
+
+        def forward(self, x):
+            self.state = self.layer(x + self.state)
+            return self.state
+
+    config = yaml.safe_load(open("run.yaml"))
+    name = config["model"]["name"]
+    net = CHOICE
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in config["data"]:
+        net(x).sum().backward()  # suspect
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "eval(name)()",
+        "globals()[name]()",
+        "{'Plain': Plain, 'Keeping': Keeping}[name]()",
+        "Plain() if name == 'Plain' else Keeping() if name == 'Keeping' else None",
+    ],
+)
+def test_the_class_is_the_one_that_the_settings_name(drive, choice):
+    settings = "optimizer:\n  name: Plain\nmodel:\n  name: Keeping\n"
+    driven = drive({"train.py": CHOSEN.replace("CHOICE", choice), "run.yaml": settings})
+    assert "a second time" in driven.run().failure.message
+    assert not driven.driver.latent

@@ -51,7 +51,9 @@ class Module(nn.Module):
         return wrapper(found) if isinstance(found, torch.Tensor) else found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, StandIn) and (is_parameter(value) or name in self._parameters or name in self._buffers):
+        if "_parameters" not in vars(self):  # It comes before `super().__init__()`.
+            super().__setattr__(name, value)
+        elif isinstance(value, StandIn) and (is_parameter(value) or name in self._parameters or name in self._buffers):
             world.current().wrappers[id(tensor_of(value))] = value
             super().__setattr__(name, tensor_of(value))
         elif isinstance(value, StandIn):

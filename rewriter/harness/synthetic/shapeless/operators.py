@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
+from ...trace.stacks import beyond_torch
 from . import calls, items, library, modules, operations, smooth, world
 from .value import (
     Known,
@@ -24,6 +26,7 @@ from .value import (
     size,
     tensor_of,
     values_in,
+    words_for,
     wrap,
 )
 
@@ -110,12 +113,20 @@ def _compare_settings(name: str, value: StandIn, other: Any) -> bool:
         return answer if question in world.current().plan.choices else world.current().guess_order(answer)
     if limit is not None and (name not in ("eq", "ne") or value.facts.number is not None):
         return world.current().guess_order(getattr(operator, name)(number_of(value), limit))
-    # An unknown setting equals the first thing that it is compared with, and nothing else.
+    # An unknown setting equals the first thing that it is compared with and may be set to, and nothing else.
     run = world.current()
     prefix = f"{value!r} == "
     taken = any(answer for question, answer in run.choices.items() if question.startswith(prefix))
     plausible = not isinstance(other, (int, float, str)) or other not in (0, -1, "", "none", "None")
+    if isinstance(other, str) and (words := _compared_here(words_for(value))):
+        plausible = other in words
     return run.choose(f"{prefix}{other!r}", plausible and not taken) == (name != "ne")
+
+
+def _compared_here(words: list[str]) -> list[str]:
+    """Those that the running function has in its text. Settings files use one key for many things."""
+    constants = next((code.co_consts for _, code in beyond_torch(sys._getframe())), ()) if words else ()
+    return [word for word in words if any(word in (it if type(it) is tuple else (it,)) for it in constants)]
 
 
 def _get_attribute(value: StandIn, name: str) -> Any:

@@ -201,7 +201,7 @@ def item(container: Any, index: Any, caught: bool) -> Any:
     if isinstance(container, dict) and not hasattr(type(container), "__missing__"):
         keys = list(container.keys()) if isinstance(index, StandIn) or index not in container else None
         if keys and isinstance(index, StandIn) and not any(key is index for key in keys):
-            picked = standard.pick(container.values())
+            picked = standard.pick(container, index)
             if picked is None and "__builtins__" in container:
                 return setting(f"[{index!r}]")  # A module's names.
             return container[keys[0]] if picked is None else picked

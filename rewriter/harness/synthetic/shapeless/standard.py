@@ -7,16 +7,18 @@ import collections
 import dataclasses
 import functools
 import importlib
+import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ....tables import naming
 from ....tables.operations import words
 from . import attributes, operations, world
-from .value import StandIn, is_constant, number_of, setting, size, values_in
+from .value import StandIn, is_constant, number_of, setting, size, values_in, words_for
 from .world import FEW, MANY
 
 DEFAULTS = "options have their defaults"
@@ -133,15 +135,24 @@ def _hasattr(thing: Any, name: Any) -> bool:
     return name in dir(thing) if attributes.is_open(thing) and not isinstance(thing, dict) else hasattr(thing, name)
 
 
-def pick(choices: Iterable[Any]) -> Any:
-    """Of the classes that an unknown name may select, the one that the suspect is about."""
-    classes = {choice.__name__: choice for choice in choices if isinstance(choice, type)}
-    return next((classes[name] for name in world.current().plan.wanted if name in classes), None)
+def pick(choices: Mapping[Any, Any], key: StandIn) -> Any:
+    """What an unknown name selects: the class that the suspect is about, or else what the settings name."""
+    classes = {choice.__name__: choice for choice in choices.values() if isinstance(choice, type)}
+    wanted = (classes[name] for name in world.current().plan.wanted if name in classes)
+    return next(itertools.chain(wanted, (choices[word] for word in words_for(key) if word in choices)), None)
+
+
+def _eval(text: Any, *scopes: Any) -> Any:
+    """Only as a way to look up a name."""
+    names = sys._getframe(1).f_globals
+    words = words_for(text) if isinstance(text, StandIn) else [text] * isinstance(text, str)
+    found = next((names[word] for word in words if word in names), None)
+    return setting("eval", imported=True)(text, *scopes) if found is None else found  # type: ignore[operator]
 
 
 def _getattr(thing: Any, name: Any, *default: Any) -> Any:
     if isinstance(name, StandIn):
-        picked = pick(vars(thing).values()) if isinstance(thing, ModuleType) else None
+        picked = pick(vars(thing), name) if isinstance(thing, ModuleType) else None
         return setting(f"getattr({name!r})") if picked is None else picked
     return default[0] if default and not _hasattr(thing, name) else getattr(thing, name)
 
@@ -151,7 +162,7 @@ def _vars(thing: Any) -> Any:
 
 
 def make_builtins() -> dict[str, Any]:
-    replaced = {name: setting(name, imported=True) for name in ("open", "input", "exit", "quit", "eval", "exec")}
+    replaced = {name: setting(name, imported=True) for name in ("open", "input", "exit", "quit", "exec")}
     replaced.update({name: setting(name) for name in world.current().plan.missing.get("", ())})
     return {
         **vars(builtins),
@@ -159,6 +170,7 @@ def make_builtins() -> dict[str, Any]:
         "print": lambda *args, **kwargs: None,
         "breakpoint": lambda: None,
         "__build_class__": attributes.build_class,
+        "eval": _eval,
         "len": _len,
         "iter": lambda thing, *end: thing if is_constant(thing) and thing.facts.items is None else iter(thing, *end),
         "isinstance": _isinstance,

@@ -190,6 +190,12 @@ def is_parameter(thing: object) -> bool:
     return isinstance(thing, StandIn) and isinstance(vars(thing)["__wrapped_tensor__"], torch.nn.Parameter)
 
 
+def words_for(value: StandIn) -> list[str]:
+    """What the project's settings files have under the key of an unknown setting."""
+    path, named = value.facts.name.removesuffix(".lower()").split("."), world.current().plan.named
+    return named.get(".".join(path[-2:]), named.get(path[-1], [])) if is_constant(value) else []
+
+
 def number_of(value: StandIn) -> float:
     if value.facts.number is not None:
         return value.facts.number
