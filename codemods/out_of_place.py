@@ -131,6 +131,9 @@ def _expanded(edit: Edit, statement: cst.AugAssign, write: Write, code: Code) ->
     has_no_cast = write.is_numpy or code.facts().may_be_number(file.frame(statement.target))
     if _through_data(file, statement.target) or (is_cast and has_no_cast):
         return
+    if code.facts().may_be_a_list(file.frame(statement.target)):
+        code.declined.append(f"`{file.source(statement.target)}` may also be a list, which `+=` extends")
+        return
     _evaluate_once(edit, statement)
     target = edit.piece(statement.target)
     symbol = file.source(statement.operator).strip(" \t\\\n").removesuffix("=")

@@ -39,6 +39,8 @@ class Facts(Protocol):
 
     def may_be_number(self, variable: Frame) -> bool: ...
 
+    def may_be_a_list(self, variable: Frame) -> bool: ...
+
     def may_be_computed(self, variable: Frame) -> bool:
         """It has several possible values, and an operation gives one of them."""
 

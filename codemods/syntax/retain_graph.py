@@ -35,12 +35,10 @@ def dropped(code: Code, frame: Frame, ran: Collection[tuple[str, int]]) -> dict[
     feeds = feeding(
         file, [s for s in walk(scope) if isinstance(s, cst.BaseSmallStatement)], [file.statement_of(o) for o in others]
     )
-    is_open = any(
-        file.contains(b, s) or file.contains(s, b)
-        for b in branches
-        for s in feeds
-        if scope is not file.module or file.contains(around, s)
-    )
+    optional = [s for s in feeds if any(file.contains(b, s) or file.contains(s, b) for b in branches)]
+    forwards = (each for statement in optional for each in calls(statement))
+    is_open = any(scope is not file.module or file.contains(around, statement) for statement in optional)
+    is_open = is_open or any(code.facts().runs_layers(file.frame(each)) for each in forwards)
     if is_open or re.search(r"requires_grad_|\.requires_grad *=|add_param_group", file.text):
         return {}
     edit = Edit(file)

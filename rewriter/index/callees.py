@@ -29,7 +29,7 @@ TENSOR_METHODS = SAME_MEMORY.union(
     table.words("max min median sign round floor ceil lerp renorm masked_select repeat_interleave scatter scatter_add"),
     table.words("index_add index_copy index_fill addmm addcmul addcdiv fill zero copy log_prob entropy backward"),
 )
-_HOLD_LAYERS = table.words(
+HOLD_LAYERS = table.words(
     "Sequential ModuleList ModuleDict OrderedDict weight_norm spectral_norm deepcopy DataParallel "
     "DistributedDataParallel list tuple enumerate zip reversed"
 )
@@ -185,7 +185,7 @@ class Callees:
 
     def _constructed(self, call: ast.Call, depth: int) -> Callee:
         name = last_name(call)
-        if name in _HOLD_LAYERS:
+        if name in HOLD_LAYERS:
             members = self._all([self._instance(argument, depth) for argument in call.args])
             return members | Callee(is_module=name == "Sequential", in_sequence=name == "Sequential")
         if isinstance(call.func, ast.Attribute) and name in GIVE_THE_OWNER:

@@ -123,6 +123,10 @@ class ProjectIndex:
                 break
         return self.scopes.values(variable)
 
+    def may_be_a_list(self, variable: Frame) -> bool:
+        node = self.expression(variable)
+        return isinstance(node, ast.Name) and any(isinstance(it, ast.List) for it in self.kinds.alternatives(node))
+
     def may_be_computed(self, variable: Frame) -> bool:
         node = self.expression(variable)
         values = self.kinds.alternatives(node) if isinstance(node, ast.Name) else []

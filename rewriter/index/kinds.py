@@ -11,20 +11,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewriter.files.syntax import walk
-from rewriter.index.callees import GIVE_THE_OWNER, Callees, bound, results
+from rewriter.index.callees import GIVE_THE_OWNER, HOLD_LAYERS, Callees, bound, results
 from rewriter.index.definitions import Definition, Function, last_name
 from rewriter.index.scopes import blocks, parameters
 from rewriter.tables import naming
 
 UNBOUND, OTHER = "unbound", "other"
-Variable = ast.Name | ast.Attribute
+Variable = ast.Name | ast.Attribute | ast.Subscript
 _CONTAINERS: dict[type, str] = {
     ast.Tuple: "tuple",
     **dict.fromkeys((ast.List, ast.ListComp), "list"),
     **dict.fromkeys((ast.Dict, ast.DictComp), "dict"),
 }
 _LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)
-_DEPTH = 6
+_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Kinds:
             return found
         if isinstance(variable, ast.Attribute):
             return found | self._kept(variable, flow.outcomes, depth)
+        if isinstance(variable, ast.Subscript):
+            return found | ({UNBOUND} if flow.given else set())
         if isinstance(scope, Function) and name in parameters(scope):
             passed = bound(call, scope).get(name) if call else None
             default = Definition("", scope).defaults.get(name)
@@ -103,7 +105,8 @@ class Kinds:
                 flow = _Flow(f"self.{attribute.attr}", outcomes)
                 flows[method] = flow.through(method.body), self._all(flow.given, depth)
         sure = {method.name: kinds for method, (is_bound, kinds) in flows.items() if is_bound}
-        if any(name != "__init__" and not naming.RESETTING_METHOD.fullmatch(name) for name in sure):
+        is_replaced = any(name != "__init__" and not naming.RESETTING_METHOD.fullmatch(name) for name in sure)
+        if is_replaced and len(self._makers(attribute.value, _DEPTH)) < 2:
             return set()
         started = [kinds for method, (_, kinds) in flows.items() if method.name == "__init__" or method.name in sure]
         return set[str]().union(*started, [UNBOUND] * bool(flows and not sure))
@@ -145,9 +148,10 @@ class Kinds:
         nodes = (node for member in family for node in walk(member.node))
         return any(name in (getattr(node, "attr", None), getattr(node, "name", None)) for node in nodes)
 
-    def _makers(self, node: ast.AST, depth: int) -> set[Definition | str | None]:
+    def _makers(self, node: ast.AST, depth: int, *, of_items: bool = False) -> set[Definition | str | None]:
         """The project's classes, the names of torch's, and None for one that is looked up by name."""
         inner: list[ast.AST] = []
+        of_items |= getattr(self._index.parent(node), "iter", None) is node
         match node:
             case _ if depth <= 0:
                 return set()
@@ -155,6 +159,12 @@ class Kinds:
                 inner = self._scopes.values(node)
             case ast.IfExp(_, one, other):
                 inner = [one, other]
+            case ast.Subscript(whole):
+                inner, of_items = [whole], True
+            case ast.List(parts) | ast.Tuple(parts) | ast.Call(_, parts) if of_items and _holds_layers(node):
+                inner = [*parts]
+            case ast.Starred(part) | ast.ListComp(part) | ast.GeneratorExp(part):
+                inner = [part]
             case ast.arg(name) if name != "self" and isinstance(function := self._scopes.of(node), Function):
                 around = self._index.around(self._scopes.file(node), node.lineno)
                 called = around.owner.name if around and around.owner and function.name == "__init__" else function.name
@@ -173,7 +183,9 @@ class Kinds:
                 if definition and definition.is_class:
                     return {definition}
                 inner = [*results(definition.node)] if definition and isinstance(definition.node, Function) else []
-        return set[Definition | str | None]().union(*(self._makers(each, depth - 1) for each in inner))
+        return set[Definition | str | None]().union(
+            *(self._makers(each, depth - 1, of_items=of_items) for each in inner)
+        )
 
 
 class _Flow:
@@ -231,6 +243,10 @@ class _Flow:
         if ast.unparse(target) == self._name:
             self.given.append(Given(value))
         return ast.unparse(target) == self._name
+
+
+def _holds_layers(node: ast.AST) -> bool:
+    return not isinstance(node, ast.Call) or last_name(node) in HOLD_LAYERS
 
 
 def _spelling(test: ast.expr) -> str:

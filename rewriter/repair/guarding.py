@@ -14,6 +14,7 @@ from codemods.interface.codemod import Candidate
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File
+from rewriter.errors import RewriterError
 from rewriter.files import lines
 from rewriter.files.syntax import walk
 from rewriter.index.definitions import last_name, names_in
@@ -70,7 +71,7 @@ class _Guards:
     def _subject(self, statement: ast.stmt, calls: list[ast.Call]) -> Variable | None:
         """The `x` of a new `x = x.detach()`, also where it holds several tensors; the `x.reset` of `x.reset()`."""
         match statement:
-            case ast.Assign([ast.Name() | ast.Attribute() as target], value) if calls:
+            case ast.Assign([target], value) if calls:
                 uses = (it for it in walk(value) if isinstance(it, Variable) and ast.unparse(it) == ast.unparse(target))
                 is_new = not re.search(rf"{re.escape(ast.unparse(target))}\s*[-+*/]?=(?!=)", self._old)
                 return next(uses, None) if is_new else None
@@ -89,34 +90,39 @@ class _Guards:
                 yield call, either if is_alone else f"({either})"
 
     def _before(self, statement: ast.stmt, subject: Variable) -> Iterator[Splice]:
-        tests = [*self._for_attributes(subject), *self._for_the_value(statement, subject)]
+        tests = [*self._for_the_way(statement, subject), *self._for_the_value(statement, subject)]
         row = self._rows[statement.lineno - 1]
         margin = row[: len(row) - len(row.lstrip())]
-        if tests and row.strip().startswith(self._source(statement)):
+        if tests and not row.strip().startswith(self._source(statement)):
+            raise RewriterError("its new statement needs a test, and has no line to itself")
+        if tests:
             step = self._edit.file.module.default_indent
             yield statement, f"if {' and '.join(dict.fromkeys(tests))}:\n{margin}{step}{self._source(statement)}"
 
-    def _for_attributes(self, node: ast.expr) -> Iterator[str]:
-        if isinstance(node, ast.Attribute):
-            yield from self._for_attributes(node.value)
-            if node.attr not in _OF_EACH_CHOICE and self._facts.kinds.may_lack(node):
-                yield self._has(node)
+    def _for_the_way(self, statement: ast.stmt, node: ast.expr) -> Iterator[str]:
+        """That each part of `a.b["c"]` is there."""
+        kinds = self._facts.kinds
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            yield from self._for_the_way(statement, node.value)
+        is_unset = isinstance(node, Variable) and UNBOUND in kinds.of(node)
+        match node:
+            case ast.Name() if is_unset:
+                yield self._is_bound(statement, node)
+            case ast.Subscript(owner, ast.Constant(str()) as key) if is_unset:
+                yield f"{self._source(key)} in {self._source(owner)}"
+            case ast.Attribute(owner, name) if is_unset or (name not in _OF_EACH_CHOICE and kinds.may_lack(node)):
+                yield f"hasattr({self._source(owner)}, {self._quoted(name)})"
 
     def _for_the_value(self, statement: ast.stmt, subject: Variable) -> Iterator[str]:
         if not isinstance(statement, ast.Assign):
             return
         kinds, name = self._facts.kinds.of(subject), self._source(subject)
-        if UNBOUND in kinds:
-            yield self._has(subject) if isinstance(subject, ast.Attribute) else self._is_bound(statement, subject)
         method = last_name(statement.value)
         container = _REBUILT.get(type(statement.value)) or {"tuple": "tuple", "_make": "tuple"}.get(method)
         if container and kinds - {UNBOUND, container}:
             yield f"isinstance({name}, {container})"
         elif method in _OF_A_TENSOR and kinds - {UNBOUND}:
             yield f"hasattr({name}, {self._quoted(method)})"
-
-    def _has(self, attribute: ast.Attribute) -> str:
-        return f"hasattr({self._source(attribute.value)}, {self._quoted(attribute.attr)})"
 
     def _is_bound(self, statement: ast.stmt, variable: ast.Name) -> str:
         """The test under which it was last assigned, if that still has the same outcome."""
