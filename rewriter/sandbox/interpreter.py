@@ -139,9 +139,10 @@ class Interpreter:
     def close(self) -> None:
         """Ends every run, and removes the folders."""
         self._is_closed = True
-        with self._scratch:
+        with self._scratch, contextlib.ExitStack() as closing:
             for server in self._servers:
                 server.stop()
+                closing.callback(server.close)
             self._end()
 
 
@@ -154,7 +155,7 @@ class ForkServer:
         self._send(home)
 
     def has_started(self) -> bool:
-        with self._channel.makefile("rb", buffering=0) as lines, contextlib.suppress(ConnectionResetError):
+        with contextlib.suppress(OSError), self._channel.makefile("rb", buffering=0) as lines:
             return _read(Greeting, lines) is not None
         return False
 
@@ -168,7 +169,7 @@ class ForkServer:
     def ask(self, request: Request, on_progress: Callable[[int], None]) -> Reply:
         self._send(request)
         reply = None
-        with self._channel.makefile("rb") as lines, contextlib.suppress(ConnectionResetError):
+        with contextlib.suppress(ConnectionResetError), self._channel.makefile("rb") as lines:
             while (reply := _read(Reply, lines)) and reply.state == "running":
                 on_progress(reply.number)
         if reply is None or reply.state == "running":
@@ -177,12 +178,15 @@ class ForkServer:
         return reply
 
     def _send(self, message: ServerHome | Request) -> None:
-        with contextlib.suppress(ConnectionError):  # it has been killed, as the reply will show
+        with contextlib.suppress(OSError):  # it has ended, as the reply will show
             self._channel.sendall(f"{dumps(message)}\n".encode())
 
     def stop(self) -> None:
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._channel.close()
 
 
 def _folders_in(scratch: Path) -> dict[str, str]:

@@ -1,3 +1,5 @@
+import json
+
 from rewriter.drivers.synthetic.hints import settings_in
 
 
@@ -17,8 +19,11 @@ def test_a_shell_script_sets_options_except_in_its_comments(tmp_path):
 
 
 def test_a_value_in_a_section_is_also_known_by_that(tmp_path):
+    (tmp_path / "vocabulary.json").write_text(
+        json.dumps({f"word{number}": number for number in range(99)} | {"seed": 0})
+    )
     (tmp_path / "run.yaml").write_text(
-        "model:\n  name: Fire  # or Ice\n\n  head: {layers: 2, dist: 'normal'}\noptimizer:\n  name: Adam\nseed: 1\n"
+        "\ufeffmodel:\r\n  name: Fire # Ice\n\n  head: {layers: 2, dist: 'normal'}\noptimizer:\n  name: Adam\nseed: 1\n"
     )
     found = set(settings_in(tmp_path))
     assert {("model.name", "'Fire'"), ("optimizer.name", "'Adam'"), ("head.dist", "'normal'"), ("layers", "2")} <= found

@@ -27,6 +27,7 @@ _PER_NAME = 6
 _CHOICE = "choice of "
 _LONGEST = 1500
 _SETTINGS_FILES = 40
+_WIDEST = 400  # a longer line is data, such as a vocabulary
 _SETTING = re.compile(r"""^[ \t]*["']?(\w+)["']?[ \t]*[:=][ \t]*([^#\n]+?),?[ \t]*(?:#.*)?$""", re.MULTILINE)
 _INLINE = re.compile(r"""[{,][ \t]*["']?(\w+)["']?:[ \t]*("[^"\n]*"|'[^'\n]*'|[\w.+-]+)[ \t]*(?=[,}])""")
 _SECTION = re.compile(r"""[ \t]*["']?(\w+)["']?:[ \t]*(?:[{#].*)?$""")
@@ -143,7 +144,7 @@ def _pairs_in(text: str) -> Iterator[tuple[str, str]]:
             sections.pop()
         if heading := _SECTION.match(line):
             sections.append((depth, heading[1]))
-        for key, value in _SETTING.findall(line) + _INLINE.findall(line):
+        for key, value in _SETTING.findall(line) + _INLINE.findall(line if len(line) < _WIDEST else ""):
             yield key, value
             yield from ((f"{section}.{key}", value) for _, section in sections[-1:])
 
@@ -155,7 +156,7 @@ def settings_in(root: Path) -> Iterator[tuple[str, str]]:
     """
     for path in itertools.islice(settings_files(root), _SETTINGS_FILES):
         try:
-            with path.open(encoding="utf-8", errors="replace") as file:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
                 text = file.read(20_000)
         except OSError:
             continue

@@ -115,7 +115,7 @@ class Subjects:
         """The factories that return the instance itself, rather than something that holds it."""
 
         def returns_it(factory: Definition) -> bool:
-            nodes = list(walk(factory.node))
+            nodes = walk(factory.node)
             results = {last_name(node.value) for node in nodes if isinstance(node, ast.Return) and node.value}
             made = (node for node in nodes if isinstance(node, ast.Assign) and last_name(node.value) == owner.name)
             return bool(results & {owner.name, *(last_name(node.targets[0]) for node in made)})
