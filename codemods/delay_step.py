@@ -97,6 +97,11 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if pair is None or file.span(pair[0]) >= file.span(pair[1]):
             yield from _in_a_second_loop(file, *pair, hazard, code) if pair else ()
             continue
+        if _rescales(file, *pair):
+            code.declined.append(
+                "the scaler's `update` lies between the two, and a delayed step would meet another scale"
+            )
+            continue
         readings = list(_readings(file, *pair, code))
         if not readings:
             code.declined.append("the step cannot wait: a line before the next backward may need it")
@@ -169,6 +174,15 @@ def _delayed_write(hazard: Hazard, code: Code) -> Iterator[Candidate]:
 def _between(file: File, first: Statement, last: Statement) -> list[Statement]:
     block = file.siblings(first)
     return block[block.index(first) + 1 : block.index(last)]
+
+
+def _rescales(file: File, step: Statement, backward: Statement) -> bool:
+    """No run shows this: a `GradScaler` does nothing on the CPU, and seldom changes its scale."""
+    scalers = {
+        file.source(call.func).removesuffix(".step") for call in calls(step) if callee(call) == "step" and call.args
+    }
+    passed = (call for statement in (step, *_between(file, step, backward)) for call in calls(statement))
+    return any(file.source(call.func).removesuffix(".update") in scalers for call in passed if callee(call) == "update")
 
 
 def _readings(file: File, step: Statement, backward: Statement, code: Code) -> Iterator[list[Statement]]:

@@ -162,6 +162,7 @@ class _Contents:
         self.mentions: dict[str, list[Mention]] = defaultdict(list)
         self.imported: set[str] = set()
         self.definitions: list[Definition] = []
+        renamed: dict[str, str] = {}
         pending: list[tuple[ast.AST, Definition | None]] = [(tree, None)]
         while pending:
             node, scope = pending.pop()
@@ -175,11 +176,18 @@ class _Contents:
             elif kind is ast.Import or kind is ast.ImportFrom:
                 for dotted in (vars(node).get("module") or "", *(alias.name for alias in vars(node)["names"])):
                     self.imported.update(dotted.split("."))
+                renamed.update(
+                    (it.asname, it.name) for it in vars(node)["names"] if it.asname and kind is ast.ImportFrom
+                )
             elif (kind is ast.Dict or kind is ast.Call) and (name := registered_name(node)):
                 self.mentions[str(name.value)].append(Mention(file, name, scope))
             for child in reversed(children(node)) if kind not in _LEAVES else ():
                 self.parents[child] = node
                 pending.append((child, scope))
+        for alias, original in renamed.items():
+            self.mentions[original] += [
+                it for it in self.mentions.get(alias, ()) if isinstance(it.node, ast.Name) and alias != original
+            ]
 
     def _define(self, definition: Definition) -> Definition:
         self.definitions.append(definition)

@@ -68,6 +68,8 @@ class ShapelessPlan:
     """Loops that end after so many turns, since nested in others they would take most of the run."""
     tolerated: Optional[list[str]] = None
     """Statements that stand-ins cannot execute. Any other failure is the program's; None tolerates all."""
+    keywords: list[str] = field(default_factory=list)
+    """Those that the project gives to the `backward` of an unknown, which need take no other."""
     functions: Optional[list[str]] = None
     """The functions that run, and so are worth transforming; None means all."""
 

@@ -136,6 +136,8 @@ CALLEE_WITHOUT_WEIGHTS = _words(
 SAVES_ITS_RESULT = _words(
     r"(^|[._])(act|activation|nonlin\w*)(_?(fn|func|layer))?\d*$|act2fn|softmax|attention_(scores|probs)"
 )
+PASSES_KEYWORDS_ON = Rule(r"^(torch|accelerate|(pytorch_)?lightning\w*)\.|(^|\.)(accelerator|fabric)\.backward$")
+"""The `backward` of a framework that hands `retain_graph` and `inputs` to torch's."""
 RESETTING_METHOD = Rule(
     r"_?(reset|clear|detach|repackage|init_(hidden|state))(?!_param|_weight)\w*"
     r"|on_(train_batch_(start|end)|after_backward|before_(zero_grad|optimizer_step))"  # Lightning's

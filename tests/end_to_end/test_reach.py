@@ -583,3 +583,80 @@ class Task(depot.Task):
     after, result = fix(text)
     assert ".clone()" in after
     assert [finding.status for finding in result.findings] == ["fixed"]
+
+
+TWO_PLAYERS = """import torch, depot
+from torch import nn
+maker, judge = (nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3)) for _ in range(2))
+making, judging = torch.optim.SGD(maker.parameters(), 0.1), torch.optim.SGD(judge.parameters(), 0.1)
+helper = {helper}
+def losses(x):
+    fake = maker(x + torch.rand(3))
+    return fake, judge(fake).sum(), judge(fake.detach()).pow(2).sum()
+for x in depot.batches():
+    fake, fooling, telling = losses(x)
+    judging.zero_grad()
+    making.zero_grad()
+    {updates}
+"""
+
+
+@pytest.mark.parametrize(("between", "is_repaired"), [("pass", True), ("helper.update()", False)])
+def test_a_step_is_not_delayed_past_its_scalers_update(fix, between, is_repaired):
+    lines = [
+        *("helper.scale(telling).backward()", "helper.step(judging)", between),
+        *("helper.scale(fooling).backward()", "helper.step(making)", "helper.update()"),
+    ]
+    text = TWO_PLAYERS.format(helper="torch.amp.GradScaler()", updates="\n    ".join(lines))
+    after, result = fix(text)
+    assert ("inputs=" in after) is is_repaired
+    assert is_repaired or "the scaler's `update`" in result.findings[0].reason
+
+
+@pytest.mark.parametrize(("package", "is_known"), [("accelerate", True), ("depot", False)])
+def test_only_a_known_frameworks_backward_is_given_a_keyword(fix, package, is_known):
+    lines = ["helper.backward(fake.sum())", "helper.backward(fooling)", "making.step()"]
+    text = TWO_PLAYERS.format(helper=f"__import__('{package}').Accelerator()", updates="\n    ".join(lines))
+    after, result = fix(text)
+    assert ("retain_graph=True" in after) is is_known
+    assert result.findings
+
+
+def test_a_class_is_followed_under_the_name_that_it_is_imported_as(fix):
+    text = """import copy, torch, depot
+from helpers import Stepper as Update
+net = torch.nn.Linear(3, 3)
+optimizer, update = torch.optim.SGD(net.parameters(), 0.1), Update()
+if depot.options().kind == "plain":
+    average = copy.deepcopy(list(net.parameters()))
+for x in depot.batches():
+    update(net(x).sum(), optimizer)
+    for slow, fast in zip(average, net.parameters()):
+        slow.lerp_(fast, 0.1)
+"""
+    helpers = (
+        "class Stepper:\n    def __call__(self, loss, optimizer):\n        loss.backward()\n        optimizer.step()\n"
+    )
+    assert "no_grad" in fix(text, helpers=helpers)[0]
+
+
+def test_an_option_is_given_if_its_default_leaves_a_variable_unset(fix):
+    text = """import argparse, torch, depot
+def main(args):
+    if args.base == "small":
+        net = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3))
+    probe = torch.nn.Linear(3, 1)
+    fitting, probing = torch.optim.SGD(net.parameters(), 0.1), torch.optim.SGD(probe.parameters(), 0.1)
+    for x in depot.batches():
+        fitting.zero_grad()
+        code = net(x)
+        code.sum().backward()
+        fitting.step()
+        probing.zero_grad()
+        probe(code).sum().backward()
+        probing.step()
+parser = argparse.ArgumentParser()
+parser.add_argument("--base")
+main(parser.parse_args())
+"""
+    assert "probe(code.detach())" in fix(text)[0]

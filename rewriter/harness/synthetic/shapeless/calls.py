@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import GeneratorType
 from typing import Any
 
@@ -118,13 +118,18 @@ def _engine(model: nn.Module, given: object) -> nn.Module:
         optimizer.step()
         optimizer.zero_grad()
 
-    vars(engine).update(backward=training.backward, step=step)
+    def backward(loss: StandIn, retain_graph: Any = None, scale_wrt_gas: Any = None) -> None:
+        training.backward(loss, retain_graph=retain_graph)
+
+    vars(engine).update(backward=backward, step=step)
     attributes.open_up(engine)
     return engine
 
 
 def _as_training_call(callee: StandIn, owner: StandIn | None, name: str, args: Arguments, kwargs: Keywords) -> Any:
     if name in ("backward", "manual_backward") and args and (owner is None or is_constant(owner)):
+        if name == "backward" and not naming.PASSES_KEYWORDS_ON.search(callee.facts.name):
+            _require_known(kwargs)
         return operations.apply("backward", args, kwargs)  # A framework's `accelerator.backward(loss)`.
     if name in ("step", "optimizer_step") and args and isinstance(args[0], Optimizer):
         return args[0].step()  # A gradient scaler's.
@@ -143,6 +148,14 @@ def _as_training_call(callee: StandIn, owner: StandIn | None, name: str, args: A
     if isinstance(first, list) and first and not is_torch_function and all(map(_is_parameter_or_group, first)):
         return Optimizer(first)
     return NotImplemented
+
+
+def _require_known(keywords: Iterable[str]) -> None:
+    """An edit may not count on a keyword that nothing shows the callee to take."""
+    run = world.current()
+    run.keywords.update(keywords)
+    for keyword in sorted(run.keywords.difference(run.plan.keywords)) if run.plan.tolerated is not None else ():
+        raise TypeError(f"this `backward` may not take `{keyword}`")
 
 
 def _is_parameter_or_group(thing: object) -> bool:

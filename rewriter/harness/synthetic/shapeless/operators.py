@@ -131,7 +131,7 @@ def _compared_here(words: list[str]) -> list[str]:
 
 def _get_attribute(value: StandIn, name: str) -> Any:
     if name in ("__name__", "__version__", "__file__"):
-        return repr(value)
+        return "99.0.0" if name == "__version__" else repr(value)
     if name.startswith("__") or name == "facts":
         raise AttributeError(name)
     facts = value.facts

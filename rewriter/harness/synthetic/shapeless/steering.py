@@ -11,6 +11,7 @@ from ....protocol.shapeless import Branch, ShapelessPlan, text_of
 from ..budget import Budget
 from .loader import Sources
 from .rehearsal import UPDATES, Purpose, Rehearsal
+from .standard import DEFAULTS
 from .training import parameters_of
 
 _ATTEMPTS = 20
@@ -68,6 +69,8 @@ class Steering:
         for _ in range(_ATTEMPTS):
             opened = self._open_a_guard(run, rarely=0) if run.missed else None
             changed = replace(opened or run.plan, missing=_missing_names(run))
+            if DEFAULTS in run.assumptions and any(it.startswith("UnboundLocal") for it in run.failures.values()):
+                changed = replace(changed, defaults=False)  # No branch was taken: the option is meant to be given.
             leads_elsewhere = detour is not None and run.missed and detour not in run.missed
             if changed == run.plan or leads_elsewhere:
                 break
@@ -90,6 +93,7 @@ class Steering:
         entered = {key.removeprefix("entered ") for key in [*run.counts, *plain.counts] if key.startswith("entered ")}
         tolerated = sorted({*run.failures, *plain.failures})
         plan = replace(run.plan, stop=run.stop, cuts=run.cuts, tolerated=tolerated, functions=sorted(entered))
+        plan = replace(plan, keywords=sorted(run.keywords | plain.keywords))
         return Settled(plan, run, plain.fault)
 
     def test_of(self, guard: Branch) -> str:

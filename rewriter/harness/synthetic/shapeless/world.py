@@ -78,6 +78,7 @@ class World:
         self.held_back: set[str] = set()
         """Tests that were kept from ending a loop or a function."""
         self.written_leaves: dict[int, torch.Tensor] = {}
+        self.keywords: set[str] = set()
         self.assumptions: list[str] = []
 
     def count(self, name: str) -> int:
