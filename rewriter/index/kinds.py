@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from rewriter.files.syntax import walk
 from rewriter.index.callees import GIVE_THE_OWNER, HOLD_LAYERS, Callees, bound, results
-from rewriter.index.definitions import Definition, Function, last_name
+from rewriter.index.definitions import Definition, Function, Mention, last_name
 from rewriter.index.scopes import blocks, parameters
 from rewriter.tables import naming
 
@@ -141,6 +141,16 @@ class Kinds:
             return True
         return len(makers) > 1 and not all(self._has(maker, attribute.attr) for maker in makers)
 
+    def _uses(self, parameter: ast.arg, function: Function) -> Sequence[Mention]:
+        """Of the function that has it, or of the class whose constructor that is."""
+        around = self._index.around(self._scopes.file(parameter), parameter.lineno)
+        if around and around.owner and function.name == "__init__":
+            return self._index.references(around.owner)
+        is_top_level = around is not None and around.node is function and not around.owner
+        return (
+            self._index.references(around) if around and is_top_level else self._index.mentions.get(function.name, ())
+        )
+
     def _has(self, maker: Definition | str | None, name: str) -> bool:
         family = [maker] if isinstance(maker, Definition) else []
         for member in family:
@@ -155,8 +165,12 @@ class Kinds:
         match node:
             case _ if depth <= 0:
                 return set()
-            case ast.Name() | ast.Attribute():
+            case ast.Name():
                 inner = self._scopes.values(node)
+            case ast.Attribute(holder):
+                inner, owners = self._scopes.values(node), self._makers(holder, depth - 1)
+                own = [it for it in inner if (home := self._scopes.definition(it)) and home.owner in owners]  # type: ignore[arg-type]
+                inner = own if own and len(owners) == 1 else inner
             case ast.IfExp(_, one, other):
                 inner = [one, other]
             case ast.Subscript(whole):
@@ -166,9 +180,7 @@ class Kinds:
             case ast.Starred(part) | ast.ListComp(part) | ast.GeneratorExp(part):
                 inner = [part]
             case ast.arg(name) if name != "self" and isinstance(function := self._scopes.of(node), Function):
-                around = self._index.around(self._scopes.file(node), node.lineno)
-                called = around.owner.name if around and around.owner and function.name == "__init__" else function.name
-                calls = (self._index.parent(use.node) for use in self._index.mentions.get(called, ()))
+                calls = (self._index.parent(use.node) for use in self._uses(node, function))
                 inner = [it for call in calls if isinstance(call, ast.Call) and (it := bound(call, function).get(name))]
             case ast.Call(ast.Attribute(owner, method)) if method in GIVE_THE_OWNER:
                 inner = [owner]

@@ -54,12 +54,12 @@ class SourceModule:
         """The top-level statement that gives each name its value."""
         found: dict[str, ast.stmt] = {}
         for statement in self.statements:
-            if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
                 found[statement.name] = statement
-            elif isinstance(statement, ast.Import | ast.ImportFrom):
+            elif isinstance(statement, (ast.Import, ast.ImportFrom)):
                 for alias in statement.names:
                     found.setdefault(alias.asname or alias.name.partition(".")[0], statement)
-            elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+            elif isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
                 for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                     for name in target.elts if isinstance(target, ast.Tuple) else [target]:
                         if isinstance(name, ast.Name):
@@ -76,7 +76,7 @@ def flattened(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     pending = list(reversed(body))
     while pending:
         statement = pending.pop()
-        if isinstance(statement, ast.If | ast.Try):
+        if isinstance(statement, (ast.If, ast.Try)):
             pending += reversed(statement.body + statement.orelse)
         elif isinstance(statement, ast.With):
             pending += reversed(statement.body)

@@ -31,3 +31,12 @@ class Block(nn.Module):
 def test_a_made_up_input_that_may_be_a_number_or_a_list_gets_no_tensors_repair(fix, can_be_built, parameters, body):
     text = BLOCK.format(can_be_built=can_be_built, parameters=parameters, body=body.replace("; ", "\n        "))
     assert fix(text)[0] == text
+
+
+@pytest.mark.parametrize("can_be_built", ["True", "os.path.exists('weights.pt')"], ids=["unit", "stand-ins"])
+@pytest.mark.parametrize(("kind", "is_a_leaf"), [("buffer", False), ("parameter", True)])
+def test_a_parameter_among_the_buffers_is_no_leaf_on_a_gpu(fix, can_be_built, kind, is_a_leaf):
+    built = f"{can_be_built}\n        self.register_{kind}('used', nn.Parameter(torch.zeros(9)))"
+    body = "self.used[:1] = x.detach().max()\n        return self.layer(x)"
+    _, result = fix(BLOCK.format(can_be_built=built, parameters="x", body=body))
+    assert any(finding.status != "unreproduced" for finding in result.findings) is is_a_leaf

@@ -33,6 +33,7 @@ UNLESS_RENEWED = "the branch that does not detach or recompute"
 ELEMENT = "an element of something unknown"
 
 MOST_CHANGES_SEARCHED = 16
+_MAY_HOLD_TENSORS = frozenset({Symbol, Choice, Items})
 
 
 @dataclass(slots=True)
@@ -126,13 +127,14 @@ class Tape:
         if isinstance(value, Symbol):
             return [(guard, value)]
         found = []
-        if isinstance(value, Choice):
+        if type(value) is Choice:
             for condition, option in value.options:
-                if self.paths.possible(guard | condition | self.paths.guard):
+                if type(option) in _MAY_HOLD_TENSORS and self.paths.possible(guard | condition | self.paths.guard):
                     found += self.symbols(option, guard | condition, depth)
-        elif isinstance(value, Items) and depth:
+        elif type(value) is Items and depth:
             for position, item in enumerate(value.values):
-                found += self.symbols(item, guard | (value.guards or {}).get(position, 0), depth - 1)
+                if type(item) in _MAY_HOLD_TENSORS:
+                    found += self.symbols(item, guard | (value.guards or {}).get(position, 0), depth - 1)
         return found
 
     def needs_grad(self, value: AbstractValue) -> int:

@@ -189,7 +189,7 @@ class Calls(Objects):
         if function.scope.rpartition(".")[2] in self.trainers:
             return True
         for value in arguments.all():
-            if isinstance(value, AbstractLayer | AbstractOptimizer) or (
+            if isinstance(value, (AbstractLayer, AbstractOptimizer)) or (
                 isinstance(value, Instance) and value.cls.network
             ):
                 return True

@@ -60,7 +60,7 @@ def truth(run: Machine, value: AbstractValue) -> Truth:
         return ALWAYS if value.value else NEVER
     if isinstance(value, Choice):
         return _by_option(run, value, lambda option: truth(run, option))
-    if isinstance(value, AbstractLayer | AbstractFunction | Class | AbstractOptimizer) or (
+    if isinstance(value, (AbstractLayer, AbstractFunction, Class, AbstractOptimizer)) or (
         isinstance(value, Instance) and value.cls.network
     ):
         return ALWAYS
@@ -119,7 +119,7 @@ def _decide(kind: type[ast.cmpop], left: AbstractValue, right: AbstractValue) ->
     if isinstance(left, Const) and isinstance(right, Const):
         if kind not in _ORDERS:
             return left.value == right.value
-        numbers = isinstance(left.value, int | float) and isinstance(right.value, int | float)
+        numbers = isinstance(left.value, (int, float)) and isinstance(right.value, (int, float))
         return _ORDERS[kind](left.value, right.value) if numbers else None
     if isinstance(left, Plain) and left.turn is not None:
         if isinstance(right, Const) and right.value == left.start:
@@ -132,7 +132,7 @@ def _decide(kind: type[ast.cmpop], left: AbstractValue, right: AbstractValue) ->
     if isinstance(right, Const) and right.value is None:
         if isinstance(left, Symbol):
             return False if left.node is not None or (left.storage.tensor and not left.name) else None
-        return None if isinstance(left, Plain | Foreign) else False
+        return None if isinstance(left, (Plain, Foreign)) else False
     if isinstance(left, Foreign) and isinstance(right, Foreign):
         return left.name.rpartition(".")[2] == right.name.rpartition(".")[2]
     return True if left is right else None

@@ -34,7 +34,7 @@ MOST_ITEMS = 64
 def sequence(run: Machine, value: AbstractValue) -> Items:
     """What a loop over `value` sees. Two turns stand for a loop of unknown length."""
     if isinstance(value, Choice):
-        known = [option for _, option in value.options if isinstance(option, Items | Table)]
+        known = [option for _, option in value.options if isinstance(option, (Items, Table))]
         lengths = {len(sequence(run, option).values) for option in known}
         if len(known) > 1 and len(lengths) == 1 and len(known) == len(value.options):
             parts = [(guard, sequence(run, option)) for guard, option in value.options]
@@ -64,12 +64,12 @@ def sequence(run: Machine, value: AbstractValue) -> Items:
 
 
 def _size(value: AbstractValue) -> float:
-    return len(value.values) if isinstance(value, Items) else 0.5 if isinstance(value, Symbol | Table) else 0
+    return len(value.values) if isinstance(value, Items) else 0.5 if isinstance(value, (Symbol, Table)) else 0
 
 
 def element(run: Machine, value: AbstractValue) -> AbstractValue:
     """One item of something whose items are not known."""
-    if isinstance(value, Plain | Const):
+    if isinstance(value, (Plain, Const)):
         return Plain()
     if isinstance(value, Symbol):
         if value.storage.tensor:
@@ -259,7 +259,7 @@ def items_method(run: Machine, items: Items, name: str, arguments: Arguments) ->
 
 def update(run: Machine, table: Table, source: AbstractValue) -> None:
     """Add the entries of a dictionary, or a list of pairs."""
-    table.exact &= isinstance(source, Table | Items) and source.exact
+    table.exact &= isinstance(source, (Table, Items)) and source.exact
     for _, option in options(source):
         for key, value in list(option.entries.items()) if isinstance(option, Table) else ():
             run.paths.store(table.entries, key, value)
@@ -301,7 +301,7 @@ def subscript(run: Machine, base: AbstractValue, index: AbstractValue) -> Abstra
         if not isinstance(base.base, Items):
             return run.call_method(base, "__getitem__", Arguments([index]))
         base = base.base
-    if isinstance(base, Items | Table):
+    if isinstance(base, (Items, Table)):
         return item(run, base, index)
     if not isinstance(base, Symbol):
         return run.remember((base, key_of(index)))

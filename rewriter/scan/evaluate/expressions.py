@@ -137,7 +137,7 @@ class Expressions(Calls):
     def index(self, node: ast.expr) -> AbstractValue:
         """A subscript's index: a slice or a list of positions is wrapped, to tell it from a single item's key."""
         value = self.evaluate(node)
-        return Items([value]) if isinstance(node, ast.Slice | ast.List) else value
+        return Items([value]) if isinstance(node, (ast.Slice, ast.List)) else value
 
     def _subscript(self, node: ast.Subscript) -> AbstractValue:
         base = self.evaluate(node.value)
@@ -174,7 +174,7 @@ class Expressions(Calls):
             repeated.exact = False
             return repeated
         symbols = [side for side in sides if isinstance(side, Symbol)]
-        integral = isinstance(kind, ast.Mod | ast.FloorDiv)
+        integral = isinstance(kind, (ast.Mod, ast.FloorDiv))
         if any(symbol.storage.tensor or (symbol.needs_grad() and not integral) for symbol in symbols):
             return tensors.arithmetic(self, kind, left, right)
         if isinstance(kind, ast.Add) and all(isinstance(getattr(side, "value", 0), str) for side in (left, right)):
@@ -195,7 +195,7 @@ class Expressions(Calls):
         if isinstance(node.op, ast.Not):
             return conditions.negate(self.test(node.operand))
         value = self.evaluate(node.operand)
-        if isinstance(value, Const) and isinstance(value.value, int | float) and isinstance(node.op, ast.USub):
+        if isinstance(value, Const) and isinstance(value.value, (int, float)) and isinstance(node.op, ast.USub):
             return Const(-value.value)
         found = [symbol for _, symbol in self.tape.symbols(value)]
         if not found:
@@ -262,7 +262,7 @@ class Expressions(Calls):
     def _formatted(self, node: ast.JoinedStr) -> AbstractValue:
         """A name built from a constant, as in `getattr(self, f"loss_{part}")`."""
         parts = [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
-        if len(parts) == 2 and all(isinstance(part, ast.Name | ast.Constant) for part in parts):
+        if len(parts) == 2 and all(isinstance(part, (ast.Name, ast.Constant)) for part in parts):
             words = [containers.key_of(self.evaluate(part)) for part in parts]
             if all(isinstance(word, str) for word in words):
                 return Const("".join(map(str, words)))

@@ -154,7 +154,7 @@ def _enumerate(run: Machine, arguments: Arguments) -> AbstractValue:
     source = containers.sequence(run, _first(arguments))
     start = containers.key_of(arguments.get(1, "start") or Const(0))
     # A single item may stand for many, unless it is all that a repeated loop has built.
-    is_whole = len(source.values) > 1 or all(isinstance(value, AbstractLayer | Instance) for value in source.values)
+    is_whole = len(source.values) > 1 or all(isinstance(value, (AbstractLayer, Instance)) for value in source.values)
     last = len(source.values) - 1 if is_whole else None
     known = source.exact and not source.guards and isinstance(start, int)
     pairs: list[AbstractValue] = [
@@ -188,7 +188,7 @@ def _length(run: Machine, arguments: Arguments) -> AbstractValue:
 def _dictionary(run: Machine, arguments: Arguments) -> AbstractValue:
     made = Table({}, arguments.exact)
     for source in arguments.positional:
-        if not isinstance(source, Table | Items):
+        if not isinstance(source, (Table, Items)):
             return unknown()
         containers.update(run, made, source)
     made.entries.update(arguments.named.items())
@@ -222,7 +222,7 @@ def _minimum(run: Machine, arguments: Arguments) -> AbstractValue:
 
 def _getattr(run: Machine, arguments: Arguments) -> AbstractValue:
     name = arguments.get(1, "name")
-    if isinstance(_first(arguments), Foreign) and isinstance(name, Plain | Symbol):
+    if isinstance(_first(arguments), Foreign) and isinstance(name, (Plain, Symbol)):
         name = name.default
     if isinstance(name, Const) and isinstance(name.value, str):
         return run.attribute(_first(arguments), name.value)

@@ -83,7 +83,7 @@ class Machine(ABC):
 def dotted(node: ast.AST) -> str:
     """The names in `a.b[i].c(x)`, as `a.b.c`."""
     parts: list[str] = []
-    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+    while isinstance(node, (ast.Call, ast.Attribute, ast.Subscript)):
         if isinstance(node, ast.Attribute):
             parts.append(node.attr)
         elif isinstance(node, ast.Subscript) and isinstance(key := getattr(node.slice, "value", None), str):

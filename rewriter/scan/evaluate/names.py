@@ -80,10 +80,10 @@ class Names(Machine):
             return AbstractFunction(statement, top, name)
         if isinstance(statement, ast.ClassDef):
             return self.define_class(statement)
-        if isinstance(statement, ast.Import | ast.ImportFrom):
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
             alias = next(a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name)
             return self.imported(statement, alias)
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
             self.tape.at = statement
             value = self.evaluate(statement.value)
             for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
@@ -138,7 +138,7 @@ class Names(Machine):
             if isinstance(statement, Def):
                 sets = any(getattr(mark, "attr", "") == "setter" for mark in statement.decorator_list)
                 members[statement.name + "=" * sets] = statement
-            elif isinstance(statement, ast.Assign | ast.AnnAssign):
+            elif isinstance(statement, (ast.Assign, ast.AnnAssign)):
                 target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
                 if isinstance(target, ast.Name):
                     members[target.id] = statement
@@ -161,7 +161,7 @@ class Names(Machine):
             statement = owner.members.get(name)
             if isinstance(statement, Def):
                 return AbstractFunction(statement, owner.outer, f"{owner.scope}.{name.rstrip('=')}", owner)
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+            if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
                 alias = statement.value.id if isinstance(statement.value, ast.Name) else ""
                 if isinstance(owner.members.get(alias), Def):
                     return self.class_member(owner, alias)

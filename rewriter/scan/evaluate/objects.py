@@ -81,7 +81,7 @@ class Objects(Names):
         if isinstance(value, Table) and name in value.entries:
             return value.entries[name]
         return self.remember(
-            (value, name), Plain if isinstance(value, Plain | AbstractLayer) else lambda: unknown(name)
+            (value, name), Plain if isinstance(value, (Plain, AbstractLayer)) else lambda: unknown(name)
         )
 
     def _known_attribute(self, instance: Instance, name: str) -> AbstractValue | None:
@@ -144,7 +144,7 @@ class Objects(Names):
                 # An attribute that starts at zero is a counter, which code that is not walked may advance.
                 counter = isinstance(value, Const) and type(value.value) is int and not value.value
                 self.paths.store(option.attributes, name, Plain(default=value) if counter else value)
-                if isinstance(option.base, Items) and isinstance(value, AbstractLayer | Instance | Items):
+                if isinstance(option.base, Items) and isinstance(value, (AbstractLayer, Instance, Items)):
                     containers.append(self, option.base, value)
             elif isinstance(option, AbstractLayer) and name == "weight" and isinstance(value, Symbol):
                 option.weight = value if option.weight is not None else None
@@ -179,7 +179,7 @@ class Objects(Names):
 
     def call_method(self, receiver: AbstractValue, name: str, arguments: Arguments) -> AbstractValue:
         if isinstance(receiver, Choice):
-            only_tensors = all(isinstance(option, Symbol | Const | Plain) for _, option in receiver.options)
+            only_tensors = all(isinstance(option, (Symbol, Const, Plain)) for _, option in receiver.options)
             if only_tensors and (result := self._tensor_method(receiver, name, arguments)) is not None:
                 return result
             usable = self.paths.choose(option for option in receiver.options if not isinstance(option[1], Const))
@@ -206,7 +206,7 @@ class Objects(Names):
             return networks.network_method(self, receiver, name, arguments) or unknown()
         if isinstance(receiver, Class) and name == "apply" and inherits(receiver, "Function"):
             return foreign.apply_function(self, receiver, arguments)
-        if isinstance(receiver, Const | Plain):
+        if isinstance(receiver, (Const, Plain)):
             return self.remember((receiver, name, *map(containers.key_of, arguments.positional)))
         return self.call(self.attribute(receiver, name), arguments)
 
@@ -234,7 +234,7 @@ class Objects(Names):
             return self._unknown_step(receiver, arguments)
         if name in ("scale", "unwrap_model") and len(given) == 1:
             return given[0]
-        if name in ("prepare", "setup") and given and not all(isinstance(part, Const | Plain) for part in given):
+        if name in ("prepare", "setup") and given and not all(isinstance(part, (Const, Plain)) for part in given):
             return given[0] if len(given) == 1 else Items(list(given))
         if name in ("find", "startswith", "endswith", "lower", "upper", "count"):
             return self.remember((receiver, name, *map(containers.key_of, given)))
@@ -303,7 +303,7 @@ class Objects(Names):
             name = base.rpartition(".")[2]
             if base.startswith("torch.nn.") and name not in ("Module", "Parameter"):
                 built = networks.build(self, name, arguments)
-                instance.base = built if isinstance(built, AbstractLayer | Items) else None
+                instance.base = built if isinstance(built, (AbstractLayer, Items)) else None
 
     def _lightning_optimizers(self, module: Instance) -> AbstractValue:
         found = self.call_method(module, "configure_optimizers", Arguments([]))

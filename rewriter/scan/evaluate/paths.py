@@ -70,12 +70,15 @@ class Paths:
     def choose(self, candidates: Iterable[tuple[Guard, AbstractValue]]) -> AbstractValue:
         """One value for the candidates that are possible here."""
         merged: dict[object, tuple[Guard, AbstractValue]] = {}
+        here, holds = self.guard, self._holds
         for outer, candidate in candidates:
-            for inner, value in candidate.options if isinstance(candidate, Choice) else ((0, candidate),):
+            for inner, value in candidate.options if type(candidate) is Choice else ((0, candidate),):
                 guard = outer | inner
-                if self.possible(guard | self.guard):
-                    key = (type(value.value), value.value) if isinstance(value, Const) else value
-                    merged[key] = (guard & merged[key][0] if key in merged else guard, value)
+                both = guard | here
+                if not both & (both >> 1) & holds:  # `possible`, in the scan's busiest loop
+                    key = (type(value.value), value.value) if type(value) is Const else value
+                    known = merged.get(key)
+                    merged[key] = (guard if known is None else guard & known[0], value)
         kept = list(merged.values())
         if len(kept) > MOST_OPTIONS:
             # Among many activations, those that save their output are the ones that can fail.

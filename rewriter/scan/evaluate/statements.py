@@ -95,7 +95,7 @@ class Statements(Expressions):
                     frame = frame.outer
             self.paths.store(frame.names, target.id, value)
             self.note_binding(target, value, target.id, attribute=False)
-        elif isinstance(target, ast.Tuple | ast.List):
+        elif isinstance(target, (ast.Tuple, ast.List)):
             starred = any(isinstance(part, ast.Starred) for part in target.elts)
             parts = containers.unpack(self, unknown() if starred else value, len(target.elts))
             for part, item in zip(target.elts, list(parts), strict=True):
@@ -122,7 +122,7 @@ class Statements(Expressions):
         elif isinstance(base, Items) and isinstance(target.slice, ast.Slice):
             containers.clear(base)
             containers.extend(self, base, value)
-        elif isinstance(base, Items | Table):
+        elif isinstance(base, (Items, Table)):
             containers.set_item(self, base, index, value)
             self.note_binding(target, value, dotted(target).rpartition(".")[2], attribute=False)
         elif isinstance(base, Instance):
@@ -162,7 +162,7 @@ class Statements(Expressions):
             self.tape.write(old, [])
             if not self.tape.needs_grad(right):
                 return unknown(old.name, old.grad)
-        if all(isinstance(option, Const | Plain) for side in (old, right) for _, option in options(side)):
+        if all(isinstance(option, (Const, Plain)) for side in (old, right) for _, option in options(side)):
             return Plain()
         return self.combine(kind, old, right)
 
@@ -364,7 +364,7 @@ class Statements(Expressions):
 def _is_data(value: AbstractValue) -> bool:
     if isinstance(value, Items):
         return all(map(_is_data, value.values))
-    return isinstance(value, Const | Plain) or (isinstance(value, Symbol) and value.needs_grad() < YES)
+    return isinstance(value, (Const, Plain)) or (isinstance(value, Symbol) and value.needs_grad() < YES)
 
 
 _HANDLERS: dict[type[ast.stmt], Callable[[Statements, Any], AbstractValue | None]] = {

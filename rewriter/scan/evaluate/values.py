@@ -342,6 +342,6 @@ def flag(value: AbstractValue | None) -> bool | None:
     """A switch such as `inplace=`: its value, else its parameter's default, else None."""
     if value is None:
         return False
-    if isinstance(value, Symbol | Plain) and value.default is not None:
+    if isinstance(value, (Symbol, Plain)) and value.default is not None:
         value = value.default
     return bool(value.value) if isinstance(value, Const) else None

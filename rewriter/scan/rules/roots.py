@@ -102,7 +102,7 @@ class Roots:
         # A subclass may write in a method that the forward of its base class calls.
         heirs = [it for it in module.statements if isinstance(it, ast.ClassDef) and it.bases and not _is_network(it)]
         forwards += [Root("forward", None, heir) for heir in heirs if _writes_when_called(module, heir)]
-        script = "\n".join(module.segment(s) for s in module.statements if not isinstance(s, Def | ast.ClassDef))
+        script = "\n".join(module.segment(s) for s in module.statements if not isinstance(s, (Def, ast.ClassDef)))
         if trainers and _height(_called(script), trainers):
             ordered.insert(0, Root("training", None))
         elif (WRITE.search("\n" + script) or ".apply(" in script) and _SAVES_OR_LEAF.search(script):

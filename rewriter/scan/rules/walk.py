@@ -268,8 +268,8 @@ class _Walk:
         named: dict[str, AbstractValue] = {}
         for parameter in (signature.posonlyargs + signature.args)[skip:] + signature.kwonlyargs:
             written = defaults.get(parameter.arg)
-            if isinstance(written, ast.Attribute | ast.Name | ast.Call) or (
-                isinstance(written, ast.Tuple | ast.List) and written.elts
+            if isinstance(written, (ast.Attribute, ast.Name, ast.Call)) or (
+                isinstance(written, (ast.Tuple, ast.List)) and written.elts
             ):
                 continue
             default = Const(written.value) if isinstance(written, ast.Constant) else None

@@ -170,6 +170,8 @@ class Exercise:
                 if parameter.isnan().any():
                     parameter.copy_(torch.randn(parameter.shape) * 0.1)
         for network in self.networks():
+            for buffers in (part._buffers for part in network.modules()):  # A move to a GPU leaves none a leaf.
+                buffers.update({name: it.clone() for name, it in buffers.items() if isinstance(it, torch.nn.Parameter)})
             for name, parameter in network.named_parameters():
                 if set(name.split(".")) & set(self.plan.frozen):
                     parameter.requires_grad_(False)

@@ -76,7 +76,8 @@ class Module(nn.Module):
         super().register_parameter(name, real)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        self._buffers[name] = tensor_of(tensor) if isinstance(tensor, StandIn) else tensor
+        real = tensor_of(tensor) if isinstance(tensor, StandIn) else tensor
+        self._buffers[name] = real.clone() if is_parameter(tensor) else real  # A move to a GPU leaves it no leaf.
 
     def _unchanged(self, *args: Any, **kwargs: Any) -> Any:
         return self
