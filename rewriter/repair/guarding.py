@@ -14,7 +14,6 @@ from codemods.interface.codemod import Candidate
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File
-from rewriter.errors import RewriterError
 from rewriter.files import lines
 from rewriter.files.syntax import walk
 from rewriter.index.definitions import last_name, names_in
@@ -28,12 +27,20 @@ _REBUILT: dict[type, str] = {ast.ListComp: "list", ast.DictComp: "dict"}
 Splice = tuple[ast.stmt | ast.expr, str]
 
 
-def guarded(candidate: Candidate, code: Code, before: ProgramRevision) -> Candidate:
+class _NoTest(Exception):
+    """None can be written for this place."""
+
+
+def guarded(candidate: Candidate, code: Code, before: ProgramRevision) -> Candidate | None:
     facts = before.edited(candidate.texts).facts
     texts = dict(candidate.texts)
     for file, text in candidate.texts.items():
         if file in facts.index.trees:
-            splices = _Guards(facts, code.file(file), text).splices()
+            try:
+                splices = list(_Guards(facts, code.file(file), text).splices())
+            except _NoTest as reason:
+                code.declined.append(str(reason))
+                return None
             for node, new in sorted(splices, key=lambda it: (it[0].lineno, it[0].col_offset), reverse=True):
                 texts[file] = _spliced(texts[file], node, new)
     return replace(candidate, texts=texts)
@@ -94,7 +101,7 @@ class _Guards:
         row = self._rows[statement.lineno - 1]
         margin = row[: len(row) - len(row.lstrip())]
         if tests and not row.strip().startswith(self._source(statement)):
-            raise RewriterError("its new statement needs a test, and has no line to itself")
+            raise _NoTest("its new statement needs a test, and has no line to itself")
         if tests:
             step = self._edit.file.module.default_indent
             yield statement, f"if {' and '.join(dict.fromkeys(tests))}:\n{margin}{step}{self._source(statement)}"
@@ -136,7 +143,7 @@ class _Guards:
                     since = {last_name(it) for it in stores if test.lineno <= it.lineno <= statement.lineno}
                     if since.isdisjoint(names_in(test)) and test.lineno == test.end_lineno:
                         return self._source(test)
-        return f"{self._quoted(variable.id)} in locals()"
+        raise _NoTest(f"`{variable.id}` may not be set where it would be detached")
 
     def _quoted(self, word: str) -> str:
         return self._edit.quoted(repr(word))

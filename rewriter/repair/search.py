@@ -177,7 +177,7 @@ class RepairSearch:
                 try:
                     for candidate in codemod.propose(hazard, code):
                         if (problem := unusable(candidate, revision)) is None:
-                            yield codemod, guarded(candidate, code, revision)
+                            yield from ((codemod, safe) for safe in filter(None, [guarded(candidate, code, revision)]))
                         elif problem:
                             rejections.append((codemod.name, problem))
                 except RewriterError as error:

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -67,4 +68,6 @@ def test_what_is_written_is_right_on_the_real_program(trial, case):
 
 @pytest.mark.parametrize("evidence", ["unit", "stand-ins"])
 def test_right_edits_are_written_on_each_kind_of_evidence(trial, evidence):
-    assert sum(trial(case).outcome == "right" and evidence in trial(case).evidence for case in CASES) >= 3
+    """It stops at the third, since a worker that has not run the cases above would run them all again."""
+    right = (case for case in CASES if trial(case).outcome == "right" and evidence in trial(case).evidence)
+    assert len(list(itertools.islice(right, 3))) == 3
