@@ -40,6 +40,8 @@ def main() -> NoReturn:
 
         traceback.print_exc()
         complain(f"rewriter itself failed, with {type(error).__name__}: {error}. Please report this.")
+    finally:
+        gc.freeze()  # or Python would search the syntax trees for garbage, and free them one by one, as it exits
     sys.exit(2)
 
 

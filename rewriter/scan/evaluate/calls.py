@@ -151,7 +151,7 @@ class Calls(Objects):
         if len(self._active) >= MOST_DEPTH or self._active.count(function.node) > 2:
             return False
         name = function.scope.rpartition(".")[2]
-        if self.building and function.node in self._met and naming.FILLS_WEIGHTS.fullmatch(name):
+        if self.building and naming.FILLS_WEIGHTS.fullmatch(name) and self._is_walked_elsewhere(function):
             return False
         if self.fuel < self.allowed_until:
             return self._is_essential(function, name)
@@ -161,11 +161,15 @@ class Calls(Objects):
             return False
         if function.owner is None and self._is_chore(function, arguments):
             return False
-        if self._detour is None:
-            affordable = self._detours_left > 0 or _length(function) < 12
-        else:
-            affordable = self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
+        affordable = self._detours_left > 0 or _length(function) < 12
+        if self._detour is not None:
+            affordable &= self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
         return affordable or self._matters(function, arguments)
+
+    def _is_walked_elsewhere(self, function: AbstractFunction) -> bool:
+        """Earlier in this walk or, if it is called from its own file, by the walks that start there."""
+        module = function.outer.module
+        return function.node in self._met or (module is self.tape.frame.module and module is not self.top.module)
 
     def _is_essential(self, function: AbstractFunction, name: str) -> bool:
         module, is_new = function.outer.module, function.node not in self._met
