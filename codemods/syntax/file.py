@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import libcst as cst
-from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
+from libcst.metadata import MetadataWrapper, PositionProvider
 
 from rewriter.protocol.hazard import Frame
 
@@ -26,9 +26,8 @@ class File:
         self.text = text
         self.lines = text.split("\n")
         self.module = cst.parse_module(text)
-        wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
-        self._ranges = wrapper.resolve(PositionProvider)
-        self._parents = wrapper.resolve(ParentNodeProvider)
+        self._ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
+        self._parents = _parents_in(self.module)
         self.statement = functools.cache(self._statement)
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
 
@@ -149,6 +148,20 @@ class File:
         code = self.text if isinstance(scope, cst.Module) else self.source(scope)
         variants = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
         return next(v for v in variants if not re.search(rf"(?<![\w.]){v}\b", re.sub(r"#.*", "", code)))
+
+
+def _parents_in(module: cst.Module) -> dict[cst.CSTNode, cst.CSTNode]:
+    """LibCST's own provider builds each node anew as it visits, several times over."""
+    parents: dict[cst.CSTNode, cst.CSTNode] = {}
+    nodes: list[cst.CSTNode] = [module]
+    for node in nodes:
+        for name in node.__dataclass_fields__:
+            value = getattr(node, name, None)
+            for child in value if type(value) in (list, tuple) else (value,):  # type: ignore[union-attr]
+                if hasattr(child, "deep_clone"):
+                    parents[child] = node  # type: ignore[index]
+                    nodes.append(child)  # type: ignore[arg-type]
+    return parents
 
 
 def statements(block: cst.CSTNode) -> list[Statement]:

@@ -61,7 +61,7 @@ def walk(node: ast.AST) -> tuple[ast.AST, ...]:
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    """As `ast.iter_child_nodes`, in a third of the time."""
+    """As `ast.iter_child_nodes`, without its two generators."""
     found = []
     for name in node._fields:
         value = getattr(node, name, None)

@@ -242,7 +242,9 @@ class Index:
             node = parent
 
     def statement(self, node: ast.AST) -> ast.stmt:
-        return next(part for part in (node, *self.ancestors(node)) if isinstance(part, ast.stmt))
+        while not isinstance(node, ast.stmt):
+            node = self._parents[node]
+        return node
 
     def _resolve(self, name: str, file: str) -> Definition | None:
         """The definition that `name` most likely means in `file`."""

@@ -84,7 +84,7 @@ def run(
         known = [*suspects, *dropped]
         suspects = [*suspects, *wanted(project, search.follow([*known, *sweep.beyond(known)], outcomes), pool.settings)]
         ran += search.doubts
-    pursue(total, synthetic, suspects, outcomes)
+    pursue(total, synthetic, suspects, outcomes, sweep.begin)
     ran += sweep.follow(suspects)
     skipped += search.report_a_miss() if search else ()
     if total.doubtful:

@@ -33,11 +33,17 @@ def lines_of(suspect: Suspect) -> set[Line]:
 
 
 def pursue(
-    session: RepairSession, synthetic: Synthetic, suspects: Sequence[Suspect], outcomes: Sequence[FirstRun]
+    session: RepairSession,
+    synthetic: Synthetic,
+    suspects: Sequence[Suspect],
+    outcomes: Sequence[FirstRun],
+    begin_other_work: Callable[[], object] = list,
 ) -> None:
+    """The other work queues behind the suspects' planners, and so fills the cores that a verification leaves idle."""
     suspects = sorted(suspects, key=lambda suspect: not suspect.confident)
     left = (suspect for suspect in suspects if not lines_of(suspect) <= session.explained)
     synthetic.prepare([suspect for suspect in left if _is_open(suspect, outcomes)])
+    begin_other_work()
     for suspect in suspects:
         if session.has_quit or lines_of(suspect) <= session.explained:
             continue
@@ -111,6 +117,7 @@ def drive(
             why = "The command that you gave does not reach these lines, so they were run on made-up inputs"
             driver = replace(driver, assumptions=(why, *driver.assumptions))
         revision = ProgramRevision(session.pool, session.project, driver.program, session.texts)
+        revision.trace_ahead()
         if problem := problem_with(revision):
             blockers.append(f"{driver.label}: {problem}")
         elif any(Locator(revision).lines(hazard) & lines_of(suspect) for hazard in faults(revision)):

@@ -27,14 +27,14 @@ class Sweep:
         ran = (outcome.revision.plain.files for outcome in outcomes if outcome.revision and not outcome.problem)
         files, settings = session.project.targets.difference(*ran), session.pool.settings
         is_wanted = files and not settings.run and settings.min_evidence != "program"
-        self._survey = Survey(synthetic.planning, files) if is_wanted else None
+        self.begin = functools.cache(lambda: Survey(synthetic.planning, files) if is_wanted else None)
 
     @functools.cached_property
     def _surveyed(self) -> Surveyed:
-        if self._survey is None or self._session.has_quit:
+        if self._session.has_quit or (survey := self.begin()) is None:
             return Surveyed()
         self._session.progress("Training the rest on stand-ins")
-        return self._survey.result()
+        return survey.result()
 
     def beyond(self, known: Sequence[Suspect]) -> list[Suspect]:
         """What the run shows that is neither among the `known` suspects nor explained."""

@@ -34,13 +34,13 @@ class Pool:
         self._idle: queue.LifoQueue[Sandbox] = queue.LifoQueue()
         self._idle.put(self._all[0])
         self._numbers = itertools.count()
-        self._spare = ThreadPoolExecutor(1)
+        self._spare: ThreadPoolExecutor | None = None
 
     def widen(self, size: int) -> None:
         """Before any run. Without `--jobs` runs may outnumber the cores, so that none that is due waits for others."""
         self.size = size
-        ahead = size - 1 if size == 1 or self.settings.jobs else size + 1
-        self._spare = ThreadPoolExecutor(max(ahead, 1))
+        ahead = size - 1 if size == 1 or self.settings.jobs else size
+        self._spare = ThreadPoolExecutor(ahead) if ahead else None
         for _ in range(ahead):
             self._all.append(self._new(str(len(self._all))))
             self._idle.put(self._all[-1])
@@ -55,7 +55,8 @@ class Pool:
             closing.callback(self._interpreter.close)
             for sandbox in self._all:
                 closing.callback(sandbox.close)
-            closing.callback(self._spare.shutdown, wait=False, cancel_futures=True)
+            if self._spare:
+                closing.callback(self._spare.shutdown, wait=False, cancel_futures=True)
 
     def report_to(self, progress: Callable[[str], None]) -> None:
         """It hears of a long run every few seconds."""
@@ -80,7 +81,7 @@ class Pool:
 
     def meanwhile(self, work: Callable[[], Result]) -> Callable[[], Result]:
         """Begins when a sandbox is spare. Call the result to get the work's, which is done then if it has not begun."""
-        if self.size == 1:
+        if self._spare is None:
             return functools.cache(work)
         begun = self._spare.submit(work)
         return functools.cache(lambda: work() if begun.cancel() else begun.result())

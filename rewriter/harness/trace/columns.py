@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import dis
 import functools
-import itertools
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Optional
@@ -22,8 +21,13 @@ def position_of(code: CodeType, offset: int) -> Position:
     if offset < 0:
         return UNKNOWN
     if hasattr(code, "co_positions"):
-        return next(itertools.islice(code.co_positions(), offset // 2, None))
+        return _positions(code)[offset // 2]
     return recompiled(code.co_filename).get((code.co_firstlineno, code.co_name, code.co_code), {}).get(offset, UNKNOWN)
+
+
+@functools.lru_cache(maxsize=64)
+def _positions(code: CodeType) -> list[Position]:
+    return list(code.co_positions())
 
 
 @functools.cache

@@ -59,8 +59,9 @@ def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:
 
 def total_in(operation: str, args: Any, frame: FrameType | None) -> str | None:
     """The variable, if this is `total += loss` on a total that began at zero, or `total /= n` on one."""
-    name = use_in(frame).target if operation in ADDS or operation in PRODUCTS else None
-    if name is None or not all(map(_is_one_number, args)):
+    is_arithmetic = (operation in ADDS or operation in PRODUCTS) and all(map(_is_one_number, args))
+    name = use_in(frame).target if is_arithmetic else None
+    if name is None:
         return None
     for value in args[:2]:
         if isinstance(value, torch.Tensor) and value.requires_grad:

@@ -45,11 +45,18 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     said += [Guess("option", f"a hook makes the output of `{name}` a leaf") for name in plan.hooked]
     said += [_trained(name) for name in plan.weighted]
 
+    def rehearse(other: ShapelessPlan, questions: Sequence[str] = ()) -> Rehearsal:
+        def is_cleared(run: Rehearsal) -> bool:
+            return base.faults <= run.faults and all(question in run.asked for question in questions)
+
+        run = Rehearsal(other, steering.targets, "complete", brief=base.brief, until=is_cleared)
+        return run.perform(steering.sources)
+
     def is_harmless(other: ShapelessPlan, *, untried: bool, keeps: set[int]) -> bool:
         """A reading in which the project no longer trains what it means to train is no reading."""
         if not base.faults or not budget.left:
             return untried
-        run = Rehearsal(other, steering.targets, "complete", brief=base.brief).perform(steering.sources)
+        run = rehearse(other)
         trains = run.backwards and len(run.fed) >= min(len(base.fed), 1) and keeps <= run.graded
         return bool((trains or other.takes_data) and not base.faults <= run.faults)
 
@@ -72,7 +79,7 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
         if len(group) < _FEWEST_TOGETHER or not base.faults or not budget.left:
             return group
         other = replace(plan, choices={**plan.choices, **{question: not base.choices[question] for question in group}})
-        run = Rehearsal(other, steering.targets, "complete", brief=base.brief).perform(steering.sources)
+        run = rehearse(other, group)
         left = [question for question in group if not (base.faults <= run.faults and question in run.asked)]
         if len(left) < len(group):
             return suspicious(left)

@@ -96,16 +96,16 @@ class ShapelessLoader:
         """`path` is a file, or a package's folder."""
         if path not in self.modules:
             module = self.modules[path] = _ProjectModule(name)
-            file = path / "__init__.py" if path.is_dir() else path
-            package = name if path.is_dir() else name.rpartition(".")[0]
+            file, folder, exists = _file_of(path)
+            package = name.rpartition(".")[0] if file == path else name
             vars(module).update(
                 __package__=package,
-                __path__=[str(file.parent)],
+                __path__=[folder],
                 __file__=str(file),
                 __builtins__=self.builtins,
                 __loader__=self,
             )
-            if file.is_file():
+            if exists:
                 try:
                     code, called = self.sources.compile(file)
                 except (SyntaxError, UnicodeError):
@@ -189,6 +189,13 @@ def _own_packages(root: Path, path: Path) -> list[Path]:
     named = set(re.findall(r"^(?:from|import) +(\.+|\w+)", _read(path), re.MULTILINE))
     around = [folder for folder in path.parents if root in folder.parents and (folder / "__init__.py").is_file()]
     return [folder for up, folder in enumerate(around, 1) if named & {folder.name, "." * up}][::-1]
+
+
+@functools.cache
+def _file_of(path: Path) -> tuple[Path, str, bool]:
+    """A module's source, the folder of that, and whether it exists."""
+    file = path / "__init__.py" if path.is_dir() else path
+    return file, str(file.parent), file.is_file()
 
 
 @functools.cache

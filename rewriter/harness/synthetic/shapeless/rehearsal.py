@@ -6,7 +6,7 @@ import ast
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import Literal
@@ -46,8 +46,18 @@ Purpose = Literal[
 
 
 class Rehearsal(World):
-    def __init__(self, plan: ShapelessPlan, targets: Sequence[Line], purpose: Purpose, *, brief: bool = False) -> None:
+    def __init__(
+        self,
+        plan: ShapelessPlan,
+        targets: Sequence[Line],
+        purpose: Purpose,
+        *,
+        brief: bool = False,
+        until: Callable[[Rehearsal], bool] = lambda run: False,
+    ) -> None:
+        """`until` says when the run has shown all that it was made for."""
         super().__init__(plan)
+        self._until = until
         self.targets = targets
         self.purpose = purpose
         self.brief = brief
@@ -201,7 +211,7 @@ class Rehearsal(World):
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)
         is_enough = self.brief or (spent and self.counts[outer] >= 2)
         fewest = 2 if work > 2 and self.backwards > 1 else FEWEST_VISITS
-        if hopeless or (is_enough and self.visits >= fewest and at_boundary):
+        if hopeless or self._until(self) or (is_enough and self.visits >= fewest and at_boundary):
             self.stop = (loop, turn)
             raise Finished
 

@@ -7,6 +7,7 @@ import dis
 import functools
 import inspect
 import warnings
+from types import CodeType
 from typing import Any
 
 import torch
@@ -96,19 +97,20 @@ def _methods(instance: Any) -> dict[str, Any]:
 def _run_the_setter(called: set[str], instance: Any, attribute: str) -> None:
     """A caller would have run the method that sets a missing attribute, such as `set_input` or `setup`."""
     for name, method in _methods(instance).items():
-        if name not in called and attribute in _stored(method):
+        if name not in called and attribute in method.__code__.co_names and attribute in _stored(method.__code__):
             called.add(name)
             world.current().assume(f"`{name}` has been called")
             _call_with_unknowns(getattr(instance, name))
             entry = _methods(instance).get(world.current().plan.scope.rpartition(".")[2])
-            if entry and _stored(entry) & _stored(method) and not naming.RESETTING_METHOD.fullmatch(name):
+            is_shared = entry and _stored(entry.__code__) & _stored(method.__code__)
+            if is_shared and not naming.RESETTING_METHOD.fullmatch(name):
                 world.current().resets.append(getattr(instance, name))  # it starts the state that the entry advances
             return
 
 
 @functools.lru_cache(maxsize=1024)
-def _stored(method: Any) -> set[str]:
-    return {step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}
+def _stored(code: CodeType) -> set[str]:
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
 
 
 def _call_repeatedly(run: World, entry: Any) -> None:
