@@ -44,7 +44,7 @@ from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code, shared_depth
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, statements, walk
-from codemods.syntax.uses import callee, dotted, loads, reads, root, writes
+from codemods.syntax.uses import callee, dotted, loads, reads, root, writes, written_by
 from rewriter.protocol.hazard import Frame, Hazard, Save
 
 Place = tuple[File, cst.BaseExpression]
@@ -266,13 +266,8 @@ def _written(hazard: Hazard, code: Code) -> Place | None:
     for frame in hazard.changed[-1:]:
         file = code.file(frame.file)
         for node in file.operations(frame):
-            if isinstance(node, cst.AugAssign):
-                return file, root(node.target)
-            if isinstance(node, cst.Subscript) or callee(node).endswith("_"):
-                assert isinstance(node, cst.BaseExpression)
-                target = root(node)
-                is_function = dotted(target) in NEVER_TENSORS and isinstance(node, cst.Call) and node.args
-                return file, root(node.args[0].value) if is_function and isinstance(node, cst.Call) else target
+            if target := root(node) if isinstance(node, cst.Subscript) else written_by(node):
+                return file, target
     return None
 
 

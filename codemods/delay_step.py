@@ -66,6 +66,7 @@ from codemods.syntax.training import (
     retain,
     runs_backward,
     steps,
+    trained_by,
     zeroes,
 )
 from codemods.syntax.uses import FILLS, callee, calls, keyword, loads, reads, targets, writes
@@ -149,8 +150,7 @@ def _in_a_second_loop(
     edits, optimizer = Edits(), optimizers[0].removesuffix(".step")
     edit = edits.of(file)
     if keyword(found[1], "inputs") is None and file.contains(backward, found[1]):
-        listed = f'[p for group in {optimizer}.param_groups for p in group["params"] if p.requires_grad]'
-        edit.add_argument(found[1], f"inputs={edit.quoted(listed)}")
+        edit.add_argument(found[1], f"inputs={edit.quoted(trained_by([optimizer]))}")
     if hazard.graph.is_freed:
         _keep_graph(edits, hazard, code)
     header = f"for {file.source(loop.target)} in {file.source(loop.iter)}:"

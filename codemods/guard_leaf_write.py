@@ -42,7 +42,7 @@ from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
-from codemods.syntax.uses import callee, reads, root
+from codemods.syntax.uses import reads, written_by
 from rewriter.protocol.hazard import Hazard
 
 
@@ -55,8 +55,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     write = file.statement(hazard.changed[-1])
     if write is None:
         return
-    written = [root(node.target) for node in walk(write) if isinstance(node, cst.AugAssign | cst.AssignTarget)]
-    written += [root(node) for node in walk(write) if isinstance(node, cst.Call) and callee(node).endswith("_")]
+    written = filter(None, map(written_by, walk(write)))
     for name in (name for name in written if code.facts().may_be_computed(file.frame(name))):
         code.declined.append(f"`{file.source(name)}` may also be a computed tensor, whose write must be recorded")
         return

@@ -157,8 +157,12 @@ def inputs_of(backward: Backward, code: Code) -> str | None:
     facts, optimizers = code.facts(), backward.optimizers
     if backward.inputs is None or not (facts.optional_weights(optimizers) or facts.freezes_by_option()):
         return backward.inputs
+    return trained_by(optimizers) if optimizers else None
+
+
+def trained_by(optimizers: Sequence[str]) -> str:
     groups = " + ".join(f"{optimizer}.param_groups" for optimizer in optimizers)
-    return f'[p for group in {groups} for p in group["params"] if p.requires_grad]' if optimizers else None
+    return f'[p for group in {groups} for p in group["params"] if p.requires_grad]'
 
 
 def detached(expression: str, nesting: tuple[str, ...], taken: str = "") -> str | None:

@@ -11,6 +11,7 @@ import libcst as cst
 from codemods.syntax.file import walk
 
 FILLS = {"append", "extend", "insert", "add_module"}
+_NAMESPACE = re.compile(r"self|(torch|F|nn|init)(\.\w+)*")
 EFFECTS = re.compile(
     r"step|next|print|pop\w*|put\w*|push|write\w*|backward|zero_grad|save\w*|reset|send|input|render|clear"
     r"|add_(scalar|image|histogram|text)\w*|log_(metric|dict)\w*|info|debug|warning|update"
@@ -44,6 +45,20 @@ def callee(node: cst.CSTNode) -> str:
     if isinstance(node, cst.Call) and isinstance(node.func, cst.Name | cst.Attribute):
         return (node.func if isinstance(node.func, cst.Name) else node.func.attr).value
     return ""
+
+
+def written_by(node: cst.CSTNode) -> cst.BaseExpression | None:
+    """The variable that an operation writes to, if it is spelled as a write: `x` for `x[0] += 1` or `relu_(x)`."""
+    if isinstance(node, cst.AugAssign | cst.AssignTarget):
+        return root(node.target)
+    if not isinstance(node, cst.Call):
+        return None
+    if out := keyword(node, "out"):
+        return root(out.value)
+    if not callee(node).endswith("_") and not keyword(node, "inplace"):
+        return None
+    is_function = isinstance(node.func, cst.Name) or _NAMESPACE.fullmatch(dotted(root(node)) or "")
+    return root(node.args[0].value if is_function and node.args else node)
 
 
 def calls(node: cst.CSTNode) -> Iterator[cst.Call]:

@@ -243,6 +243,15 @@ class Effects:
         is_called = not isinstance(scope, Function) or bool(self._index.mentions.get(scope.name))
         return is_called or parameters(scope)[:1] == ["self"]  # a framework may call a method
 
+    def _may_train(self, loop: ast.For | ast.While, but: ast.AST) -> bool:
+        """Any call in its body may, and so may a generator that it iterates over."""
+        head = loop.iter if isinstance(loop, ast.For) else loop.test
+        sources = [head, *(self._scopes.values(head) if isinstance(head, ast.Name | ast.Attribute) else ())]
+        if any(isinstance(it, ast.Call) and last_name(it) == "backward" for s in sources for it, _ in self._reached(s)):
+            return True
+        calls = (part for statement in loop.body for part in walk(statement) if isinstance(part, ast.Call))
+        return any(call.func is not but for call in calls)
+
     def _may_run_later(self, node: ast.AST, depth: int = 3) -> bool:
         """After training has begun, unlike a constructor or the top of a script."""
         scope = self._scopes.of(node)
@@ -252,9 +261,10 @@ class Effects:
                 break
             loops_over_weights = isinstance(outer, ast.For) and any(last_name(n) in _WEIGHTS for n in walk(outer.iter))
             if isinstance(outer, ast.For | ast.While) and not loops_over_weights:
-                calls = (part for statement in outer.body for part in walk(statement) if isinstance(part, ast.Call))
-                if any(call.func is not node for call in calls):  # or it cannot be one that trains
+                if self._may_train(outer, node):
                     return True
+        if isinstance(scope, Function) and any(isinstance(part, ast.Yield | ast.YieldFrom) for part in walk(scope)):
+            return True
         if any(call.lineno < getattr(node, "lineno", 0) and self._scopes.of(call) is scope for call in trains):
             return True
         if not isinstance(scope, Function) or scope.name == "__init__":

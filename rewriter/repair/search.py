@@ -175,10 +175,11 @@ class RepairSearch:
             if codemod.applies(hazard) and self.policy.allows(codemod, hazard, revision):
                 code = code_of(revision, hazards, self.policy)
                 try:
-                    for candidate in codemod.propose(hazard, code):
-                        if (problem := unusable(candidate, revision)) is None:
-                            yield from ((codemod, safe) for safe in filter(None, [guarded(candidate, code, revision)]))
-                        elif problem:
+                    for proposed in codemod.propose(hazard, code):
+                        candidate = guarded(proposed, code, revision)
+                        if candidate and (problem := unusable(candidate, revision)) is None:
+                            yield codemod, candidate
+                        elif candidate and problem:
                             rejections.append((codemod.name, problem))
                 except RewriterError as error:
                     rejections.append((codemod.name, str(error)))

@@ -195,3 +195,22 @@ def test_only_files_that_ran_or_may_call_them_are_read():
 def test_a_callback_is_a_function_that_is_an_argument(use, is_callback):
     facts, _ = marked(f"def warp(x):\n    return x\n{use}  # here\n")
     assert facts.calls.is_callback(facts.index.resolve("warp", "train.py")) == is_callback
+
+
+THAW = "net.weight.requires_grad = True  # here"
+EPOCHS = "def epochs():\n    for x in kept:\n        net(x).sum().backward()\n        yield x\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_late"),
+    [
+        (f"for layer in kept:\n    {THAW}", False),
+        (f"for layer in kept:\n    {THAW}\n    outside.train()", True),
+        (f"{EPOCHS}for epoch in epochs():\n    {THAW}", True),
+        (f"{EPOCHS}training = epochs()\nfor epoch in training:\n    {THAW}", True),
+        (f"def stages():\n    yield\n    {THAW}\nschedule = stages()", True),
+    ],
+)
+def test_a_thaw_counts_if_it_may_follow_a_backward(code, is_late):
+    facts, statement = marked(code)
+    assert (statement in [user for user, _, _ in facts.effects.gradient_users("train.py")]) is is_late

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.py"))
-LEFT_ALONE = {"write_to_no_leaf"}
+LEFT_ALONE = {"write_to_no_leaf", "function_writes_to_no_leaf"}
 
 
 @pytest.fixture
