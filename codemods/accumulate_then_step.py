@@ -72,13 +72,29 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         pair = file.meet(backward, step)
         if loop is None or pair is None:
             continue
-        if found := _divided(file, loop, *pair, code):
+        if _may_run_afresh(file, loop, pair[0], code):
+            code.declined.append("under another option each sample gets a forward of its own, and may step by itself")
+        elif found := _divided(file, loop, *pair, code):
             if found.closing and not hazard.graph.is_freed:
                 yield from _accumulated(found, hazard)
             yield from _summed(found)
         else:
             code.declined.append("the step cannot leave the loop: it, or what must follow it, depends on the sample")
         return
+
+
+def _may_run_afresh(file: File, loop: Loop, backward: Statement, code: Code) -> bool:
+    """The loop may be given a generator, or has a branch whose forward takes the place of the stored one."""
+    facts = code.facts()
+    if isinstance(loop, cst.For) and any(facts.may_be_lazy(file.frame(name)) for name in loads(loop.iter)):
+        return True
+    feeds = [*feeding(file, file.preceding(backward), [backward]), backward]
+    choices = (node for feed in feeds for node in walk(feed) if isinstance(node, cst.If | cst.IfExp) and node.orelse)
+
+    def has_a_forward(arm: cst.CSTNode | None) -> bool:
+        return arm is not None and any(facts.runs_layers(file.frame(call)) for call in calls(arm))
+
+    return any(has_a_forward(choice.body) != has_a_forward(choice.orelse) for choice in choices)
 
 
 def _divided(file: File, loop: Loop, backward: Statement, step: Statement, code: Code) -> StepLoop | None:

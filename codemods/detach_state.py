@@ -49,7 +49,7 @@ import libcst as cst
 from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit, Edits
-from codemods.syntax.file import File, Loop, Statement, statements
+from codemods.syntax.file import File, Loop, Statement, statements, walk
 from codemods.syntax.guards import guards
 from codemods.syntax.training import detached, feeding, runs_backward, steps, taking_up, zeroes
 from codemods.syntax.uses import dotted, loads, reads, writes
@@ -88,8 +88,17 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             yield from _reset(code, file, boundary, fewest)
         notes = tuple(f"If each update should start from a fresh state, call `{call}` instead." for call in own[:1])
         for holders in (fewest, *([holder for group in groups for holder in group] for groups in (chosen, held))):
-            yield from (replace(candidate, notes=notes) for candidate in _detached_after(file, boundary, holders))
+            for end in _ends_of_update(hazard, code, boundary):
+                yield from (replace(each, notes=notes) for each in _detached_after(code, file, end, holders))
     yield from _detached_where_read(hazard, code)
+
+
+def _ends_of_update(hazard: Hazard, code: Code, change: Statement) -> Iterator[Statement]:
+    """Weights that are loaded at the top of a loop change before the state exists, or has been computed anew."""
+    for file, changing, backward, _ in code.shared_levels(hazard.changed, hazard.backward):
+        if changing is change and not steps(change) and file.span(change) < file.span(backward):
+            yield next((s for s in reversed(file.following(backward)) if steps(s)), backward)
+    yield change
 
 
 def _most_likely(code: Code, crossing: Crossing, holders: list[Holder]) -> list[Holder]:
@@ -128,7 +137,7 @@ def _end_of_update(file: File, boundary: Statement) -> Statement:
     return boundary
 
 
-def _detached_after(file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
+def _detached_after(code: Code, file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
     if not isinstance(boundary, cst.BaseSmallStatement) or isinstance(boundary, cst.Return):
         return
     ordered = sorted(dict.fromkeys(holders), key=lambda holder: _first_mention(file, holder.expression))
@@ -136,8 +145,22 @@ def _detached_after(file: File, boundary: Statement, holders: list[Holder]) -> I
     for as_loop in (True, False):
         edit = Edit(file)
         pieces = dict.fromkeys(filter(None, (_detaching(edit, boundary, holder, as_loop) for holder in ordered)))
-        edit.insert_after(_end_of_update(file, boundary), *map(edit.quoted, pieces))
+        if restart := _restart(code, file, boundary, {holder.expression for holder in holders}):
+            edit.insert_before(restart, *map(edit.quoted, pieces))
+        else:
+            edit.insert_after(_end_of_update(file, boundary), *map(edit.quoted, pieces))
         yield Candidate(edit.texts(), summary)
+
+
+def _restart(code: Code, file: File, boundary: Statement, names: set[str]) -> Statement | None:
+    """A branch just before the end that may start the state anew from weights, which must not be detached."""
+    for statement in file.preceding(boundary)[::-1]:
+        stores = [it for it in walk(statement) if isinstance(it, cst.Assign) and writes(it) & names]
+        if stores:
+            is_fresh = isinstance(statement, cst.If) and not any(reads(store) & names for store in stores)
+            is_learned = any(dotted(it.value) or code.facts().touches_weights(file.frame(it)) for it in stores)
+            return statement if is_fresh and is_learned else None
+    return None
 
 
 def _detaching(edit: Edit, near: Statement, holder: Holder, as_loop: bool) -> str | None:

@@ -127,7 +127,11 @@ def _within_function(
     if loop is not None and file.span(consumers[0]) <= file.span(step):
         inside = [statement for statement in stale if file.contains(loop, statement)]
         if not inside:
-            yield from repeated(list(stale), _before(file, consumers[0], step), after=False)
+            # One forward may feed several losses, such as an actor's and a critic's, and one repeat serves them all.
+            crossings = (c for other in code.hazards for c in other.graph.crossings if here(c.producer) in stale)
+            others = (s for c in crossings if (s := here(c.consumer)) and file.contains(loop, s))
+            for first in dict.fromkeys([min([consumers[0], *others], key=file.span), consumers[0]]):
+                yield from repeated(list(stale), _before(file, first, step), after=False)
         elif not hazard.graph.is_carried or all(file.span(s) > file.span(consumers[0]) for s in inside):
             yield from repeated(inside, step, after=True)  # computed for the next iteration, but before the step
 

@@ -94,6 +94,8 @@ def _detached_where_consumed(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if not places or crossing.consumer == hazard.backward:
             return
         for file, node, _ in places:
+            if code.facts().is_differentiated(file.frame(node)):
+                return
             edits.of(file).call_method(node, "detach()")
             names.add(f"`{file.source(node)}`")
     if names:
@@ -111,7 +113,7 @@ def _detached_before_freeing(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             names = writes(producer) & {holder.expression for holder in crossing.holders}
             between = block[block.index(pair[0]) + 1 : block.index(pair[1]) + 1]
             uses = [n for s in between for n in loads(s) if dotted(n) in names and isinstance(file.parent(n), cst.Arg)]
-            if uses:
+            if uses and not code.facts().is_differentiated(file.frame(uses[0])):
                 edit = Edit(file)
                 for use in uses:
                     edit.call_method(use, "detach()")

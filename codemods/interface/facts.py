@@ -55,8 +55,20 @@ class Facts(Protocol):
     def may_lack_an_index(self, variable: Frame) -> bool:
         """The source shows a place where it is given a generator, or something else that can only be iterated."""
 
+    def may_be_lazy(self, variable: Frame) -> bool:
+        """The source shows a place where it is given something that computes each item when asked for it."""
+
     def only_computes(self, call: Frame, *, whole: bool = True) -> bool:
         """Nothing shows that it draws random numbers or has an effect. Unless `whole`, its arguments do not count."""
+
+    def is_changed_by_reading(self, statement: Frame) -> bool:
+        """It may use up an iterator, or read a property or an item that draws random numbers or has an effect."""
+
+    def is_differentiated(self, variable: Frame) -> bool:
+        """On some path its function may ask `autograd.grad` for a gradient with respect to it."""
+
+    def only_sets_a_mode(self, manager: Frame) -> bool:
+        """The item of a `with` is known to be one like `autocast`, which may be entered again."""
 
     def is_known(self, call: Frame) -> bool: ...
 
@@ -70,6 +82,11 @@ class Facts(Protocol):
 
     def is_used_outside(self, inside: Frame, attribute: str) -> bool:
         """Code outside the class around `inside` may use this attribute of an instance."""
+
+    def is_reset_elsewhere(self, inside: Frame, name: str) -> bool:
+        """Another function assigns or deletes this attribute of the class around `inside`, or clears its cache."""
+
+    def may_draw(self, statement: Frame) -> bool: ...
 
     def setters(self, attributes: Set[str]) -> list[str]:
         """The methods without arguments that set or empty these attributes of `self`, and change nothing else."""

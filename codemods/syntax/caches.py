@@ -16,14 +16,18 @@ from codemods.syntax.uses import callee, calls, dotted, has_effects, keyword, re
 from rewriter.protocol.hazard import Hazard
 
 
-def uncached(file: File, function: cst.FunctionDef, stale: set[Statement], held: set[str]) -> Iterator[Candidate]:
+def uncached(
+    code: Code, file: File, function: cst.FunctionDef, stale: set[Statement], held: set[str]
+) -> Iterator[Candidate]:
     """`held` has the attributes that held the stale tensor."""
     defaults = {p.name.value: p.default for p in walk(function.params) if isinstance(p, cst.Param)}
     optional = {name for name, default in defaults.items() if default and dotted(default) == "None"}
     summary = f"Let `{function.name.value}` compute its result each time, instead of caching it."
     for decorator in function.decorators:
         spelling = file.source(decorator.decorator)
-        if "cache" in spelling:
+        if "cache" in spelling and code.facts().is_reset_elsewhere(file.frame(function.body), function.name.value):
+            code.declined.append(f"other code clears the cache of `{function.name.value}`, and would fail without one")
+        elif "cache" in spelling:
             edit = Edit(file)
             line = file.line_range(decorator)[0]
             replacement = f"{file.indent(decorator)}@property\n" if "property" in spelling else ""

@@ -24,7 +24,10 @@ def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if statement is not None and isinstance(function := file.scope(statement), cst.FunctionDef):
             builders.setdefault(function, (file, set()))[1].add(statement)
     for function, (file, stale) in builders.items():
-        yield from caches.uncached(file, function, stale, held)
+        if any(code.facts().may_draw(file.frame(statement)) for statement in stale):
+            code.declined.append(f"what `{function.name.value}` computes may be random, and is drawn only once")
+            continue
+        yield from caches.uncached(code, file, function, stale, held)
         if file.enclosing(function, cst.ClassDef) is not None:
             yield from _out_of_constructor(code, file, function, stale)
 
@@ -54,7 +57,9 @@ def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: 
         )
     ):
         yield Candidate(_as_locals(file, method, chosen, attributes, readers[0]), summary)
-    elif all(len(writes(statement)) == 1 for statement in chosen):
+    elif all(len(writes(statement)) == 1 for statement in chosen) and not any(
+        code.facts().is_reset_elsewhere(file.frame(chosen[0]), name.removeprefix("self.")) for name in attributes
+    ):
         yield Candidate(_as_properties(file, method, chosen), summary)
 
 

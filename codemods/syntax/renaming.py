@@ -38,10 +38,11 @@ class Renaming:
             uses = list(self._uses(name))
             feeds = [use for use in uses if self._file.statement_of(use) in self._feeds] if name in stale else []
             is_loss = name in stale and name in reads(self._backward) and not self._fed_another_backward(name)
-            if is_loss or (len(feeds) == len(uses) and not self._is_read_elsewhere(name)):
+            is_shared = self._is_read_by_functions(name)
+            if is_loss or (len(feeds) == len(uses) and not is_shared and not self._is_read_next_round(name)):
                 continue
             is_named = feeds or any(name in reads(statement) for statement in repeated)
-            if name in stale and not is_named and self._is_read_elsewhere(name):
+            if name in stale and not is_named and is_shared:
                 continue  # a function that the backward calls takes it by this name
             if any(
                 name in writes(s := self._file.statement_of(use)) and not isinstance(s, cst.Assign) for use in feeds
@@ -63,8 +64,7 @@ class Renaming:
         others = [s for s in self._earlier if runs_backward(s) or steps(s)]
         return any(name in reads(s) for s in (*others, *feeding(self._file, self._earlier, others)))
 
-    def _is_read_elsewhere(self, name: str) -> bool:
-        """By other functions, or by the next round of a loop."""
+    def _is_read_by_functions(self, name: str) -> bool:
         scope = self._file.scope(self._backward)
         definitions = [
             s
@@ -72,12 +72,14 @@ class Renaming:
             if isinstance(s, cst.FunctionDef | cst.ClassDef)
         ]
         parameters = {d: {node.name.value for node in walk(d) if isinstance(node, cst.Param)} for d in definitions}
-        if "." in name or any(name in reads(d) - writes(d) - parameters[d] for d in definitions):
-            return True
+        return "." in name or any(name in reads(d) - writes(d) - parameters[d] for d in definitions)
+
+    def _is_read_next_round(self, name: str) -> bool:
         for loop in (around for around in self._file.nest(self._backward) if isinstance(around, Loop)):
             first = next((s for s in statements(loop.body) if name in reads(s) | writes(s)), None)
-            if first in self._earlier and name in reads(first) and isinstance(first, cst.BaseSmallStatement):
-                return True
+            is_earlier = first is not None and any(self._file.contains(first, s) for s in self._earlier)
+            if is_earlier and name in reads(first):
+                return isinstance(first, cst.BaseSmallStatement) or name not in writes(first)
         return False
 
 

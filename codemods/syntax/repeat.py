@@ -13,11 +13,11 @@ from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
 from codemods.syntax.renaming import Renaming, rename
-from codemods.syntax.training import exits, feeding
+from codemods.syntax.training import exits, feeding, zeroes
 from codemods.syntax.uses import FILLS, callee, calls, dotted, has_effects, reads, root, writes
 
 UNCERTAIN = (cst.BaseComp, cst.Lambda, cst.IfExp, cst.BooleanOperation)  # what is in these may run often, or never
-WEIGHTS = ("weight", "bias")
+WEIGHTS = ("weight", "bias", "requires_grad_")
 PASSES_ON = re.compile(r"to|cuda|cpu|float|contiguous|append|[A-Z]\w*")  # calls that may add no node to a graph
 
 
@@ -35,6 +35,7 @@ class Repeat:
         """The repeat goes before `anchor`, or `after` it. `operations` are those that built the stale graph."""
         self._file = file
         self._facts, self._declined = code.facts(), code.declined
+        self._step = step
         self._backward = backward
         self._anchor = anchor
         self._after = after
@@ -105,6 +106,10 @@ class Repeat:
                     shown = self._file.source(passed).partition("\n")[0]
                     self._declined.append(f"`{shown}` may change what the forward computes, besides its weights")
                     return None
+            for manager in self._managers(statement):
+                if not self._facts.only_sets_a_mode(self._file.frame(manager)):
+                    self._declined.append(f"`with {self._file.source(manager)}` may not be safe to enter twice")
+                    return None
             if statement not in moved and not self._only_computes(statement, own):
                 shown = self._file.source(statement).partition("\n")[0]
                 self._declined.append(f"`{shown}` cannot run twice: it may draw random numbers or change something")
@@ -113,6 +118,8 @@ class Repeat:
 
     def _only_computes(self, statement: Statement, own: set[str]) -> bool:
         """Once its noise is reused. Filling a list among `own` does not count."""
+        if self._facts.is_changed_by_reading(self._file.frame(statement)):
+            return False
         reused = self._reused(statement)
         for call in calls(statement):
             if any(self._file.contains(outer, call) for outer in reused) or (
@@ -238,10 +245,11 @@ class Repeat:
             ]
             own = [next(taken)] if statement in moved else own or [copies.piece(statement)]
             pieces += [(self._context(statement), piece) for piece in own]
-        insert = edit.insert_after if self._after else edit.insert_before
+        end = None if self._after or moved or names else self._end_of_the_steps_branch()
+        insert = edit.insert_after if self._after or end else edit.insert_before
         for header, group in itertools.groupby(pieces, key=lambda item: item[0]):
             texts = [piece for _, piece in group]
-            insert(self._anchor, *([edit.block(header, texts)] if header else texts))
+            insert(end or self._anchor, *([edit.block(header, texts)] if header else texts))
         listed = ", ".join(f"`{name}`" for name in last_writers if name not in kept or last_writers[name])
         if len(moved) == len(ordered):
             yield Candidate(edit.texts(), f"Compute {listed} after the step instead of before it.", covers_unrun=True)
@@ -249,6 +257,15 @@ class Repeat:
             notes = ["The repeated forward draws new dropout masks and advances running statistics, if it has any."]
             notes += [f"`{old}` keeps its value for the lines that read it later." for old in names]
             yield Candidate(edit.texts(), f"Compute {listed} again after the step.", tuple(notes), covers_unrun=True)
+
+    def _end_of_the_steps_branch(self) -> Statement | None:
+        """Where no step is taken the first forward is still good, and a second would draw and count once more."""
+        file = self._file
+        earlier = (it for it in file.preceding(self._anchor)[::-1] if not (isinstance(it, cst.Expr) and zeroes(it)))
+        branch = next(earlier, None)
+        if isinstance(branch, cst.If) and not branch.orelse and file.contains(branch, self._step):
+            return None if exits(file, branch) else statements(branch.body)[-1]
+        return None
 
     def _last_writer(self, name: str) -> Statement | None:
         return next((statement for statement in reversed(self._earlier) if name in writes(statement)), None)
@@ -268,11 +285,13 @@ class Repeat:
         return needed if len(needed) < len(pairs) and all(dotted(target) for target, _ in pairs) else {}
 
     def _context(self, statement: Statement) -> str | None:
-        """The header of a `with`, such as autocast, that the statement is in and the anchor is not."""
-        for around in self._file.nest(statement)[1:]:
-            if isinstance(around, cst.With) and not self._file.contains(around, self._anchor):
-                return f"with {', '.join(self._file.source(item.item) for item in around.items)}:"
-        return None
+        managers = self._managers(statement)
+        return f"with {', '.join(map(self._file.source, managers))}:" if managers else None
+
+    def _managers(self, statement: Statement) -> list[cst.BaseExpression]:
+        """Of each `with`, such as autocast, that the statement is in and the anchor is not; outermost first."""
+        blocks = [it for it in self._file.nest(statement)[:0:-1] if not self._file.contains(it, self._anchor)]
+        return [item.item for block in blocks if isinstance(block, cst.With) for item in block.items]
 
 
 def _flattened(file: File, block: list[Statement], step: Statement) -> list[Statement]:

@@ -18,8 +18,9 @@ from rewriter.tables.operations import FACTORIES, words
 
 _MAY_GIVE_AN_ARGUMENT = SAME_MEMORY | words(
     """from_numpy as_tensor asarray atleast_1d atleast_2d atleast_3d broadcast_to broadcast_tensors tensor_split
-    as_strided view_as_real view_as_complex real imag rearrange einsum expand_dims meshgrid checkpoint
-    list tuple dict set zip enumerate reversed sorted iter next getattr map filter"""
+    as_strided view_as_real view_as_complex real imag rearrange einsum expand_dims meshgrid checkpoint adjoint conj
+    conj_physical resolve_conj resolve_neg positive dsplit hsplit vsplit split_with_sizes moveaxis swapdims choice
+    choices cartesian_prod list tuple dict set zip enumerate reversed sorted iter next getattr map filter"""
 )
 _PASSES_THROUGH = ("Identity", "Flatten", "Unflatten", "Dropout", "AlphaDropout")
 _ONLY_READ = re.compile(r"(ids|mask|labels|values)$(?<!key_values)")
@@ -195,6 +196,12 @@ class Flow:
                     if item.optional_vars:
                         self._bind(item.optional_vars, held)
                 self._block(body)
+            case ast.Match(subject, cases):
+                held = flat(self._value(subject))
+                for part in (part for case in cases for part in walk(case.pattern)):
+                    if name := getattr(part, "name", None) or getattr(part, "rest", None):
+                        self._bind(ast.Name(name), held | flat(self._state.variables.get(name, NOTHING)))
+                self._branches(statement)
             case _ if not isinstance(statement, Function | ast.ClassDef):
                 self._values(child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr))
                 self._branches(statement)
@@ -290,6 +297,8 @@ class Flow:
                 return value
             case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
                 return self._comprehension(node)
+            case ast.UnaryOp(ast.UAdd(), inner):
+                return self._value(inner)
             case ast.Lambda() | ast.Constant():
                 return NOTHING
         inside = self._values(ast.iter_child_nodes(node))
@@ -337,7 +346,9 @@ class Flow:
             is_written = name.endswith("_") or has_write_keyword(call)
             is_written |= any(isinstance(argument, ast.Constant) and argument.value is True for argument in call.args)
             self._written |= (receiver if is_tensor_method else given) if is_written else NOTHING
-            if call.args and not is_tensor_method and (name in SAME_MEMORY or "dropout" in name):
+            if name in ("max", "min") and isinstance(call.func, ast.Name):  # Python's own, which picks one
+                results.append(given)
+            elif call.args and not is_tensor_method and (name in SAME_MEMORY or "dropout" in name):
                 results.append(flat(passed[call.args[0]]) or _fresh(call))  # the other arguments are sizes or rates
             elif name in _MAY_GIVE_AN_ARGUMENT or "dropout" in name or name[:1].isupper() or is_written:
                 results.append((receiver if is_tensor_method else given) or _fresh(call))

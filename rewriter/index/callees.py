@@ -101,6 +101,32 @@ class Callees:
         found = self._called(call.func, _DEPTH)
         return found if found != Callee() else UNKNOWN
 
+    def implied(self, node: ast.AST) -> list[Function]:
+        """What it may run without naming it: a property, or a class's `__getitem__`."""
+        match node:
+            case ast.Attribute(_, name, ast.Load()) if not self.scopes.imported(node):
+                found = [
+                    it for it in self._methods.get(name, ()) if "property" in map(last_name, it.node.decorator_list)
+                ]
+            case ast.Subscript(ast.Name() | ast.Attribute() as owner, ctx=ast.Load()):
+                made = (it for it in self.scopes.values(owner) if isinstance(it, ast.Call))
+                classes = (self.index.resolve(last_name(it), self.scopes.file(it)) for it in made)
+                found = [
+                    it for cls in classes if cls and cls.is_class and (it := self.index.method(cls, "__getitem__"))
+                ]
+            case _:
+                return []
+        return list(_functions(found).functions)
+
+    @functools.cached_property
+    def hooks(self) -> list[ast.AST]:
+        """The forward hooks that only some runs have. A run shows what the others do."""
+        names = ("register_forward_hook", "register_forward_pre_hook")
+        calls = (self.index.parent(it.node) for name in names for it in self.index.mentions.get(name, ()))
+        optional = [it for it in calls if it and any(isinstance(o, ast.If) for o in self.index.ancestors(it))]
+        given = [hook for call in optional if isinstance(call, ast.Call) for hook in call.args[:1]]
+        return [it for hook in given for it in (hook, *self._called(hook, _DEPTH).functions)]
+
     def built(self, node: ast.expr) -> Callee:
         """What calling the value of an expression such as `nn.Linear(3, 3)` would run."""
         return self._instance(node, _DEPTH)

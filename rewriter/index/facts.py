@@ -7,7 +7,7 @@ import contextlib
 import functools
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 
 from codemods.interface.facts import Onlooker
 from rewriter.errors import RewriterError
@@ -16,14 +16,16 @@ from rewriter.files.syntax import walk
 from rewriter.index.aliases import Aliases
 from rewriter.index.callees import SAME_MEMORY, Callees, bound
 from rewriter.index.calls import CallSites
-from rewriter.index.definitions import Function, Index, closeness, last_name
+from rewriter.index.definitions import Function, Index, Mention, closeness, last_name
 from rewriter.index.dtypes import Dtypes
 from rewriter.index.effects import Effects
 from rewriter.index.escapes import Escapes
+from rewriter.index.gradients import Gradients
 from rewriter.index.imports import imported_words, module_name
 from rewriter.index.kinds import Kinds
 from rewriter.index.liveness import binds
 from rewriter.index.optimizers import Optimizers
+from rewriter.index.repeats import Repeats
 from rewriter.index.scopes import Scopes, blocks, statement_at
 from rewriter.index.training import Training
 from rewriter.protocol.hazard import Frame
@@ -74,6 +76,8 @@ class ProjectIndex:
         self.dtypes = Dtypes(self._callees)
         self.effects = Effects(self._callees)
         self.kinds = Kinds(self._callees)
+        self.gradients = Gradients(self._callees, self.effects)
+        self._repeats = Repeats(self._callees, self.effects, self.gradients, self.kinds)
         self._optimizers = Optimizers(self._callees)
         self.calls = CallSites(self.index)
         self.training = Training(self.calls)
@@ -154,6 +158,16 @@ class ProjectIndex:
         return is_flagged or (bool(values) and all(_MAKES_A_LEAF.search(ast.unparse(value)) for value in values))
 
     def may_lack_an_index(self, variable: Frame) -> bool:
+        return any(isinstance(it, _UNINDEXED) or last_name(it) in _ITERATORS for it in self._given(variable))
+
+    def may_be_lazy(self, variable: Frame) -> bool:
+        values = self._given(variable)
+        functions = (function for it in values if isinstance(it, ast.Call) for function in self.functions_called(it))
+        yields = any(isinstance(node, ast.Yield) for function in functions for node in walk(function))
+        return yields or any(isinstance(it, ast.GeneratorExp) or last_name(it) == "map" for it in values)
+
+    def _given(self, variable: Frame) -> list[ast.AST]:
+        """What it may hold, with what callers pass for a parameter."""
         node = self.expression(variable)
         values = self.reaching(node) if isinstance(node, ast.Name | ast.Attribute) else []
         for parameter in [value for value in values if isinstance(value, ast.arg)]:
@@ -163,11 +177,23 @@ class ProjectIndex:
                 if isinstance(function, Function) and function in self.functions_called(call):
                     passed = bound(call, function).get(parameter.arg, call)
                     values += self.reaching(passed) if isinstance(passed, ast.Name | ast.Attribute) else [passed]
-        return any(isinstance(value, _UNINDEXED) or last_name(value) in _ITERATORS for value in values)
+        return [arm for it in values for arm in ((it.body, it.orelse) if isinstance(it, ast.IfExp) else (it,))]
 
     def only_computes(self, call: Frame, *, whole: bool = True) -> bool:
         node = self.expression(call)
         return isinstance(node, ast.Call) and self.effects.only_computes(node, whole=whole)
+
+    def is_changed_by_reading(self, statement: Frame) -> bool:
+        node = self.statement(statement)
+        return node is None or self._repeats.is_changed_by_reading(node)
+
+    def is_differentiated(self, variable: Frame) -> bool:
+        node = self.expression(variable)
+        return isinstance(node, ast.Name | ast.Attribute) and self.gradients.is_differentiated(node)
+
+    def only_sets_a_mode(self, manager: Frame) -> bool:
+        node = self.expression(manager)
+        return node is not None and self._repeats.only_sets_a_mode(node)
 
     def is_known(self, call: Frame) -> bool:
         node = self.expression(call)
@@ -186,16 +212,34 @@ class ProjectIndex:
 
     def disturbs(self, statement: Frame, computation: Frame) -> bool:
         one, other = self.statement(statement), self.statement(computation)
-        return one is None or other is None or self.effects.disturbs(one, other)
+        return one is None or other is None or self._repeats.disturbs(one, other)
+
+    def may_draw(self, statement: Frame) -> bool:
+        node = self.statement(statement)
+        return node is None or self.effects.may_draw(node)
 
     def is_used_outside(self, inside: Frame, attribute: str) -> bool:
         home = self.index.around(inside.file, inside.line)
         owner = home and (home.owner or home)
-        outside = (
-            use for use in self.index.mentions.get(attribute, ()) if not (use.scope and use.scope.owner is owner)
-        )
-        nodes = (use.node for use in outside if isinstance(use.node, ast.Attribute))
-        return any(last_name(node.value) != "self" or owner in self.scopes.family(node) for node in nodes)
+        return any(not (use.scope and use.scope.owner is owner) for use in self._uses(inside, attribute))
+
+    def is_reset_elsewhere(self, inside: Frame, name: str) -> bool:
+        home = self.index.around(inside.file, inside.line)
+        uses = self.index.mentions.get(name, ())
+        if any(getattr(self.index.parent(use.node), "attr", "").startswith("cache_") for use in uses):
+            return True
+        others = (use.node for use in self._uses(inside, name) if use.scope is not home)
+        return any(not isinstance(getattr(node, "ctx", None), ast.Load) for node in others)
+
+    def _uses(self, inside: Frame, attribute: str) -> Iterator[Mention]:
+        """Those that may be of an instance of the class around a place."""
+        home = self.index.around(inside.file, inside.line)
+        owner = home and (home.owner or home)
+        for use in self.index.mentions.get(attribute, ()):
+            if isinstance(node := use.node, ast.Attribute) and (
+                last_name(node.value) != "self" or owner in self.scopes.family(node)
+            ):
+                yield use
 
     def setters(self, attributes: Set[str]) -> list[str]:
         return self.effects.setters(attributes)

@@ -98,6 +98,7 @@ def test_a_needless_gradient_is_cut(fix):
     [
         {"clear": "og.zero_grad()", "late": "od.add_param_group({'params': G.parameters()})"},
         {"clear": "og.zero_grad()", "late": "print(G[0].weight.grad)"},
+        {"clear": "og.zero_grad()", "late": "G[0].weight.register_hook(print)"},
         {"clear": "if step < 30: og.zero_grad()"},
     ],
 )
@@ -184,3 +185,45 @@ def test_of_a_helpers_results_only_the_loss_is_bound_again(fix):
     """
     edited, _ = fix(body.rstrip(" "))
     assert "new_score, d_loss, g_loss = losses()" in edited
+
+
+def test_a_repeat_enters_every_mode_of_its_original_and_no_file(fix):
+    inside = "    with torch.autocast('cpu', enabled=step > 30):\n        with {}:\n            score = D(fake)\n"
+    edited, _ = fix(GAN.replace("    score = D(fake)\n", inside.format("torch.enable_grad()")))
+    assert "with torch.autocast('cpu', enabled=step > 30), torch.enable_grad():" in edited
+    edited, finding = fix(GAN.replace("    score = D(fake)\n", inside.format("open('log', 'w')")))
+    assert (edited.count("open("), finding.rule) == (1, "delay-step")
+
+
+def test_a_step_is_not_delayed_past_a_helpers_late_look_at_the_weights(fix):
+    helper = "    def weight():\n        if step > 30:\n            return D(x).mean().item()\n        return 1\n"
+    body = GAN.replace("    loss = score.square().mean()", "    loss = score.square().mean() * weight()")
+    edited, finding = fix(helper + body, between="D.eval()")
+    assert edited is None
+    assert "no longer comes before" in finding.reason
+
+
+def test_a_tensor_that_a_late_penalty_differentiates_is_not_detached(fix):
+    penalty = (
+        "    loss = D(z).square().mean()\n    if step > 30:\n        torch.autograd.grad(loss, z)\n    loss.backward()"
+    )
+    edited, _ = fix(PROBE.replace("    D(z).square().mean().backward()", penalty), clear="og.zero_grad()")
+    assert "loss.backward(inputs=" in edited
+
+
+def test_a_value_that_the_next_round_reads_as_the_old_one_is_not_rebound(fix):
+    body = """
+    def evaluate(x):
+        return D(x), G(x)
+    value, old = evaluate(x)
+    for _ in range(2):
+        og.zero_grad()
+        (G(x) - old.detach()).exp().mean().backward()
+        og.step()
+        od.zero_grad()
+        value.square().mean().backward(retain_graph=True)
+        od.step()
+    """
+    edited, _ = fix(body.rstrip(" "))
+    assert edited.count("value, old = ") == 1
+    assert "value, new_old = evaluate(x)" in edited

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from rewriter.index.facts import ProjectIndex, facts_around
+from rewriter.protocol.hazard import Frame
 
 HEAD = """
 import random
@@ -26,6 +27,10 @@ def marked(code):
     [line] = [number for number, content in enumerate(text.split("\n"), 1) if content.endswith("# here")]
     statements = (node for node in ast.walk(facts.index.trees["train.py"]) if isinstance(node, ast.stmt))
     return facts, next(statement for statement in statements if statement.lineno == line)
+
+
+def frame(node):
+    return Frame("train.py", node.lineno, node.end_lineno, node.col_offset, node.end_col_offset, "")
 
 
 def in_loop(*lines):
@@ -58,6 +63,10 @@ SEEN = {
     "from a builder that is handed on": BUILDER.format("nn.Tanh()")
     + "outside.use(build)\n"
     + in_loop("h = body(x)", WRITE),
+    "captured by a pattern": in_loop("h = net(x)", "match [h]:", "    case [g]: pass", WRITE, "print(g)"),
+    "picked by Python's max": in_loop("h = net(x)", "g = max([h, x], key=len)", WRITE, "print(g)"),
+    "behind a plus": in_loop("h = net(x)", "g = +h", WRITE, "print(g)"),
+    "a rarer view": in_loop("h = net(x)", "g = torch.hsplit(h, 1)", WRITE, "print(g)"),
     "listed": in_loop("h = net(x)", "kept.append(h.detach())", WRITE),
     "listed in a branch": in_loop("h = net(x)", "if outside.flag:", "    kept.append(h)", WRITE),
     "a NumPy view": in_loop("h = net(x)", "view = h.detach().numpy()", WRITE, "print(view)"),
@@ -213,4 +222,84 @@ EPOCHS = "def epochs():\n    for x in kept:\n        net(x).sum().backward()\n  
 )
 def test_a_thaw_counts_if_it_may_follow_a_backward(code, is_late):
     facts, statement = marked(code)
-    assert (statement in [user for user, _, _ in facts.effects.gradient_users("train.py")]) is is_late
+    assert (statement in [user for user, _, _ in facts.gradients.users("train.py")]) is is_late
+
+
+HELPERS = """
+class Meter:
+    def update(self, value):
+        self.sum += value
+class Schedule:
+    @property
+    def rate(self):
+        self.turn += 1
+    @property
+    def size(self):
+        return 3
+    def __getitem__(self, at):
+        return torch.randn(3)
+def refill(buffer):
+    if outside.flag:
+        buffer.normal_()
+schedule, options, other = Schedule(), {}, {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("between", "disturbs"),
+    [
+        ("Meter().update(1)", False),
+        ("refill(other)", False),
+        ("if outside.flag: other['scale'] = 2", False),
+        ("if outside.flag: net.weight.data.clamp_(0, 1)", False),
+        ("net.requires_grad_(True)", False),
+        ("refill(x)", True),
+        ("if outside.flag: options['scale'] = 2", True),
+        ("if outside.flag: options.update(scale=2)", True),
+        ("if outside.flag: del x", True),
+        ("schedule.tanh = torch.sigmoid", True),
+        ("net.requires_grad_(True)\n    if outside.flag: optimizer.zero_grad()", True),
+    ],
+)
+def test_what_may_change_a_repeated_forward(between, disturbs):
+    forward = "y = torch.sum(schedule.tanh(net(x)).sum() * options['scale'])  # here"
+    facts, statement = marked(HELPERS + in_loop(forward, between))
+    passed = facts.index.parent(statement).body[1]
+    assert facts.disturbs(frame(passed), frame(statement)) is disturbs
+
+
+@pytest.mark.parametrize(
+    ("read", "is_changed"),
+    [
+        ("schedule.size", False),
+        ("next(views)", False),
+        ("schedule.rate", True),
+        ("schedule[0]", True),
+        ("*views", True),
+    ],
+)
+def test_what_changes_when_it_is_read(read, is_changed):
+    views = "views = [x] if outside.flag else (x * k for k in kept)"
+    facts, statement = marked(HELPERS + in_loop(views, f"y = net({read})  # here"))
+    assert facts.is_changed_by_reading(frame(statement)) is is_changed
+
+
+@pytest.mark.parametrize("around", ["if outside.flag: ", ""])
+def test_a_hook_that_only_an_option_adds_counts_as_part_of_the_forward(around):
+    facts, statement = marked(f"{around}net.register_forward_hook(lambda m, i, o: kept.append(o))\nnet(0)  # here")
+    assert facts.only_computes(frame(statement.value)) is not bool(around)
+
+
+@pytest.mark.parametrize(
+    ("manager", "is_mode"),
+    [
+        ("torch.autocast('cpu')", True),
+        ("precision", True),
+        ("open('log', 'w')", False),
+        ("outside.accumulate()", False),
+    ],
+)
+def test_which_with_may_be_entered_twice(manager, is_mode):
+    precision = "precision = outside.nullcontext() if outside.flag else torch.autocast('cpu')"
+    facts, statement = marked(f"{precision}\nwith {manager}:  # here\n    pass")
+    assert facts.only_sets_a_mode(frame(statement.items[0].context_expr)) is is_mode

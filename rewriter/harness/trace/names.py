@@ -16,6 +16,8 @@ MOST_DEPTH = 6
 MOST_ITEMS = 8
 OPAQUE = (types.ModuleType, type, types.FunctionType, types.MethodType, str, bytes, int, float, type(None))
 ENDS = (torch.Tensor, torch.optim.Optimizer)
+UNSPELLED = "..."
+"""For a key such as a module. Only an expression for the whole dictionary can get at what it holds."""
 WRAPPED = ("__wrapped_tensor__", "__wrapped_optimizer__")  # how a stand-in shows what it stands on
 
 
@@ -40,7 +42,8 @@ def reachable(variables: dict[str, Any]) -> Iterator[tuple[Path, Any]]:
         is_container = type(value) in (list, tuple)
         if depth < MOST_DEPTH and not issubclass(type(value), ENDS) and (is_container or id(value) not in visited):
             visited.add(id(value))
-            queue.extend((p, v, depth + 1) for p, v in _parts(path, value) if not issubclass(type(v), OPAQUE))
+            parts = ((p, v) for p, v in _parts(path, value) if f"[{UNSPELLED}]" not in p.stem)
+            queue.extend((p, v, depth + 1) for p, v in parts if not issubclass(type(v), OPAQUE))
 
 
 def in_scope(frame: types.FrameType) -> Iterator[tuple[Path, Any]]:
@@ -136,11 +139,11 @@ def _parts(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
     if issubclass(kind, (list, tuple, deque, dict)):
         container = next(base for base in (list, tuple, deque, dict) if issubclass(kind, base))
         items = dict.items(value) if container is dict else enumerate(container.__iter__(value))
-        first = [(key, item) for key, item in itertools.islice(items, MOST_ITEMS) if isinstance(key, (str, int))]
+        first = list(itertools.islice(items, MOST_ITEMS))
         is_record = container in (dict, list) and len({type(item) for _, item in first}) > 1
         nest = "namedtuple" if hasattr(kind, "_make") else container.__name__
         for key, item in first:
-            whole = f"{path.whole}[{key!r}]"
+            whole = f"{path.whole}[{repr(key) if isinstance(key, (str, int)) else UNSPELLED}]"
             yield Path(whole, whole) if is_record else Path(whole, path.stem, (*path.nesting, nest)), item
         return
     if issubclass(kind, OPAQUE):

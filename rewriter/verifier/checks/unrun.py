@@ -13,7 +13,7 @@ from codemods import take_gradients_early
 from codemods.interface.codemod import UNSAFE
 from codemods.interface.facts import Onlooker
 from rewriter.files.syntax import walk
-from rewriter.index.definitions import Definition, last_name
+from rewriter.index.definitions import Definition, Function, last_name
 from rewriter.index.facts import ProjectIndex
 from rewriter.index.scopes import blocks, header, own_nodes, parameters
 from rewriter.protocol.hazard import Hazard
@@ -148,11 +148,19 @@ class Unrun:
                 if lost and isinstance(statement, ast.Break | ast.Continue):  # a step after the loop is still taken
                     loop = next(o for o in self.after.facts.index.ancestors(twin) if isinstance(o, ast.For | ast.While))
                     lost = {step for step in lost if step in ast.unparse(loop)}
-                if lost and (isinstance(statement, _LEAVES) or self.before.facts.effects.touches_weights(statement)):
-                    overtaken[statement] = min(lost)
+                overtaken |= {it: min(lost) for it in self._in_doubt(statement)} if lost else {}
         for statement in self._unrun(overtaken):
             reason = f"`{overtaken[statement]}` no longer comes before {self._place(statement)}, which did not run"
             raise Rejected("unchecked", reason)
+
+    def _in_doubt(self, overtaken: ast.stmt) -> Iterator[ast.stmt]:
+        """Itself if it is in a branch, and the branches of what it calls."""
+        facts = self.before.facts
+        around = itertools.takewhile(lambda outer: not isinstance(outer, Function), facts.index.ancestors(overtaken))
+        is_optional = any(isinstance(outer, ast.If) for outer in around)
+        if is_optional and (isinstance(overtaken, _LEAVES) or facts.effects.touches_weights(overtaken)):
+            yield overtaken
+        yield from filter(facts.effects.touches_weights, facts.effects.branches_behind(overtaken))
 
     def _cuts(self, revision: ProgramRevision) -> int:
         lines = (line.strip() for file in self.after.alignment.files for line in revision.text(file).split("\n"))
@@ -169,7 +177,7 @@ class Unrun:
     def _cut_gradient(self) -> None:
         facts = self.before.facts
         loaded = sorted(self.before.traced().files & facts.index.trees.keys())
-        found = (use for file in loaded for use in facts.effects.gradient_users(file))
+        found = (use for file in loaded for use in facts.gradients.users(file))
         uses = sorted((use for use in found if facts.scopes.file(use[0]) in loaded), key=lambda use: not use[2])
         users = {statement: (what, is_fixed) for statement, what, is_fixed in uses}
         edited = {self._owner(line) for line in self._edited_lines()}
@@ -206,13 +214,13 @@ def _written(statement: ast.stmt) -> Iterator[ast.expr]:
 
 
 def _steps_ahead(facts: ProjectIndex, file: str) -> Iterator[tuple[tuple[str, str, int], tuple[ast.stmt, set[str]]]]:
-    """For each simple statement inside a branch, the steps that come before it on every path in its function."""
+    """For each simple statement, the steps that come before it on every path in its function."""
     seen: Counter[tuple[str, str]] = Counter()
     for statement in _statements(facts, file):
         scope = facts.scopes.of(statement)
         nest = [statement, *facts.index.ancestors(statement)]
         nest = nest[: nest.index(scope) + 1]
-        if blocks(statement) or not any(isinstance(outer, ast.If) for outer in nest):
+        if blocks(statement):
             continue
         steps: set[str] = set()
         for inner, outer in itertools.pairwise(nest):

@@ -6,7 +6,14 @@ import pytest
 import torch
 
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.py"))
-LEFT_ALONE = {"write_to_no_leaf", "function_writes_to_no_leaf"}
+LEFT_ALONE = {
+    "write_to_no_leaf",
+    "function_writes_to_no_leaf",
+    "forward_for_each_sample",
+    "samples_from_a_generator",
+    "cache_is_cleared",
+    "derived_tensor_is_replaced",
+}
 
 
 @pytest.fixture

@@ -276,6 +276,7 @@ def _as_unknown(callee: StandIn, owner: StandIn | None, name: str, args: Argumen
     # Two networks built by the same call are two networks.
     turn = run.count(f"call {label}")
     result = setting(label if turn == 1 or run.loops else f"{label} no. {turn}")
+    result.facts.is_built = facts.imported and facts.name.rpartition(".")[2][:1].isupper()
     result.facts.handed = tuple(
         item.facts.network if isinstance(item, StandIn) else item
         for item in [*args, *kwargs.values()]

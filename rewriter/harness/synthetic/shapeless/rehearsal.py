@@ -77,6 +77,8 @@ class Rehearsal(World):
         """The loops around the first backward after the suspect's lines, outermost first."""
         self.innermost: set[str] = set()
         self.stop: tuple[str, int] | None = None
+        self._boundary: tuple[str, int] | None = None
+        """The latest place between two updates at which a run would have been long enough to compare."""
         self.cuts: list[tuple[str, int]] = []
         self._seen = (0, 0)
         """How many loops and functions it has met, and how many outcomes of tests."""
@@ -211,8 +213,11 @@ class Rehearsal(World):
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)
         is_enough = self.brief or (spent and self.counts[outer] >= 2)
         fewest = 2 if work > 2 and self.backwards > 1 else FEWEST_VISITS
+        if at_boundary and self.visits >= 2 and self.backwards >= 2:
+            self._boundary = (loop, turn)
         if hopeless or self._until(self) or (is_enough and self.visits >= fewest and at_boundary):
-            self.stop = (loop, turn)
+            # Any other loop may be inside a forward, and a repair that repeats one would end sooner.
+            self.stop = (loop, turn) if at_boundary else self._boundary or (loop, turn)
             raise Finished
 
     def on_call(self, function: str) -> None:

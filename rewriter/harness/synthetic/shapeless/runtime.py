@@ -225,7 +225,7 @@ def as_flag(value: Any) -> Any:
 def or_none(value: Any) -> Any:
     """For `value is None`."""
     is_open = isinstance(value, StandIn) and not is_tensor(value) and not value.facts.is_computed
-    is_open = is_open and value.facts.network is None and value.facts.number is None
+    is_open = is_open and value.facts.network is None and value.facts.number is None and not value.facts.is_built
     return None if is_open and world.current().answer(f"{value!r} is None", False) else value
 
 

@@ -50,6 +50,8 @@ class Known:
     is_gradient: bool = False
     """It is a result of `autograd.grad`, or a product with one. Its sum is an inner product, and must be exact."""
     imported: bool = False
+    is_built: bool = False
+    """A package's class gave it, so it is not `None`."""
     owner: StandIn | None = None
     member: str = ""
     members: dict[str, Any] = field(default_factory=dict)

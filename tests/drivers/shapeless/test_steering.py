@@ -1,0 +1,30 @@
+"""Where a run on stand-ins ends, and which of its guesses count."""
+
+LOOP = """
+import torch, depot
+net = torch.nn.Linear(5, 5)
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+schedule = {schedule}
+if schedule is None:
+    raise SystemExit
+for x in depot.batches():
+    h = torch.sigmoid(net(x))
+    h += 1
+    for layer in [net] * {depth}:
+        x = layer(x.detach())
+    h.sum().backward()  # suspect
+    optimizer.step()
+"""
+
+
+def test_what_a_class_has_built_is_not_doubted_to_exist(drive):
+    assert not drive(LOOP.format(schedule="depot.Schedule(1)", depth=1)).driver.latent
+    assert "is not None" in drive(LOOP.format(schedule="depot.schedule", depth=1)).driver.latent[0].condition
+
+
+def test_a_run_that_is_too_long_ends_between_two_updates(drive):
+    text = LOOP.format(schedule=1, depth="(10 if (turn := turn + 1) < 3 else 10_000)").replace(
+        "net = ", "turn = 0\nnet = "
+    )
+    loop, _ = drive(text).driver.program.payload["stop"]
+    assert loop.endswith("depot.batches()")
