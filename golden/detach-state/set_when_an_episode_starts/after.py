@@ -6,7 +6,6 @@ for turn, chunk in enumerate(torch.randn(6, 2, 4, 3)):
     cell.load_state_dict(shared.state_dict())
     if turn % 3 == 0:
         hidden = torch.zeros(4, 3)
-    hidden = hidden.detach()
     for x in chunk:
         hidden = cell(x, hidden)
     cell.zero_grad()
@@ -14,3 +13,4 @@ for turn, chunk in enumerate(torch.randn(6, 2, 4, 3)):
     for own, common in zip(cell.parameters(), shared.parameters()):
         common.grad = own.grad
     optimizer.step()
+    hidden = hidden.detach()

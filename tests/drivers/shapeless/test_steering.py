@@ -28,3 +28,10 @@ def test_a_run_that_is_too_long_ends_between_two_updates(drive):
     )
     loop, _ = drive(text).driver.program.payload["stop"]
     assert loop.endswith("depot.batches()")
+
+
+def test_a_script_may_end_by_raising_system_exit(drive):
+    text = (
+        LOOP.format(schedule=1, depth=1).replace("depot.batches()", "range(3)").replace("net(x)", "net(x := depot.x())")
+    )
+    assert drive(f"{text}raise SystemExit(0)\n").run().failure.kind == "autograd"

@@ -36,7 +36,11 @@ def execute(run: World, sources: Sources) -> None:
     world.enter(run)
     loader = ShapelessLoader(sources, run.plan.file)
     # The user's code may have switched gradients off for good.
-    with contextlib.suppress(world.Finished), torch.enable_grad(), warnings.catch_warnings():
+    with (
+        contextlib.suppress(world.Finished, SystemExit, KeyboardInterrupt),
+        torch.enable_grad(),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")
         if run.plan.scope:
             module = loader.module(run.plan.file)
