@@ -5,11 +5,10 @@ import torch, depot
 net = torch.nn.Linear(5, 5)
 optimizer = torch.optim.SGD(net.parameters(), 0.1)
 schedule = {schedule}
-if schedule is None:
-    raise SystemExit
 for x in depot.batches():
     h = torch.sigmoid(net(x))
-    h += 1
+    if schedule is not None:
+        h += 1
     for layer in [net] * {depth}:
         x = layer(x.detach())
     h.sum().backward()  # suspect
