@@ -49,7 +49,9 @@ def uncached(
         hits = [statement for branch in branches if branch not in misses[:1] for statement in statements(branch)]
         edit = Edit(file)
         edit.take(test)
-        if len(misses) == 1 and not has_effects(misses[0]) and all(map(_only_looks_up, hits)):
+        if misses and all(map(_only_copies, statements(misses[0]))):
+            code.declined.append("it keeps the first value of something that is computed anyway, and so is no cache")
+        elif len(misses) == 1 and not has_effects(misses[0]) and all(map(_only_looks_up, hits)):
             edit.insert_before(test, *Edit(file).take_all(statements(misses[0])))
             yield Candidate(edit.texts(), summary)
         elif not test.orelse and len(body := statements(test.body)) == 1 and isinstance(body[0], cst.Return):
@@ -58,6 +60,11 @@ def uncached(
 
 def _words(file: File, node: cst.CSTNode) -> set[str]:
     return set(re.findall(r"\w+", file.source(node)))
+
+
+def _only_copies(statement: Statement) -> bool:
+    computes = any(isinstance(node, cst.BinaryOperation | cst.UnaryOperation) for node in walk(statement))
+    return not computes and all(callee(call) in ("clone", "to", "float") for call in calls(statement))
 
 
 def _only_looks_up(statement: Statement) -> bool:

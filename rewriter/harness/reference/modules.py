@@ -14,6 +14,7 @@ from torch import nn
 
 from ...protocol.hazard import Stack
 from ..trace.graph import marks_of, node_of
+from ..trace.marks import COMPUTED_AS
 from ..trace.names import unwrapped
 from ..trace.stacks import Stacks
 from ..trace.tensors import address, fingerprint, pass_on, tensors_in, unseen
@@ -83,7 +84,10 @@ class Modules:
     def _isolated(self, module: nn.Module, call: Callable[[], Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Draw from a stream that depends on the module and its input, so not on the order of calls."""
         with unseen():
-            inputs = [fingerprint(t) for t in tensors_in(map(unwrapped, [*args, *kwargs.values()])) if address(t)]
+            given = [t for t in tensors_in(map(unwrapped, [*args, *kwargs.values()])) if address(t)]
+            inputs = [fingerprint(t) for t in given]
+            # A weight is nudged at its first use, which may lie inside this call.
+            sources = [id(t) if t.is_leaf and t.requires_grad else known for t, known in zip(given, inputs)]
         key = f"{self.identity(module)}{inputs}"
         is_repeat = self._calls[key] > 0 and bool(self._repeats) and self.is_repeat(self._stacks.capture())
         self._calls[key] += not is_repeat
@@ -100,9 +104,13 @@ class Modules:
             for generator, state in zip(generators, states):
                 generator.set_state(state)
             module._buffers.update(statistics)
+        with unseen():
+            results = [unwrapped(it) for it in (result if type(result) in (list, tuple) else [result])]
+            made = [marks_of(tensor) for tensor in tensors_in(results) if node_of(tensor) is not None]
+        for marks in made if len(self.running) == 1 else ():
+            marks[COMPUTED_AS] = f"{self.identity(module)}{sources}"
         advances = statistics or (module.training and getattr(type(module), STANDS_FOR_STATISTICS, False))
         if advances and self._repeats and self.is_repeat(stack := self._stacks.capture()):
-            made = [marks_of(tensor) for tensor in tensors_in([unwrapped(result)]) if node_of(tensor) is not None]
             self._repeated.setdefault(stack, []).extend(made)
         return result
 

@@ -14,6 +14,7 @@ from .instructions import use_in
 from .tensors import address
 
 COMPARISON, EXPONENTIAL, SCALAR = "comparison", "exponential", "scalar"
+COMPUTED_AS = "computed as"  # equal for two calls of one network, or one operation on weights, with the same inputs
 NUMBER = "number"  # the node saved a Python number, which passes the saved-tensor hooks unseen
 
 SUBTRACTS = {"sub", "sub_", "subtract", "rsub", "__sub__", "__isub__", "__rsub__"}
@@ -42,6 +43,13 @@ def mark(
     marks.update((name, meaning) for name, meaning in meanings.items() if meaning)
     if all(operand.numel() == 1 for operand in trained):
         marks[SUM] = operation in ADDS or operation in SUBTRACTS or (operation in SCALES and len(trained) == 1)
+
+
+def of_weights_alone(operation: str, arguments: list[Any], operands: list[torch.Tensor]) -> str | None:
+    if not all(operand.requires_grad and operand.is_leaf for operand in operands):
+        return None
+    numbers = [it for it in arguments if isinstance(it, (int, float))]
+    return f"{operation}{[*map(id, operands)]}{numbers}"
 
 
 def comparison_in(operation: str, operands: list[torch.Tensor]) -> str | None:

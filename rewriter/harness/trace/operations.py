@@ -119,7 +119,9 @@ class Operations(TorchFunctionMode):
         finally:
             snapshots.operation = outer
         self._tracer.timeline.claim(call.stack, in_module=bool(self._tracer.modules.running))
-        self._note(call, result, {marks.COMPARISON: comparison, TOTAL: total})
+        is_bare = torch.is_grad_enabled() and not self._tracer.modules.running
+        formula = marks.of_weights_alone(name, [*args, *kwargs.values()], call.operands) if is_bare else None
+        self._note(call, result, {marks.COMPARISON: comparison, TOTAL: total, marks.COMPUTED_AS: formula})
         return result
 
     def _use_weights(self, call: TorchCall) -> None:

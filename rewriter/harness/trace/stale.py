@@ -9,7 +9,7 @@ from ..reference.cuts import from_earlier_iteration
 from ..reference.snapshot import StorageWrite
 from .calls import BackwardCall, Steppers
 from .graph import Graph, Node, Timeline, born
-from .marks import COMPARISON, EXPONENTIAL, SCALAR
+from .marks import COMPARISON, COMPUTED_AS, EXPONENTIAL, SCALAR
 from .updates import parameters
 
 MOST_OPERATIONS = 300
@@ -27,7 +27,10 @@ class StaleGraphRecord:
     crossings: dict[tuple[Stack, Stack], tuple[set[Holder], bool]] = field(default_factory=dict)
     destinations: list[tuple[set[int], Steppers]] = field(default_factory=list)
     """Each time: the leaves under the invalid nodes, and the optimizers that went on to step."""
-    rollout: set[Stack] = field(default_factory=set)
+    compared: set[Stack] = field(default_factory=set)
+    """The stale operations that take weights, if the loss sets their result against a fresh one."""
+    is_repeated: bool = False
+    """The loss also takes a fresh result of a stale computation, from the same inputs."""
     forwards: set[Stack] = field(default_factory=set)
     """The stale operations that take weights."""
     needs_its_gradient: bool = False
@@ -72,10 +75,14 @@ class StaleGraphRecord:
             below = graph.below(old)
             self.forwards.update(timeline.stack_of(node) for node in below if graph.weights[node])
             afresh = set(map(id, graph.leaves(graph.below(graph.roots, lambda node: node not in below))))
+            stale, fresh = (
+                {it.metadata.get(COMPUTED_AS) for it in part} for part in (below, graph.inputs.keys() - below)
+            )
+            self.is_repeated |= bool(stale & fresh - {None})
             self.needs_its_gradient |= not afresh.issuperset(map(id, graph.leaves(below)))
             self.needs_its_gradient |= not all(timeline.is_of_a_module(node) for node in below if graph.weights[node])
         if _holds_old_value(graph, on_path):
-            self.rollout |= {
+            self.compared |= {
                 timeline.stack_of(node)
                 for node, weights in graph.weights.items()
                 if weights and born(node) < change.when
@@ -117,6 +124,12 @@ class StaleGraphRecord:
     @property
     def _is_cached(self) -> bool:
         return self.is_from_earlier_round and not self._is_carried and not self._is_stored
+
+    @property
+    def rollout(self) -> set[Stack]:
+        """What was computed once and is also computed anew is meant as it was at the start, like a KL term's anchor."""
+        is_anchor = self.is_repeated and self._is_cached and self.is_outdated
+        return self.compared | self.forwards if is_anchor else self.compared
 
     @property
     def is_target(self) -> bool:
