@@ -7,6 +7,9 @@ stored one is meant to be a constant. If it keeps its graph, the second minibatc
 would silence the error, and cancel the policy gradient to zero. So when a backward holds such an old value, this is
 the only repair that is tried.
 
+An anchor is an old value too: something that was computed once, and that the loss also computes anew from the same
+inputs, such as the starting distribution of a KL term. Recomputing it would cancel that term.
+
 A target that the network gives once for several updates, such as a centre or an advantage, is detached likewise,
 if it cannot be computed again for each update.
 

@@ -6,7 +6,7 @@ A graph belongs to the weights that it was built with. `retain_graph=True` keeps
 a second update from one forward fails. The statements between the stepped weights and the loss run again, on the same
 inputs and the same noise. One that nothing else needs is moved instead. One with a side effect is never repeated,
 and a call that is random or unknown is made once and its result reused. If the old value is read later, say for a log,
-the new one gets a name of its own.
+the new one gets a name of its own. If only a branch takes the step, the repeat goes into that branch where it can.
 
 A tensor that is derived from parameters once, in `__init__` or in a cache, has the same fault. It is computed where
 it is used instead. So is one in a cache that is keyed by the value of an input that needs a gradient. A cache of

@@ -72,6 +72,8 @@ class ArgumentFacts:
             return from_caller and call.scope is not None and self.computed(call.scope, name, depth)
         if isinstance(node, ast.Attribute) and (name in ("weight", "bias") or self._is_parameter(name, call.file)):
             return True
+        if self._is_strict and isinstance(node, ast.Attribute) and self._is_tacked_on(node):
+            return False
         if self._is_strict and self.training.has_weights(node, call.file, call.scope):
             return not self.calls.in_inference_branch(node)
         if isinstance(node, ast.Call) and not self._is_strict and self._runs_layers(node, call):
@@ -79,6 +81,12 @@ class ArgumentFacts:
             return not any("no_grad" in names_in(item) for block in blocks for item in block.items)
         parts = [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node)
         return any(self._in_graph(part, call, depth, seen) for part in parts)
+
+    def _is_tacked_on(self, node: ast.Attribute) -> bool:
+        """What a hook stores on a parameter or a layer, as in `weight.inputs = x`, has no graph for being there."""
+        uses = (use.node for use in self.index.mentions[node.attr] if isinstance(use.node, ast.Attribute))
+        owners = {last_name(use.value) for use in uses if isinstance(use.ctx, ast.Store)}
+        return bool(owners) and "self" not in owners
 
     def _is_callee(self, node: ast.AST) -> bool:
         return getattr(self.index.parent(node), "func", None) is node

@@ -27,6 +27,7 @@ IN_A_PACKAGE = (
 )
 MOST_PLACES = 4
 LONGEST_CALL = 5  # lines; the frame of a `for` spans its whole body
+MOST_CONDITIONS = 4
 
 
 class Locator:
@@ -89,7 +90,9 @@ def describe(hazards: Sequence[Hazard], revision: ProgramRevision, driver: Drive
 
 
 def assumed(driver: Driver) -> tuple[str, ...]:
-    conditions = " and ".join(guess.condition for guess in driver.latent)
+    conditions = " and ".join(guess.condition for guess in driver.latent[:MOST_CONDITIONS])
+    if (more := len(driver.latent) - MOST_CONDITIONS) > 0:
+        conditions += f" (and {more} more)"
     latent = f"The code fails only if {conditions}, which the source does not show."
     logged = "This run raises the error of your traceback, and no other place that was tried does."
     return (*[logged] * driver.is_logged, *[latent] * bool(driver.latent), *driver.assumptions)

@@ -34,3 +34,16 @@ def test_a_script_may_end_by_raising_system_exit(drive):
         LOOP.format(schedule=1, depth=1).replace("depot.batches()", "range(3)").replace("net(x)", "net(x := depot.x())")
     )
     assert drive(f"{text}raise SystemExit(0)\n").run().failure.kind == "autograd"
+
+
+def test_a_constructor_may_raise_and_define_a_function_that_returns(drive):
+    owner = """class Net(torch.nn.Linear):
+    def __init__(self, size):
+        super().__init__(size, size)
+        def half():
+            return size // 2
+        if size < 0:
+            raise ValueError
+net = Net(5)"""
+    driven = drive(LOOP.format(schedule=1, depth=1).replace("net = torch.nn.Linear(5, 5)", owner))
+    assert not any("cannot execute" in note for note in driven.driver.assumptions)

@@ -116,7 +116,11 @@ def _readings(plan: ShapelessPlan, base: Rehearsal) -> Iterator[tuple[Guess, Sha
     stepped = {id(real) for optimizer in base.optimizers for real in parameters_of(optimizer)}
     meant = {at for at in base.graded if id(base.parameters[at]) in stepped or not stepped}
     for name, behaviour in base.passing.items():
-        yield Guess("graph", f"`{name}` {behaviour}"), replace(plan, detaching=[name]), meant
+        yield (
+            Guess("graph", f"{f'`{name}`' if name else 'an unknown call'} {behaviour}"),
+            replace(plan, detaching=[name]),
+            meant,
+        )
     for name, network in base.networks.items():
         if (
             name not in (*base.listed, *plan.hooked, *plan.weighted)

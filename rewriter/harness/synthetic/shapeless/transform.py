@@ -246,6 +246,7 @@ class Transformer(ast.NodeTransformer):
                     ast.Assign([_at(ast.Name(_UNRAISED, ast.Store()), node)], _at(ast.Constant(None), node)), node
                 )
                 node.body = [none, *node.body, _at(ast.Return(_at(ast.Name(_UNRAISED, ast.Load()), node)), node)]
+            self.raises, self.returns = raises, returns  # they are not those of a function around this one
             if is_recursive:
                 node.body.insert(0, _at(ast.Expr(_hook("recurring", node)), node))
         if self.functions is None:

@@ -1,0 +1,34 @@
+"""A value from the start of training, which the loss sets against its own later self."""
+
+import pytest
+
+PROGRAM = """import torch
+from torch import nn
+net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+probe = torch.randn(3, 4, requires_grad=True)
+optimizer = torch.optim.SGD([*net.parameters(), probe], 0.1)
+def train():
+    start = {start}
+    for x in torch.randn(4, 3, 4):
+        now = {now}
+        {keep}
+        optimizer.zero_grad()
+        (net(x).square().mean() - (start * now.log()).sum()).backward()
+        optimizer.step()
+train()
+"""
+
+
+@pytest.mark.parametrize("value", ["net(probe).softmax(1)", "net[0].weight.norm()"])
+def test_an_anchor_is_held_constant_and_never_computed_again(fix, value):
+    after, result = fix(PROGRAM.format(start=value, now=value, keep="pass"))
+    assert f"    start = {value}.detach()\n" in after
+    assert [finding.relation for finding in result.findings] == ["constant"]
+
+
+def test_the_first_value_of_something_is_no_cache(fix):
+    keep = "if start is None:\n            start = now.clone()"
+    before = PROGRAM.format(start="None", now="net(probe).exp()", keep=keep)
+    after, result = fix(before)
+    assert "if start is None:" in after
+    assert result.findings
