@@ -13,7 +13,7 @@ def train():
         now = {now}
         {keep}
         optimizer.zero_grad()
-        (net(x).square().mean() - (start * now.log()).sum()).backward()
+        (net(x).square().mean() - (start * now).sum()).backward()
         optimizer.step()
 train()
 """
@@ -32,3 +32,10 @@ def test_the_first_value_of_something_is_no_cache(fix):
     after, result = fix(before)
     assert "if start is None:" in after
     assert result.findings
+
+
+@pytest.mark.parametrize("use", ["mean.exp()", "nn.Tanh()(mean)"])
+def test_a_view_that_autograd_refuses_to_follow_is_not_asked_whether_it_is_a_weight(fix, use):
+    keep = f"mean, spread = net(x).chunk(2, 1)\n        start = (spread.clamp_(-1, 1) * {use}).mean()"
+    after, _ = fix(PROGRAM.format(start=1, now="net(x).exp()", keep=keep))
+    assert "spread.clamp(-1, 1)" in after

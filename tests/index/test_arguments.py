@@ -18,15 +18,14 @@ def test_each_call_site_is_read_a_few_times_however_many_ways_lead_to_it(tmp_pat
     assert 0 < len(read) <= LEVELS * CALLS
 
 
-@pytest.mark.parametrize(("argument", "is_computed"), [("p.T", True), ("p.inputs", False)])
+@pytest.mark.parametrize(("argument", "is_computed"), [("net.weight.T", True), ("net.weight.inputs", False)])
 def test_what_a_hook_stores_on_a_parameter_shows_no_gradient(argument, is_computed):
     text = f"""def norm(x):
     x += 1
 def hook(layer, given, result):
     layer.weight.inputs = given[0].detach()
 net = nn.Linear(3, 3)
-for p in net.parameters():
-    norm({argument})
+norm({argument})
 """
     model = ProjectIndex({"edit.py": text})
     assert ArgumentFacts(model, is_strict=True).computed(model.index.around("edit.py", 2), "x") is is_computed

@@ -87,7 +87,7 @@ class Modules:
             given = [t for t in tensors_in(map(unwrapped, [*args, *kwargs.values()])) if address(t)]
             inputs = [fingerprint(t) for t in given]
             # A weight is nudged at its first use, which may lie inside this call.
-            sources = [id(t) if t.is_leaf and t.requires_grad else known for t, known in zip(given, inputs)]
+            sources = [id(t) if t.requires_grad and node_of(t) is None else known for t, known in zip(given, inputs)]
         key = f"{self.identity(module)}{inputs}"
         is_repeat = self._calls[key] > 0 and bool(self._repeats) and self.is_repeat(self._stacks.capture())
         self._calls[key] += not is_repeat

@@ -46,7 +46,7 @@ def mark(
 
 
 def of_weights_alone(operation: str, arguments: list[Any], operands: list[torch.Tensor]) -> str | None:
-    if not all(operand.requires_grad and operand.is_leaf for operand in operands):
+    if not all(operand.requires_grad and node_of(operand) is None for operand in operands):
         return None
     numbers = [it for it in arguments if isinstance(it, (int, float))]
     return f"{operation}{[*map(id, operands)]}{numbers}"
