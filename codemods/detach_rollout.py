@@ -10,8 +10,8 @@ the only repair that is tried.
 An anchor is an old value too: something that was computed once, and that the loss also computes anew from the same
 inputs, such as the starting distribution of a KL term. Recomputing it would cancel that term.
 
-A target that the network gives once for several updates, such as a centre or an advantage, is detached likewise,
-if it cannot be computed again for each update.
+A target that the network gives once for several updates, such as a Q-value, a pseudo-label or a centre, is detached
+likewise. Computing it again for each update would run, but the target would move, and be pulled to the prediction.
 
 ## Example
 
@@ -40,6 +40,7 @@ written only with `--unsafe-fixes`.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import libcst as cst
 
@@ -50,6 +51,8 @@ from codemods.syntax.file import File, Statement, walk
 from codemods.syntax.training import detach_where_made, detached, made_once, taking_up
 from rewriter.protocol.hazard import Crossing, Hazard
 
+IF_NO_TARGET = "If it should follow the weights and train them, compute it inside the loop of updates instead."
+
 
 def applies(hazard: Hazard) -> bool:
     return hazard.is_stale and (hazard.graph.holds_old_value or hazard.graph.is_target)
@@ -57,7 +60,8 @@ def applies(hazard: Hazard) -> bool:
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     if not hazard.graph.holds_old_value:
-        yield from made_once(hazard, code, "Detach the target that is computed once, so that it is a constant.")
+        detaching = made_once(hazard, code, "Detach the target that is computed once, so that it is a constant.")
+        yield from (replace(candidate, notes=(IF_NO_TARGET,)) for candidate in detaching)
         return
     # With an actor and a critic, one backward runs into two steps; both parts of the rollout go together.
     related = [other for other in code.hazards if other.is_stale and other.backward == hazard.backward]

@@ -47,13 +47,13 @@ from dataclasses import replace
 import libcst as cst
 
 from codemods.interface.codemod import Candidate, Codemod
-from codemods.syntax.code import Code
+from codemods.syntax.code import Code, same_function
 from codemods.syntax.edit import Edit, Edits
 from codemods.syntax.file import File, Loop, Statement, statements, walk
 from codemods.syntax.guards import guards
 from codemods.syntax.training import detached, feeding, runs_backward, steps, taking_up, zeroes
 from codemods.syntax.uses import dotted, loads, reads, writes
-from rewriter.protocol.hazard import Crossing, Hazard, Holder
+from rewriter.protocol.hazard import Crossing, Frame, Hazard, Holder, Stack
 
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
 IN_SEQUENCE = re.compile(r"(?P<sequence>[\w.]+)\[\d+\](?P<attribute>\.[\w.]+)")
@@ -248,8 +248,11 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     """For when a framework takes the step, and the user's code has no place after it."""
     places = [p for crossing in hazard.graph.crossings for p in taking_up(code, crossing, hazard.backward)]
     summary = "Detach the state where the next update takes it up."
-    outermost = [crossing.consumer[0] for crossing in hazard.graph.crossings if crossing.consumer]
-    is_layer = not hazard.backward and all(frame.function != "training_step" for frame in outermost)
+    outermost = [frame for crossing in hazard.graph.crossings for frame in _beside(crossing.consumer, hazard)[:1]]
+    trainers = {code.file(it.file).scope(found) for it in hazard.backward if (found := code.statement(it))}
+    is_layer = all(frame.function != "training_step" for frame in outermost) and not any(
+        file.scope(file.statement_of(node)) in trainers for file, node, _ in places
+    )
     if is_layer and any(map(code.facts().is_called_repeatedly, outermost)):
         code.declined.append("one update may call this several times, so the state must be detached by the caller")
         return
@@ -287,6 +290,11 @@ def _detached_where_read(hazard: Hazard, code: Code) -> Iterator[Candidate]:
                 for name, nesting in own.items():
                     _detach_before(edit, file.nest(statement)[-1], name, detached(name, nesting))
                 yield Candidate(edit.texts(), summary, notes=(IN_A_LAYER,) * is_layer)
+
+
+def _beside(consumer: Stack, hazard: Hazard) -> list[Frame]:
+    """The calls that do not also lead to the backward."""
+    return [frame for frame in consumer if not any(same_function(frame, other) for other in hazard.backward)]
 
 
 def _detach_before(edit: Edit, statement: Statement, name: str, value: str | None) -> None:

@@ -15,6 +15,8 @@ torch's own, `parametrize.cached()` or that of `autocast`, is kept from spanning
 A list of log-probabilities that serves several updates gets, for each of them, a function that computes it from the
 same state and action.
 
+What may be a target is not computed again: see `detach-rollout`.
+
 A loss that was computed at trial weights, which the code then restores, is never computed again: see `delay-step` and
 `take-gradients-early`.
 
@@ -126,7 +128,9 @@ def _within_function(
         yield from repeated(list(stale), _before(file, later[0], step), after=False)
     if loop is not None and file.span(consumers[0]) <= file.span(step):
         inside = [statement for statement in stale if file.contains(loop, statement)]
-        if not inside:
+        if not inside and hazard.graph.is_target:
+            code.declined.append("it may be a target, which a repeat would make follow the weights, and train them")
+        elif not inside:
             # One forward may feed several losses, such as an actor's and a critic's, and one repeat serves them all.
             crossings = (c for other in code.hazards for c in other.graph.crossings if here(c.producer) in stale)
             others = (s for c in crossings if (s := here(c.consumer)) and file.contains(loop, s))

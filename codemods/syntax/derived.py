@@ -47,6 +47,10 @@ def _out_of_constructor(code: Code, file: File, method: cst.FunctionDef, stale: 
         return
     if any(name.count(".") > 1 for name in attributes) or any(map(has_effects, chosen)):
         return
+    inputs = {name.split(".")[1] for statement in chosen for name in reads(statement) if name.startswith("self.")}
+    for name in (name for name in sorted(inputs) if code.facts().is_reset_elsewhere(file.frame(chosen[0]), name)):
+        code.declined.append(f"`self.{name}` changes later, and `{method.name.value}` took its first value")
+        return
     readers = [m for m in methods if m is not method and reads(m) & set(attributes)]
     summary = f"Compute {', '.join(f'`{name}`' for name in attributes)} where it is used, from the current weights."
     if (

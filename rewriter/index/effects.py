@@ -124,7 +124,22 @@ class Effects:
                 return True
             if isinstance(node, ast.Name | ast.Attribute) and self._holds_weights(node, 3):
                 return True
+            if isinstance(node, ast.Call) and self._is_a_callback(node):
+                return True
         return False
+
+    def _is_a_callback(self, call: ast.Call) -> bool:
+        match call.func:
+            case ast.Name() | ast.Attribute(ast.Name("self")) as held if not self._scopes.imported(held):
+                return self._callees.of(call).is_unknown and bool(self._scopes.values(held))
+        return False
+
+    def keeps_something(self, statement: ast.stmt) -> bool:
+        """It stores a value where code after its function can find it."""
+        fills = (it.func for it in walk(statement) if isinstance(it, ast.Call) and last_name(it) in FILLS)
+        stores = (it for it in walk(statement) if isinstance(getattr(it, "ctx", None), ast.Store))
+        places = (*(it.value for it in fills if isinstance(it, ast.Attribute)), *stores)
+        return any(isinstance(it, ast.expr) and self.outlives(it) for it in places)
 
     def _holds_weights(self, node: ast.Name | ast.Attribute, depth: int) -> bool:
         for value in self._scopes.values(node):

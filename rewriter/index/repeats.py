@@ -17,6 +17,7 @@ from rewriter.tables.operations import OPERATIONS, words
 
 _MUTATES = re.compile(
     r"(?!requires_grad|clip_grad|unscale)[a-z][a-z_]*[a-z]_|update|pop\w*|clear|append\w*|extend|insert"
+    r"|register_hook|retain_grad"
 )
 _MODES = re.compile(
     r"autocast|^(no_grad|enable_grad|set_grad_enabled|nullcontext|no_sync|sdpa?_kernel|record_function|device|flags"
@@ -68,7 +69,7 @@ class Repeats:
         return bool(changed & read - WEIGHTS - {"data"})
 
     def _mutated(self, statement: ast.stmt) -> set[str]:
-        """What it empties, fills, writes in place or deletes in some branch, by the names that it has for it."""
+        """What it empties, fills, hooks, writes in place or deletes in some branch, by the names that it has for it."""
         found: set[str] = set()
         for node, _ in self._effects.reached(statement):
             match node:

@@ -39,3 +39,11 @@ def test_a_view_that_autograd_refuses_to_follow_is_not_asked_whether_it_is_a_wei
     keep = f"mean, spread = net(x).chunk(2, 1)\n        start = (spread.clamp_(-1, 1) * {use}).mean()"
     after, _ = fix(PROGRAM.format(start=1, now="net(x).exp()", keep=keep))
     assert "spread.clamp(-1, 1)" in after
+
+
+def test_a_target_is_never_moved_into_the_loop_of_updates(fix):
+    before = PROGRAM.format(start="net(torch.ones(3, 4)).max(1).values[:, None]", now="net(probe)", keep="pass")
+    after, result = fix(before, unsafe=False)
+    assert after == before
+    assert [(finding.status, finding.relation) for finding in result.findings] == [("unsafe", "constant")]
+    assert any("inside the loop" in note for note in result.findings[0].notes)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import rewriter
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -44,3 +46,45 @@ def test_a_repair_is_not_made_where_the_source_shows_a_path_that_it_would_break(
     assert {f.path for f in findings if f.status in ("fixed", "unrepaired")} == texts.keys()
     for number, (case, *_, wrong) in enumerate(CASES):
         assert wrong not in (root / f"train{number}.py").read_text(), case
+
+
+LAYER = """import torch
+class Cell(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.gain = torch.nn.Parameter(torch.ones(3)), 1.0
+        self.kept = {first}
+    def forward(self, x):
+        {update}
+        return x * self.kept
+def learn(loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+def predict(x):
+    return net(x)
+def train(times=1):
+    for x in torch.randn(4, 3):
+        for _ in range(times):
+            y = predict(x)
+        learn(y.sum())
+def anneal():
+    net.gain /= 2
+net = Cell()
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+train()
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "update", "reason"),
+    [
+        ("self.weight.exp() * self.gain", "pass", "`self.gain` changes later"),
+        ("torch.zeros(3)", "self.kept = (self.weight + self.kept).tanh()", "may call this several times"),
+    ],
+)
+def test_what_a_layer_keeps_is_left_where_its_callers_may_notice(fix, first, update, reason):
+    before = LAYER.format(first=first, update=update)
+    after, result = fix(before)
+    assert after == before
+    assert reason in result.findings[0].reason

@@ -227,3 +227,34 @@ def test_a_value_that_the_next_round_reads_as_the_old_one_is_not_rebound(fix):
     edited, _ = fix(body.rstrip(" "))
     assert edited.count("value, old = ") == 1
     assert "value, new_old = evaluate(x)" in edited
+
+
+def test_a_step_is_not_delayed_past_a_late_call_of_a_callback(fix):
+    once = "    weigh = globals().get('weigh')\n    with open('log', 'w'):\n        score = "
+    edited, finding = fix(GAN.replace("    score = ", once), term="loss = loss * weigh()")
+    assert edited is None
+    assert "no longer comes before" in finding.reason
+
+
+def test_a_tensor_that_gets_a_hook_late_is_not_replaced(fix):
+    body = PROBE.replace("    od.zero_grad()", "    if step > 30:\n        z.register_hook(print)\n    od.zero_grad()")
+    edited, finding = fix(body, clear="og.zero_grad()")
+    assert (edited, finding.status) == (None, "unrepaired")
+
+
+def test_no_grad_does_not_cover_a_helper_that_keeps_a_graph_late(fix):
+    body = """
+    penalties = []
+    def bound():
+        if step > 30:
+            penalties.append(G[0].bias.square().sum())
+        return 0.3
+    G[0].weight.clamp_(-0.3, bound())
+    og.zero_grad()
+    (G(x).square().mean() + sum(penalties)).backward()
+    og.step()
+    """.rstrip(" ")
+    edited, finding = fix(body)
+    assert edited is None
+    assert "may keep a tensor" in finding.reason
+    assert "no_grad" in fix(body.replace("penalties.append(G[0].bias.square().sum())", "return 0.1"))[0]

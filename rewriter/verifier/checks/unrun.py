@@ -48,6 +48,7 @@ class Unrun:
                 self._dropped_write(hazard, statement)
             elif statement and hazard.write.is_update:
                 self._other_callers(statement)
+                self._helpers(statement)
         if any(hazard.is_stale for hazard in trace.hazards):
             self._moved_steps()
             if not may_cut and self._cuts(self.after) > self._cuts(self.before):
@@ -136,6 +137,12 @@ class Unrun:
         mentions = index.mentions.get(getattr(scope, "name", ""), ()) if names & set(parameters(scope)) else ()
         for caller in self._unrun(index.statement(mention.node) for mention in mentions):
             raise Rejected("unchecked", f"{self._place(caller)}, which did not run, may need the write recorded")
+
+    def _helpers(self, write: ast.stmt) -> None:
+        """The `no_grad` also covers the functions that the write calls."""
+        effects = self.before.facts.effects
+        for keeping in self._unrun(filter(effects.keeps_something, effects.branches_behind(write))):
+            raise Rejected("unchecked", f"{self._place(keeping)}, which did not run, may keep a tensor for its graph")
 
     def _moved_steps(self) -> None:
         """A line that did not run cannot show that it relied on a step which now comes after it."""
