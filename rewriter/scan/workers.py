@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from rewriter import machine
 from rewriter.errors import RewriterError
@@ -16,6 +17,7 @@ from rewriter.files.project import Project
 from rewriter.scan.modules import Library
 from rewriter.scan.rules.walk import Walker
 from rewriter.scan.suspect import Report
+from rewriter.stack import in_one_chunk
 
 FILES_PER_TASK = 24
 WALKS_BEFORE_COLLECTING = 150
@@ -68,7 +70,7 @@ def _walk(walker: Walker, names: Sequence[str]) -> dict[str, Report]:
     with _tuned_for_trees():
         for name in names:
             walks = walker.walks
-            found[name] = walker.report(name)
+            found[name] = in_one_chunk(partial(walker.report, name))
             # Only a walk leaves cycles behind. What survives is syntax trees, which need never be searched for any.
             if walker.walks > max(walks, WALKS_BEFORE_COLLECTING):
                 gc.collect()

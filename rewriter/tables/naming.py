@@ -11,12 +11,13 @@ class Rule:
 
     def __init__(self, pattern: str, flags: int = 0) -> None:
         self._source = pattern, flags
+        self.search = functools.lru_cache(4096)(self._search)
 
     @functools.cached_property
     def _pattern(self) -> re.Pattern[str]:
         return re.compile(*self._source)
 
-    def search(self, name: str) -> bool:
+    def _search(self, name: str) -> bool:
         return self._pattern.search(name) is not None
 
     def match(self, name: str) -> bool:

@@ -45,7 +45,7 @@ class Names(Machine):
         found = frame.names.get(name) or self._global(frame, name)
         if found is None:
             found = frame.names[name] = Foreign(f"builtins.{name}") if hasattr(builtins, name) else unknown(name)
-        return self.paths.choose(found.options) if type(found) is Choice else found
+        return self.paths.narrow(found) if type(found) is Choice else found
 
     @contextmanager
     def inside(self, frame: Namespace) -> Iterator[None]:

@@ -88,7 +88,12 @@ class Paths:
         return kept[0][1] if kept else Plain()
 
     def narrow(self, value: AbstractValue) -> AbstractValue:
-        return self.choose(value.options) if isinstance(value, Choice) else value
+        """As `choose`, for options that are distinct already."""
+        if type(value) is not Choice:
+            return value
+        here, holds = self.guard, self._holds
+        kept = [it for it in value.options if not (both := it[0] | here) & (both >> 1) & holds]
+        return Choice(kept) if len(kept) > 1 else kept[0][1] if kept else Plain()
 
     def junction(self, private: Slots | None = None) -> Junction:
         return Junction(len(self._undo), private)
@@ -124,8 +129,8 @@ class Paths:
             # New values come first, so that they outlast old ones when there are too many.
             found = [(guard, snapshot[slot][2]) for guard, snapshot, _ in junction.arrivals if slot in snapshot]
             found += [(guard, slots.get(key)) for guard, snapshot, _ in junction.arrivals if slot not in snapshot]
-            self.store(slots, key, self.choose((guard, held) for guard, held in found if held is not None))
-        return self.choose((guard, result) for guard, _, result in junction.arrivals)
+            self.store(slots, key, self.choose([(guard, held) for guard, held in found if held is not None]))
+        return self.choose([(guard, result) for guard, _, result in junction.arrivals])
 
     def fork(self, arms: Iterable[tuple[Guard | None, Callable[[], AbstractValue | None]]]) -> AbstractValue | None:
         """Run each possible arm from the same state. An arm returns None when it jumps elsewhere."""

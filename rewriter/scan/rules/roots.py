@@ -17,11 +17,12 @@ from rewriter.tables import naming
 IMPORT_HOPS = 3
 MOST_CALLS_ON_THE_WAY = 5
 
-# Counters, tuples, strings and dictionaries with literal keys are left out.
+# Counters, tuples, strings and dictionaries with literal keys are left out. Each alternative starts with a
+# plain character, which lets `re` skip the rest of the text quickly.
 WRITE = re.compile(
-    r"""[-+*/]=(?! ?(?:1$|\[|f?["']|\([\w.\[\]]+,\)))|[a-z0-9]_\((?<!requires_grad_\()"""
+    r"""=(?:(?<=[-+*/]=)(?! ?(?:1$|\[|f?["']|\([\w.\[\]]+,\)))|(?<=\bout=))|_\((?<=[a-z0-9]_\()(?<!requires_grad_\()"""
     r"""|\n[ \t]*+[\w.]++\[(?!["'][^]]*\] *=).*\] *=[^=]"""
-    r"|inplace|\bout=|(?:LU|Dropout\w*)\(.*True",
+    r"|place(?<=inplace)|LU\(.*True|Dropout\w*\(.*True",
     re.MULTILINE,
 )
 KEEPS = re.compile(
