@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -134,6 +133,8 @@ def _section(path: Path, tool: str) -> Any:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    import tomllib  # only for a project that has the file: `check` must start quickly
+
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError as error:

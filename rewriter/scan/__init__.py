@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from rewriter.files.project import Project
 from rewriter.results import Skipped
 from rewriter.scan.allowance import allowance
-from rewriter.scan.cache import Cache
 from rewriter.scan.callers import callers
 from rewriter.scan.suspect import Report, Site, Suspect
 from rewriter.settings import Settings
@@ -50,7 +49,11 @@ def scan(project: Project, settings: Settings, *, from_callers: bool = True) -> 
 def _reports(project: Project, names: list[str], settings: Settings) -> dict[str, Report]:
     started = time.time_ns()
     allowed = allowance(project, names)
-    cache = Cache(project, allowed) if settings.cache and not project.unsaved else None
+    cache = None
+    if settings.cache and not project.unsaved:
+        from rewriter.scan.cache import Cache
+
+        cache = Cache(project, allowed)
     reports = {name: report for name in names if cache and (report := cache.get(name))}
     if missing := [name for name in names if name not in reports]:
         # Imported here so that a run served from the cache does not load the analysis.

@@ -40,10 +40,11 @@ class SourceModule:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
     def matches(self, node: ast.stmt | ast.expr, pattern: re.Pattern[str] | Rule) -> bool:
-        key = node, pattern
-        if key not in self._matches:
-            self._matches[key] = bool(pattern.search(self.segment(node)))
-        return self._matches[key]
+        key = node, id(pattern)  # a pattern's own hash is worked out anew from its whole code
+        found = self._matches.get(key)
+        if found is None:
+            found = self._matches[key] = bool(pattern.search(self.segment(node)))
+        return found
 
     @cached_property
     def statements(self) -> list[ast.stmt]:

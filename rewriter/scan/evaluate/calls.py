@@ -6,6 +6,7 @@ import ast
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from rewriter.scan.autograd import networks
 from rewriter.scan.evaluate import foreign
@@ -153,6 +154,8 @@ class Calls(Objects):
         name = function.scope.rpartition(".")[2]
         if self.building and naming.FILLS_WEIGHTS.fullmatch(name) and self._is_walked_elsewhere(function):
             return False
+        if naming.NEVER_TRAINS.match(name) and name not in self.trainers and self._active:
+            return False
         if self.fuel < self.allowed_until:
             return self._is_essential(function, name)
         if self._reserve is not None and self.fuel < self._reserve:
@@ -238,7 +241,7 @@ class Calls(Objects):
                 self._network_reserve = self.fuel - FUEL_FOR_A_NETWORK
             else:
                 self._reserve = self.fuel - (FUEL_FOR_A_PART if self.fuel > whole else FUEL_FOR_A_LATE_PART)
-        if any(map(WITHOUT_GRAPH.search, decorators(function))):
+        if (marks := decorators(function)) and any(map(WITHOUT_GRAPH.search, marks)):
             tape.recording = False
         if module.matches(node, _YIELD):
             frame.yields = []
@@ -294,8 +297,11 @@ class Calls(Objects):
     ) -> AbstractValue:
         if default is None:
             return unknown(name, MAYBE)
-        with self.inside(function.outer):
+        if isinstance(default, ast.Constant):
             value = self.evaluate(default)
+        else:
+            with self.inside(function.outer):
+                value = self.evaluate(default)
         if exact or not isinstance(value, Const):
             return value
         omitted = unknown(name)
@@ -303,6 +309,7 @@ class Calls(Objects):
         return omitted
 
 
+@lru_cache(1024)
 def defaults_of(signature: ast.arguments) -> dict[str, ast.expr]:
     ordered = signature.posonlyargs + signature.args
     pairs = [

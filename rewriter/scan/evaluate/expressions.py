@@ -21,6 +21,7 @@ from rewriter.scan.evaluate.values import (
     Arguments,
     Choice,
     Const,
+    Foreign,
     Instance,
     Items,
     Namespace,
@@ -33,11 +34,12 @@ from rewriter.scan.evaluate.values import (
     options,
     unknown,
 )
-from rewriter.tables.operations import NOTHING
+from rewriter.tables.operations import LAYERS, NOTHING
 
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 _FOLDED: dict[type[ast.operator], Callable[[int, int], int]] = {ast.Add: operator.add, ast.Sub: operator.sub}
+_ONLY_TAKE_SIZES = {name for name, kind in LAYERS.items() if kind.weight in ("saved", "for-input") or "Pool" in name}
 
 
 class Expressions(Calls):
@@ -78,7 +80,8 @@ class Expressions(Calls):
     def _call(self, node: ast.Call) -> AbstractValue:
         if isinstance(node.func, ast.Attribute):
             receiver = self.evaluate(node.func.value)
-            arguments = self._arguments(node)
+            is_sized = node.func.attr in _ONLY_TAKE_SIZES and type(receiver) is Foreign
+            arguments = Arguments([], {}) if is_sized else self._arguments(node)
             self.tape.at = node
             return self.call_method(receiver, node.func.attr, arguments)
         if isinstance(node.func, ast.Name) and node.func.id == "super":
@@ -91,11 +94,13 @@ class Expressions(Calls):
         return self.call(callee, arguments)
 
     def _arguments(self, node: ast.Call) -> Arguments:
-        if ast.Starred in map(type, node.args):
-            given = self._items(node.args)
-            arguments = Arguments(given.values, {}, given.exact, given.guards)
-        else:
-            arguments = Arguments([self.evaluate(argument) for argument in node.args], {})
+        arguments = Arguments([], {})
+        for position, argument in enumerate(node.args):
+            if type(argument) is ast.Starred:
+                given = self._items(node.args[position:], arguments.positional)
+                arguments.exact, arguments.guards = given.exact, given.guards
+                break
+            arguments.positional.append(self.evaluate(argument))
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             if keyword.arg is not None:
@@ -106,8 +111,8 @@ class Expressions(Calls):
                 arguments.named.update((key, entry) for key, entry in value.entries.items() if isinstance(key, str))
         return arguments
 
-    def _items(self, elements: list[ast.expr]) -> Items:
-        made = Items([], born=self.paths.guard, time=self.tape.time)
+    def _items(self, elements: list[ast.expr], values: list[AbstractValue]) -> Items:
+        made = Items(values, born=self.paths.guard, time=self.tape.time)
         for element in elements:
             if isinstance(element, ast.Starred):
                 value = self.evaluate(element.value)
@@ -118,7 +123,7 @@ class Expressions(Calls):
         return made
 
     def _sequence(self, node: ast.List | ast.Tuple | ast.Set) -> AbstractValue:
-        return self._items(node.elts)
+        return self._items(node.elts, [])
 
     def _dictionary(self, node: ast.Dict) -> AbstractValue:
         made = Table({})

@@ -178,6 +178,8 @@ class Objects(Names):
                     node.binding = Binding(place or tape.place(), target, attribute, name)
 
     def call_method(self, receiver: AbstractValue, name: str, arguments: Arguments) -> AbstractValue:
+        if isinstance(receiver, Foreign):
+            return self.call(Foreign(f"{receiver.name}.{name}"), arguments)
         if isinstance(receiver, Choice):
             only_tensors = all(isinstance(option, (Symbol, Const, Plain)) for _, option in receiver.options)
             if only_tensors and (result := self._tensor_method(receiver, name, arguments)) is not None:

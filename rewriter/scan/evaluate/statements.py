@@ -181,6 +181,8 @@ class Statements(Expressions):
         if not node.orelse and type(node.body[-1]) is ast.Raise and not module.matches(node.test, _ABOUT_THE_PHASE):
             return NONE  # It only checks its input.
         truth = self.test(node.test)
+        if truth.true is None and truth.false == 0:
+            return self.block(node.orelse)
         body = self._for_inference if module.matches(node.test, naming.TEST_FOR_INFERENCE) else self.block
         return self.paths.fork(
             [(truth.true, partial(body, node.body)), (truth.false, partial(self.block, node.orelse))]
@@ -252,7 +254,8 @@ class Statements(Expressions):
         tape.loops.append(state)
         try:
             for state.turn, (guard, value) in enumerate(turns):
-                going = paths.fork([(present[guard].true, partial(turn, value)), (present[guard].false, lambda: NONE)])
+                arms = [(present[guard].true, partial(turn, value)), (present[guard].false, lambda: NONE)]
+                going = paths.fork(arms) if guard else turn(value)
                 if going is None:
                     break
                 if state.unsettled and state.open and len(turns) == state.turn + 1 == 2:

@@ -39,7 +39,7 @@ _SAVES_OR_LEAF = re.compile(
 _RECURRENCE = re.compile(r"\n[ \t]*+(\w++)\[.*\] = (?=.*[*/@]).*\b\1\[")
 _BACKWARD = re.compile(r"backward\((?:(?<=\.backward\()|(?<=manual_backward\())")
 _PROSE = re.compile(r"[#`>]|^[^\"']*[\"'][^\"']*$|[a-z]+ [a-z]+ [a-z]+ [\w.]*$")
-_CALLED = re.compile(r"\b(\w++)\(")
+_CALLED_BACKWARDS = re.compile(r"\((\w+)")  # a pattern that starts with a plain character is far quicker
 _CLOSURE = re.compile(r"\.step\((?:closure=)?(\w+)")
 _NAMED = re.compile(r"\b(?:\w++(?=\()|[A-Z]\w++)")
 _OPTIMIZES = re.compile(r"\.parameters\(|loss")
@@ -192,7 +192,8 @@ def _calls_backward(text: str) -> bool:
 
 def _called(text: str) -> set[str]:
     # The first call in a function's text is its own `def`.
-    names = set(_CALLED.findall(text)[text.lstrip().startswith("def ") :])
+    backwards = _CALLED_BACKWARDS.findall(text[::-1])
+    names = set(" ".join(backwards[: len(backwards) - text.lstrip().startswith("def ")])[::-1].split())
     names.update(_CLOSURE.findall(text))
     return names if "backward" not in names or _calls_backward(text) else names - {"backward"}
 
