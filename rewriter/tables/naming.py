@@ -11,20 +11,14 @@ class Rule:
 
     def __init__(self, pattern: str, flags: int = 0) -> None:
         self._source = pattern, flags
-        self.search = functools.lru_cache(4096)(self._search)
+        remembered = functools.lru_cache(4096)  # the scan asks about the same few names again and again
+        self.search = remembered(lambda name: self._pattern.search(name) is not None)
+        self.match = remembered(lambda name: self._pattern.match(name) is not None)
+        self.fullmatch = remembered(lambda name: self._pattern.fullmatch(name) is not None)
 
     @functools.cached_property
     def _pattern(self) -> re.Pattern[str]:
         return re.compile(*self._source)
-
-    def _search(self, name: str) -> bool:
-        return self._pattern.search(name) is not None
-
-    def match(self, name: str) -> bool:
-        return self._pattern.match(name) is not None
-
-    def fullmatch(self, name: str) -> bool:
-        return self._pattern.fullmatch(name) is not None
 
 
 def _words(pattern: str) -> Rule:

@@ -164,7 +164,8 @@ class Calls(Objects):
             return False
         if function.owner is None and self._is_chore(function, arguments):
             return False
-        affordable = self._detours_left > 0 or _length(function) < 12
+        is_repeat = self.building and function.node in self._met
+        affordable = (self._detours_left > 0 and not is_repeat) or _length(function) < 12
         if self._detour is not None:
             affordable &= self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
         return affordable or self._matters(function, arguments)

@@ -6,12 +6,12 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from rewriter.errors import RewriterError
 from rewriter.scan.evaluate.values import Def
-from rewriter.scan.modules import Library, SourceModule, flattened
+from rewriter.scan.modules import MOST_TEXTS_KEPT, Library, SourceModule, flattened
 from rewriter.tables import naming
 
 IMPORT_HOPS = 3
@@ -137,8 +137,9 @@ class Roots:
 
     def _find_trainers(self, name: str, hops: int) -> Heights:
         text = self._library.text(name)
-        own = {"backward": 0, "manual_backward": 0} if _calls_backward(text) else {}
-        passes_on = hops > 0 and (name.endswith("__init__.py") or any(word in text for word in _TRAINING_WORDS))
+        has_backward, speaks_of_training = _signs_of_training(text)
+        own = {"backward": 0, "manual_backward": 0} if has_backward else {}
+        passes_on = hops > 0 and (name.endswith("__init__.py") or speaks_of_training)
         if not own and not passes_on:
             return {}
         module = self._library.module(name)
@@ -158,7 +159,9 @@ class Roots:
             if isinstance(statement, Def) or (isinstance(statement, ast.ClassDef) and _is_network(statement))
         ]
         found |= {definition.name: 0 for definition in definitions if module.matches(definition, WRITE)}
-        return _spread(found, [(it.name, set(_NAMED.findall(module.segment(it)))) for it in definitions if found])
+        return _spread(
+            found, [(it.name, _named(module.segment(it))) for it in definitions if found and it.name not in found]
+        )
 
 
 def _functions(module: SourceModule) -> list[tuple[Def, ast.ClassDef | None]]:
@@ -184,18 +187,29 @@ def _spread(found: Heights, definitions: list[tuple[str, set[str]]]) -> Heights:
     return found
 
 
+@lru_cache(MOST_TEXTS_KEPT)
+def _signs_of_training(text: str) -> tuple[bool, bool]:
+    return _calls_backward(text), any(word in text for word in _TRAINING_WORDS)
+
+
 def _calls_backward(text: str) -> bool:
     """Comments, strings and examples in docstrings do not count."""
     starts = (found.start() for found in _BACKWARD.finditer(text))
     return any(not _PROSE.search(text[text.rfind("\n", 0, start) + 1 : start]) for start in starts)
 
 
+@lru_cache(4096)
 def _called(text: str) -> set[str]:
     # The first call in a function's text is its own `def`.
     backwards = _CALLED_BACKWARDS.findall(text[::-1])
     names = set(" ".join(backwards[: len(backwards) - text.lstrip().startswith("def ")])[::-1].split())
     names.update(_CLOSURE.findall(text))
     return names if "backward" not in names or _calls_backward(text) else names - {"backward"}
+
+
+@lru_cache(1024)
+def _named(text: str) -> set[str]:
+    return set(_NAMED.findall(text))
 
 
 def _height(used: set[str], known: Heights) -> int:
