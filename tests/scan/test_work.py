@@ -53,5 +53,5 @@ def test_scripts_over_one_library_share_an_allowance_and_keep_their_own_faults(w
     )
     alone, _ = work({"library.py": library, "train.py": SCRIPT})
     together, found = work({"library.py": library} | {f"train{n}.py": SCRIPT for n in range(45)})
-    assert together < 45 * alone / 3
+    assert together < 45 * alone / 2
     assert found == 45

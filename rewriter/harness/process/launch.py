@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...protocol.request import Program
+from ...stack import in_one_chunk
 
 
 class OverlayFirst:
@@ -61,7 +63,7 @@ def launch(program: Program, overlay: str) -> Any:
     if program.kind == "module":
         runpy.run_module(target, run_name="__main__", alter_sys=True)
         return None
-    return importlib.import_module(module_of(program)).main(program.payload)
+    return in_one_chunk(functools.partial(importlib.import_module(module_of(program)).main, program.payload))
 
 
 def module_of(call: Program) -> str:

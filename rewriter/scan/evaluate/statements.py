@@ -254,8 +254,8 @@ class Statements(Expressions):
         tape.loops.append(state)
         try:
             for state.turn, (guard, value) in enumerate(turns):
-                arms = [(present[guard].true, partial(turn, value)), (present[guard].false, lambda: NONE)]
-                going = paths.fork(arms) if guard else turn(value)
+                there, take = present[guard], partial(turn, value)
+                going = paths.fork([(there.true, take), (there.false, lambda: NONE)]) if guard else take()
                 if going is None:
                     break
                 if state.unsettled and state.open and len(turns) == state.turn + 1 == 2:
