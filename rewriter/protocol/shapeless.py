@@ -124,7 +124,8 @@ class Sighting(NamedTuple):
 class SurveyReport:
     sightings: list[Sighting]
     trained: frozenset[Line]
-    is_cut_short: bool
+    untried: frozenset[Line]
+    """The goals that the work did not suffice for."""
 
 
 def key_of(file: str, scope: str, text: str) -> str:

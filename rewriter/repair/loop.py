@@ -82,6 +82,7 @@ def run(
     search = crash and LogSearch(crash, total, synthetic)
     if search:
         known = [*suspects, *dropped]
+        sweep.go_further()
         suspects = [*suspects, *wanted(project, search.follow([*known, *sweep.beyond(known)], outcomes), pool.settings)]
         ran += search.doubts
     pursue(total, synthetic, suspects, outcomes, sweep.begin)

@@ -73,6 +73,8 @@ class RepairSearch:
     stuck_at: tuple[Hazard, ProgramRevision] | None = None
     advice: str | None = None
     """A slip in the code that explains the fault, and that only its author can put right."""
+    saw_a_difference: bool = False
+    """A candidate's run differed from the program's, for which noise may be to blame."""
     _trials: int = 0
     _dead_ends: int = 0
 
@@ -103,7 +105,7 @@ class RepairSearch:
                     try:
                         yield self._finished(more, after, remaining)
                     except Rejected as rejection:
-                        rejections += _rejected(edit.codemod, edit.candidate, rejection)
+                        rejections += self._rejected(edit.codemod, edit.candidate, rejection)
                         self.stuck_at, self.rejections = (hazard, current), rejections
                 if self._dead_ends >= DEAD_ENDS:
                     return
@@ -149,7 +151,7 @@ class RepairSearch:
                 try:
                     self.verifier.on_trial(after, relations)
                 except Rejected as rejection:
-                    rejections += _rejected(codemod, candidate, rejection)
+                    rejections += self._rejected(codemod, candidate, rejection)
                     continue
                 had = current.pinned(relations).hazards if current is self.verifier.before else was
                 left = after.pinned(relations).hazards
@@ -160,7 +162,7 @@ class RepairSearch:
                 elif _count(left) == _count(had) and _saves(left) < _saves(had):
                     partial.append((edit, after))
                 else:
-                    rejections += _rejected(codemod, candidate, Rejected("clean", "the hazard remains"))
+                    rejections += self._rejected(codemod, candidate, Rejected("clean", "the hazard remains"))
             yield from partial
 
     def _candidates(
@@ -236,11 +238,11 @@ class RepairSearch:
         except Rejected:
             return solution
 
-
-def _rejected(codemod: Codemod, candidate: Candidate, rejection: Rejected) -> list[tuple[str, str]]:
-    """The error of a candidate that crashed says nothing about the user's code, so only the log gets it."""
-    _log.debug("Rejected %s (%s) %s: %s", codemod.name, candidate.summary, rejection.rule, rejection.reason)
-    return [(codemod.name, "its edit does not run" if rejection.is_crash else rejection.reason)]
+    def _rejected(self, codemod: Codemod, candidate: Candidate, rejection: Rejected) -> list[tuple[str, str]]:
+        """The error of a candidate that crashed says nothing about the user's code, so only the log gets it."""
+        _log.debug("Rejected %s (%s) %s: %s", codemod.name, candidate.summary, rejection.rule, rejection.reason)
+        self.saw_a_difference |= rejection.rule == "related"
+        return [(codemod.name, "its edit does not run" if rejection.is_crash else rejection.reason)]
 
 
 def code_of(revision: ProgramRevision, hazards: Sequence[Hazard], policy: Policy) -> Code:

@@ -210,7 +210,7 @@ class RepairSession:
     def _why_not(self, search: RepairSearch) -> str:
         if search.advice:
             return search.advice
-        if search.rejections and is_noisy(search.verifier.before):
+        if search.saw_a_difference and is_noisy(search.verifier.before):
             return (
                 "No repair can be verified: two runs of the unedited program give different gradients. Seed the "
                 "source of randomness that torch, NumPy and `random` do not control, and run again."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from rewriter.protocol.shapeless import ShapelessBrief, Sighting, SurveyBrief, S
 from rewriter.scan.suspect import Fault, Site, Suspect
 from rewriter.tables import naming
 
-WORK = 10.0
+FIRST_WORK, FURTHER_WORK = 4.0, 8.0
 MOST_GOALS = 200
 _STARTS = (*naming.CALLED_BY_A_FRAMEWORK, "forward")
 _BACKWARD, _HOOK, _WHOLE_MODEL, _WRITE, _LAYER = range(5)
@@ -40,9 +41,10 @@ class Survey:
         first = {line: rank for _, rank, _, line in reversed(goals)}
         self._goals = list(dict.fromkeys(line for *_, line in goals))
         ways = [self._way(model, line, first[line]) for line in self._goals[:MOST_GOALS]]
-        self._brief = SurveyBrief(ways, WORK)
-        if ways:
-            planning.ask_ahead(self._brief)
+        self._briefs = [SurveyBrief(ways, FIRST_WORK)] if ways else []
+        self._report = functools.cache(lambda number: planning.run(self._briefs[number]))
+        for brief in self._briefs:
+            planning.ask_ahead(brief)
 
     def _way(self, model: ProjectIndex, line: Line, rank: int) -> ShapelessBrief:
         site, around = Site(*line), model.index.around(*line)
@@ -57,19 +59,25 @@ class Survey:
         return replace(way, entries=own if rank != _WRITE or is_fed else [*entries[-2:]], detours={})
 
     def result(self) -> Surveyed:
-        if not self._goals:
-            return Surveyed()
-        run = self._planning.run(self._brief)
-        if run.failure is not None:
-            return Surveyed(missed=self._goals, problem=run.failure.message)
-        report = decode(SurveyReport, run.value)
-        is_cut_short = report.is_cut_short or len(self._goals) > MOST_GOALS
+        runs = [self._report(number) for number in range(len(self._briefs))]
+        reports = [decode(SurveyReport, run.value) for run in runs if run.failure is None]
+        trained = frozenset[Line]().union(*(report.trained for report in reports))
+        sightings = dict.fromkeys(it for report in reports for it in report.sightings)
+        is_cut_short = any(report.untried for report in reports[-1:]) or len(self._goals) > MOST_GOALS
+        problems = [run.failure.message for run in runs if run.failure]
         return Surveyed(
-            [suspect for sighting in report.sightings if (suspect := _suspect(sighting))],
-            [goal for goal in self._goals if goal in report.trained],
-            [goal for goal in self._goals if goal not in report.trained],
-            "its budget ran out. Name fewer files to go further" * is_cut_short,
+            [suspect for sighting in sightings if (suspect := _suspect(sighting))],
+            [goal for goal in self._goals if goal in trained],
+            [goal for goal in self._goals if goal not in trained],
+            problems[0] if problems else "its budget ran out. Name fewer files to go further" * is_cut_short,
         )
+
+    def go_further(self) -> None:
+        """Once, to the goals that the first run had no work left for."""
+        if len(self._briefs) == 1 and (first := self._report(0)).failure is None:
+            untried = decode(SurveyReport, first.value).untried
+            ways = [way for way in self._briefs[0].ways if way.targets[0] in untried]
+            self._briefs += [SurveyBrief(ways, FURTHER_WORK)] if ways else []
 
 
 def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[bool, int, bool, Line]]:

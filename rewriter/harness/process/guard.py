@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import functools
 import glob
+import operator
 import os
 import shutil
 import socket
@@ -43,6 +44,8 @@ SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
 LOOKS_UP = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"}
 STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn"}
 WATCHED = frozenset({"open", *CHANGES_ENTRY, *CHANGES_CONTENT, *SENDS, *LOOKS_UP, *STARTS_PROCESS})
+CARRY_OBJECTS = ("sys._getframe", "object.__getattr__", "object.__setattr__", "object.__delattr__", "gc.get_referents")
+"""Events whose arguments must not be kept alive until the next."""
 
 
 class Forbidden(PermissionError):
@@ -74,13 +77,7 @@ class Guard:
         _private_memory_maps()
         if self._attachment.request.layer:
             os.rename, os.replace = _across_mounts(os.rename), _across_mounts(os.replace)
-        check = self._check
-
-        def audit(event: str, args: tuple[Any, ...]) -> None:
-            if event in WATCHED:
-                check(event, args)
-
-        sys.addaudithook(audit)
+        sys.addaudithook(_hook(self._check))
 
     def _divert_torch_save(self) -> None:
         """`torch.save` writes from C++, unseen by audit hooks. A checkpoint meant for outside lands in scratch."""
@@ -151,6 +148,16 @@ class Guard:
     def _is_inside(self, real: str) -> bool:
         path = real + os.sep
         return path.startswith(self._folders) or (path.startswith(SHARED_MEMORY) and not path.startswith(self._theirs))
+
+
+def _hook(check: Callable[[str, tuple[Any, ...]], None]) -> Callable[[str, tuple[Any, ...]], None]:
+    """Each event sets an attribute, so that only the watched ones run any Python: every `id` and `f_code` is one."""
+
+    def checking(event: str) -> property:
+        return property(fset=lambda _, args: check(event, args))
+
+    dropped = dict.fromkeys(CARRY_OBJECTS, property(fset=operator.is_))  # type: ignore[arg-type]
+    return functools.partial(setattr, type("Events", (), {**dropped, **{it: checking(it) for it in WATCHED}})())
 
 
 def _names_a_thread(path: str) -> bool:

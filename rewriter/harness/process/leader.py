@@ -39,7 +39,7 @@ def run(request: Request) -> NoReturn:
             _invite_other_processes(attachment)
         else:
             os.environ[SHARED_FOLDER] = request.shared
-            gc.set_threshold(20_000)
+            gc.set_threshold(300_000 if request.program.target.startswith("shapeless") else 20_000)  # small tensors
             reuse_free_memory()
         family.Family(request.results).join()
         if request.program.kind == "shell":

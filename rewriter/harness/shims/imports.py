@@ -76,8 +76,9 @@ def _is_required(frame: FrameType | None) -> bool:
 
 @functools.cache
 def _lines_with_fallback(file: str) -> frozenset[int]:
+    text = "".join(linecache.getlines(file))
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
+        tree = ast.parse(text if "except" in text else "")
     except (SyntaxError, ValueError):
         return frozenset()
     lines: set[int] = set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import os
 import sys
@@ -15,6 +16,7 @@ from .columns import position_of
 
 _HARNESS, _TORCH = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(torch.__file__) + os.sep
 COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+_RESUMES = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _passed_over: set[str] = set()
 """The files of torch's modules and of ours. Under the guard, `f_code` and `id` are slow, since each raises an audit."""
 
@@ -49,6 +51,8 @@ class Stacks:
         self._foreign = tuple(home for home in homes if home.startswith(self._prefix) and home != self._prefix)
         self._files: dict[str, str | None] = {}
         self._positions: dict[tuple[str, int, int], tuple[Frame, CodeType]] = {}
+        self._last: dict[FrameType, tuple[list[FrameType], Stack]] = {}
+        """For each frame of the last stack, its callers."""
 
     def file(self, filename: str) -> str | None:
         """The project's name for a file, or None if it is not the project's."""
@@ -73,8 +77,22 @@ class Stacks:
         return found[::-1]
 
     def here(self) -> tuple[list[FrameType], Stack]:
-        running = self._running(sys._getframe(1))
-        return [frame for frame, _ in running], self._stack(running)
+        """While a function runs, its callers stand still. So only the frames below one of last time's are read."""
+        last, running = self._last, []
+        for frame, code in beyond_torch(sys._getframe(1)):
+            if self._files.get(code.co_filename) or self.file(code.co_filename):
+                running.append((frame, code))
+                if frame in last and not code.co_flags & _RESUMES:
+                    break
+        else:
+            last = {}
+        frames, stack = last.get(running[-1][0], ([], ())) if running else ([], ())
+        callers = {frame: last[frame] for frame in frames}
+        for frame, code in reversed(running):
+            callers[frame] = frames, stack
+            frames, stack = [*frames, frame], self._deeper(stack, frame, code)
+        self._last = callers
+        return frames, stack
 
     def library_line(self) -> tuple[str, int, str] | None:
         """The running line, if it is in an installed package other than torch."""
@@ -86,6 +104,7 @@ class Stacks:
         return name, frame.f_lineno, linecache.getline(name, frame.f_lineno).strip()
 
     def capture(self) -> Stack:
+        self._last = {}  # or the variables of a finished forward would outlast the backward
         return self._stack(self._running(sys._getframe(1)))
 
     def scopes(self) -> list[tuple[Stack, FrameType]]:
@@ -97,14 +116,17 @@ class Stacks:
         return self._stack([(frame, frame.f_code) for frame in frames])
 
     def _stack(self, running: list[tuple[FrameType, CodeType]]) -> Stack:
-        stack: list[Frame] = []
+        stack: Stack = ()
         for frame, code in running:
-            position = self._position(code, frame.f_lasti, frame)
-            if position.function in COMPREHENSIONS and stack and _encloses(stack[-1], position):
-                # One statement is one level, as it is from Python 3.12 on.
-                position = position._replace(function=stack.pop().function)
-            stack.append(position)
-        return tuple(stack)
+            stack = self._deeper(stack, frame, code)
+        return stack
+
+    def _deeper(self, stack: Stack, frame: FrameType, code: CodeType) -> Stack:
+        position = self._position(code, frame.f_lasti, frame)
+        if position.function in COMPREHENSIONS and stack and _encloses(stack[-1], position):
+            # One statement is one level, as it is from Python 3.12 on.
+            return (*stack[:-1], position._replace(function=stack[-1].function))
+        return (*stack, position)
 
     def of_traceback(self, traceback: TracebackType | None) -> Stack:
         stack = []

@@ -132,7 +132,7 @@ class ShapelessLoader:
         parts = name.split(".") if name else []
         if level:
             folder = here if level == 1 else here.parents[level - 2]
-            inside = folder == self.sources.root or self.sources.root in folder.parents
+            inside = _is_within(self.sources.root, folder)
             top = self._load(folder, folder.name) if inside else setting(folder.name, imported=True)
         else:
             first = parts.pop(0)
@@ -176,12 +176,17 @@ def _search(root: Path, entry: Path, here: Path, name: str, inner: str) -> Path 
     if name in _NEVER_THE_PROJECTS or standard.module(name) is not None:
         return None
     above = [folder for start in (entry.parent, here) for folder in (start, *start.parents)]
-    folders = [folder for folder in above if folder == root or root in folder.parents]
+    folders = [folder for folder in above if _is_within(root, folder)]
     for folder in [*folders, root / "src", root / "lib"]:
         path = _find(folder, name)
         if path and (not inner or (path.is_dir() and _find(path, inner))):
             return path
     return root if (root / "__init__.py").is_file() and inner and _find(root, inner) else None
+
+
+@functools.cache
+def _is_within(root: Path, folder: Path) -> bool:
+    return folder == root or root in folder.parents
 
 
 @functools.cache

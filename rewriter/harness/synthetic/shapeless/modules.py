@@ -64,6 +64,8 @@ class Module(nn.Module):
             elif is_constant(value) and (is_called or value.facts.network is not None):
                 self._modules[name] = network_of(value)
             vars(self)[name] = value
+        elif type(value) in (bool, int, float, str) and name in vars(self):  # as each `train()` sets `training`
+            object.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
 

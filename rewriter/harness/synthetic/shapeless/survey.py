@@ -22,15 +22,17 @@ def main(payload: object) -> SurveyReport:
     sources, budget = Sources(None, goals), Budget(brief.work)
     sightings: dict[object, Sighting] = {}
     trained: set[Line] = set()
+    untried = set(goals)
     for way in _in_turn(brief, budget):
         if (goal := way.targets[0]) in trained or not budget.left:
             continue
-        for run in _runs(sources, way, min(budget.left, _WORK_FOR_ONE)):
+        untried.discard(goal)
+        for run in _runs(sources, way):
             trained.update(line for line in goals if run.visits_of(line) > 1)  # the second time may fail
             trained.update(() if run.missed else [goal])
             for sighting in run.sightings:
                 sightings.setdefault(sighting.cause, sighting)
-    return SurveyReport(list(sightings.values()), frozenset(trained), is_cut_short=not budget.left)
+    return SurveyReport(list(sightings.values()), frozenset(trained), frozenset(untried - trained))
 
 
 def _in_turn(brief: SurveyBrief, budget: Budget) -> Iterator[ShapelessBrief]:
@@ -44,10 +46,10 @@ def _in_turn(brief: SurveyBrief, budget: Budget) -> Iterator[ShapelessBrief]:
     yield from later
 
 
-def _runs(sources: Sources, way: ShapelessBrief, work: float) -> list[Rehearsal]:
+def _runs(sources: Sources, way: ShapelessBrief) -> list[Rehearsal]:
     """Those that train something without overruling the project's own tests, up to the first that meets the goal."""
     found = []
-    steering = Steering(sources, way.targets, way.guards, work, brief=True)
+    steering = Steering(sources, way.targets, way.guards, _WORK_FOR_ONE, brief=True)
     for entry in way.entries:
         with contextlib.suppress(Unplannable):
             run = steering.arrive(entry)
