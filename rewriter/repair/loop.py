@@ -53,8 +53,8 @@ def run(
 ) -> Repairs:
     watch = {line for suspect in suspects for line in lines_of(suspect)}
     synthetic = Synthetic(project, pool)
-    if suspects and not pool.settings.run:
-        synthetic.planning.model(min(project.targets))  # while the interpreters import torch
+    if not pool.settings.run:
+        synthetic.study(suspects)  # while the interpreter imports torch
     outcomes = FirstRuns(project, pool, watch, progress, may_be_brief=True).of(planned)
     skipped = tuple(
         Skipped(outcome.planned.name, f"as a script, {outcome.problem}" if outcome.planned.imports else outcome.problem)

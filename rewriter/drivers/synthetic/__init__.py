@@ -15,6 +15,7 @@ from rewriter.protocol.report import Line
 from rewriter.sandbox.pool import Pool
 from rewriter.scan.suspect import Suspect
 
+_STUDIED = 2
 _IMITATED = Guess("saving", "the real code runs as it does on stand-ins")
 """The scan and stand-ins each simplify. One of them alone is not enough for an edit that nobody asked for."""
 
@@ -25,6 +26,12 @@ class Synthetic:
         self._weakest = pool.settings.min_evidence
         self.real, self.shapeless = RealTensors(self.planning), ShapelessTensors(self.planning)
         self.drivers, self._rehearsed = functools.cache(self._drivers), functools.cache(self.shapeless.answer)
+
+    def study(self, suspects: Sequence[Suspect]) -> None:
+        """Reads up on the first few, for a caller that would otherwise wait."""
+        for suspect in sorted(suspects, key=lambda it: not it.confident)[:_STUDIED]:
+            self.real.study(suspect)
+            self.shapeless.brief(suspect)
 
     def prepare(self, suspects: Sequence[Suspect]) -> None:
         """Shares out the work, and gives any free core something to do."""

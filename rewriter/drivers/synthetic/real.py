@@ -32,6 +32,11 @@ class RealTensors:
         self._answers: dict[object, list[Answer]] = {}
         self._followed: set[Definition] = set()
         self.work = WORK
+        self._asking = functools.cache(self._what_to_ask)
+
+    def study(self, suspect: Suspect) -> None:
+        if isinstance(start := self._start(suspect), Definition):
+            self._asking(suspect, start)
 
     def briefs(self, suspects: Sequence[Suspect]) -> dict[Suspect, RealBrief]:
         """For the first suspect of each function, since its answer often serves the others too."""
@@ -102,6 +107,9 @@ class RealTensors:
         return in_branch or (around is not None and model.calls.only_for_inference(around))
 
     def _brief(self, suspect: Suspect, innermost: Definition) -> RealBrief:
+        return replace(self._asking(suspect, innermost), work=self.work * (1 if suspect.confident else _FOR_A_DOUBT))
+
+    def _what_to_ask(self, suspect: Suspect, innermost: Definition) -> RealBrief:
         model = self._planning.model(suspect.site.file)
         subjects, hints = self._subjects(model), self._hints(model)
         lines = frozenset(subjects.lines(_site(suspect)))
@@ -109,7 +117,7 @@ class RealTensors:
         describe = functools.partial(subjects.describe, is_fed=suspect.is_fed)
         return RealBrief(
             fault=suspect.fault,
-            work=self.work * (1 if suspect.confident else _FOR_A_DOUBT),
+            work=WORK,
             levels=[[describe(each, levels[:depth]) for each in level] for depth, level in enumerate(levels)],
             lines=lines,
             blamed=lines.union(subjects.lines(suspect.site)),

@@ -21,6 +21,7 @@ _WORK = 5
 """For the variations of one plan. After it, a guess that decides the way counts untried."""
 
 _FEWEST_TOGETHER = 4
+_CUT_GRAPHS = ("graph", "weights")
 _ORDER = re.compile(r"(.* [<>]=?) -?[\d.e-]+$")
 _RELATIONS = {
     "==": operator.eq,
@@ -68,9 +69,12 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     on_the_way = [question for question in questions if question in plan.choices or _name(question) in tested]
     # Once a fault is latent for good, further guesses would only lengthen its note.
     is_steered = any(guess.about == "branch" for guess in said)
-    for guess, other, keeps in _readings(plan, base):
-        if is_steered and guess.about in ("graph", "weights"):
-            continue
+    readings = [it for it in _readings(plan, base) if not (is_steered and it[0].about in _CUT_GRAPHS)]
+    cuts = [other for guess, other, _ in readings if guess.about in _CUT_GRAPHS]
+    # A fault that outlasts all the cuts together outlasts each.
+    if len(cuts) >= _FEWEST_TOGETHER and base.faults and base.faults <= rehearse(_together(cuts)).faults:
+        readings = [it for it in readings if it[0].about not in _CUT_GRAPHS]
+    for guess, other, keeps in readings:
         if is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
             said.append(guess)
 
@@ -129,6 +133,11 @@ def _readings(plan: ShapelessPlan, base: Rehearsal) -> Iterator[tuple[Guess, Sha
         ):
             own = {at for at, real in enumerate(base.parameters) if any(real is p for p in network.parameters())}
             yield _trained(name), replace(plan, weightless=[name]), meant - own
+
+
+def _together(plans: list[ShapelessPlan]) -> ShapelessPlan:
+    detaching, weightless = [it for p in plans for it in p.detaching], [it for p in plans for it in p.weightless]
+    return replace(plans[0], detaching=detaching, weightless=weightless)
 
 
 def _trained(name: str) -> Guess:

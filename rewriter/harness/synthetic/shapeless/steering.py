@@ -56,12 +56,17 @@ class Steering:
     budgets: dict[bool, Budget] = field(default_factory=dict)
     brief: bool = False
     """A few updates will do, since another plan has the long run."""
+    _missed: dict[str, Rehearsal] = field(default_factory=dict)
 
     def rehearse(self, plan: ShapelessPlan, purpose: Purpose) -> Rehearsal:
         budget = self.budgets.setdefault(bool(plan.scope), Budget(self.work))
         if purpose == "arrive" and not budget.left:
             raise Unreached("stand-ins used up their budget before they found a way to the suspect")
-        return Rehearsal(plan, self.targets, purpose, brief=self.brief).perform(self.sources)
+        if run := self._missed.get(key := f"{purpose} {plan}"):
+            return run
+        run = Rehearsal(plan, self.targets, purpose, brief=self.brief).perform(self.sources)
+        self._missed.update({key: run} if run.missed else {})
+        return run
 
     def arrive(self, plan: ShapelessPlan, detour: Line | None = None) -> Rehearsal:
         """Opens one guard after another. The result may still have missed a target."""
