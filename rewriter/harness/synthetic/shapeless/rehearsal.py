@@ -201,9 +201,8 @@ class Rehearsal(World):
         self.iterations += 1
         work = self.counts["operations"] / _MOST_OPERATIONS
         spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 1
-        hopeless = (
-            self.backwards > (10 if self.visits else 2) * UPDATES or work > 6 or self.iterations > _MOST_ITERATIONS
-        )
+        hopeless = self.backwards > (10 if self.visits else 2) * UPDATES or self.iterations > _MOST_ITERATIONS
+        hopeless |= work > (3 if self.purpose == "arrive" and not self.counts["visits"] else 6)
         if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:
             hopeless = True  # One target is met again and again, and another never.
         hopeless |= self.backwards > 2 and any(file not in self.loaded for file, _ in self.targets)
