@@ -70,7 +70,7 @@ class RealLoader:
         base = path.parent
         while base != root and (base / "__init__.py").exists():
             base = base.parent
-        levels = [node.level for node in ast.walk(syntax(file)) if isinstance(node, ast.ImportFrom)]
+        levels = remembered(_import_levels, source(file))
         while base != root and len(path.relative_to(base).parts) <= max(levels, default=0):
             base = base.parent
         # Last on the path, so that a project's `types.py` or `logging.py` shadows nothing.
@@ -131,6 +131,10 @@ class RealLoader:
                         vars(module).setdefault(name, Stub(name))
         elif isinstance(statement, ast.ClassDef) and statement.decorator_list:
             self._attempt(_with(statement, decorator_list=[]), module, file)  # A registry may refuse it.
+
+
+def _import_levels(text: str) -> list[int]:
+    return [node.level for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)]
 
 
 def _compiled(file: str, path: str, text: str) -> list[Step]:

@@ -59,7 +59,7 @@ class CallerSearch:
                     return attempts
                 work = min(self.budget.left, self.brief.work / (16 if settled else 3 if depth else 2))
                 try:
-                    trial = self._attempt(subject, work, 15 if settled else 120, partial=not settled)
+                    trial = self._attempt(subject, work, settled=settled)
                 except Exception:
                     if not attempts:
                         raise
@@ -81,7 +81,7 @@ class CallerSearch:
     def _escapes(self, trial: Trial) -> bool:
         return any((file, name) == (trial.plan.file, trial.plan.function) for file, name, _ in trial.written_arguments)
 
-    def _attempt(self, subject: Subject, work: float, patience: int, *, partial: bool) -> Trial:
+    def _attempt(self, subject: Subject, work: float, *, settled: bool) -> Trial:
         for file, _ in [(subject.file, ""), *subject.makers[:1]]:
             self.loader.module(file)
         over_updates = self.brief.fault == "derived-once"
@@ -96,12 +96,13 @@ class CallerSearch:
             keep_state=over_updates,
             train_parameters=self.brief.fault == "leaf-write",
         )
-        search = self._search(subject, work, patience)
+        search = self._search(subject, work, 15 if settled else 120)
+        search.overdraft = work if settled else search.overdraft
         best = search.find(plan, repeated=subject.is_repeated or bool(subject.threaded))
         if best.failure or (best.cost > AFFORDABLE and self._reproduces(best)):
             for trial in sorted(search.partial, key=lambda t: (t.cost > AFFORDABLE, -len(t.lines), t.cost))[:2]:
                 assert trial.failure is not None
-                if partial and self._reproduces(cut := search.run(replace(trial.plan, stop=trial.failure.stop))):
+                if not settled and self._reproduces(cut := search.run(replace(trial.plan, stop=trial.failure.stop))):
                     return cut
         return best
 

@@ -65,13 +65,14 @@ class ArgumentSearch:
         self.guesses = guesses
         self.goal = goal
         self.budget = Budget(work)
+        self.overdraft = OVERDRAFT
         self.partial: list[Trial] = []
         """Trials that passed the suspect and failed later."""
         self._tried: set[object] = set()
 
     def run(self, plan: RealPlan) -> Trial:
         guess = functools.partial(self._first, int(plan.choices["size"].text))
-        trial = self.bench.run(plan, guess, Budget(self.budget.left + OVERDRAFT))
+        trial = self.bench.run(plan, guess, Budget(self.budget.left + self.overdraft))
         self._tried.update((frozenset(choices.items()), plan.calls) for choices in (plan.choices, trial.plan.choices))
         if trial.failure and trial.failure.stop and self.goal.reached(trial) and not plan.stop:
             self.partial.append(trial)
