@@ -17,6 +17,7 @@ from typing import cast
 from rewriter.errors import RewriterError
 from rewriter.files.syntax import children, shared_tree, walk
 
+DEPTH_LIMIT = 200  # what reads a tree by recursion, such as `ast.unparse`, fails soon after
 TEXT_LIMIT = 3_000_000
 """Characters to index. In a larger project, the files nearest to the suspect come first."""
 
@@ -163,9 +164,11 @@ class _Contents:
         self.imported: set[str] = set()
         self.definitions: list[Definition] = []
         renamed: dict[str, str] = {}
-        pending: list[tuple[ast.AST, Definition | None]] = [(tree, None)]
+        pending: list[tuple[ast.AST, Definition | None, int]] = [(tree, None, 0)]
         while pending:
-            node, scope = pending.pop()
+            node, scope, depth = pending.pop()
+            if depth > DEPTH_LIMIT:
+                raise RewriterError(f"{file} is nested too deeply")
             kind = type(node)
             if isinstance(node, ast.Name):
                 self.mentions[node.id].append(Mention(file, node, scope))
@@ -183,7 +186,7 @@ class _Contents:
                 self.mentions[str(name.value)].append(Mention(file, name, scope))
             for child in reversed(children(node)) if kind not in _LEAVES else ():
                 self.parents[child] = node
-                pending.append((child, scope))
+                pending.append((child, scope, depth + 1))
         for alias, original in renamed.items():
             self.mentions[original] += [
                 it for it in self.mentions.get(alias, ()) if isinstance(it.node, ast.Name) and alias != original
@@ -214,11 +217,12 @@ class Index:
             if room < 0:
                 break
             try:
-                self.trees[file] = shared_tree(file, text)
+                contents = _contents(file, tree := shared_tree(file, text))
             except RewriterError:
                 continue
             room -= len(text)
-            self._add(file, _contents(file, self.trees[file]))
+            self.trees[file] = tree
+            self._add(file, contents)
 
     def _add(self, file: str, contents: _Contents) -> None:
         self._parents |= contents.parents

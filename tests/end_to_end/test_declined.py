@@ -88,3 +88,10 @@ def test_what_a_layer_keeps_is_left_where_its_callers_may_notice(fix, first, upd
     after, result = fix(before)
     assert after == before
     assert reason in result.findings[0].reason
+
+
+def test_no_gradient_is_cut_beside_a_file_that_cannot_be_searched(fix):
+    before = "import table\n" + (GOLDEN / "restrict-backward/advantage_not_detached/before.py").read_text()
+    assert fix(before, table="total = 1\n")[1].findings[0].rule == "restrict-backward"
+    [finding] = fix(before, table="total = 1" + " + 1" * 400 + "\n")[1].findings
+    assert (finding.rule, finding.status) != ("restrict-backward", "fixed")

@@ -149,3 +149,19 @@ def test_the_skeleton_shows_the_fault_once_it_is_filled_in(project, monkeypatch)
     outline = textwrap.dedent(finding.reason.partition("fill in:\n")[2])
     Path("driver.py").write_text(re.sub(r"\.\.\.", "torch.randn(2, 4)", outline))
     assert rewriter.diagnose("python driver.py").findings[0].line == finding.line
+
+
+@pytest.mark.parametrize("first", ["pass", SCALED[1]])
+def test_the_run_goes_further_only_while_no_fault_has_shown(product, monkeypatch, first):
+    monkeypatch.setattr("rewriter.drivers.synthetic.survey.FIRST_WORK", 0.001)
+    other = net(*SCALED).removeprefix(HEAD).replace("Net", "Unused")
+    _, result = product.fix(net(SCALED[0], first) + other + LOOP, unsafe_fixes=True)
+    assert [finding.status for finding in result.findings] == ["fixed"]
+    assert ("budget ran out" in result.ran[-1]) == (first != "pass")
+
+
+def test_a_very_long_expression_costs_only_its_own_file(product, monkeypatch):
+    monkeypatch.undo()
+    table = "import torch\ndef f(x):\n    y = x.exp()\n    y *= 2\n    return y\ntotal = 1" + " + 1" * 400 + "\n"
+    after, _ = product.fix(net(*SCALED) + LOOP, True, {"table.py": table})
+    assert "h = h * 2" in after

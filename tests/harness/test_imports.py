@@ -6,12 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[2] / "rewriter"
-CHILD = ("harness", "protocol", "tables")
+CHILD = ("harness", "protocol", "tables", "stack")
 
 
 def test_the_harness_imports_only_the_standard_library_and_torch():
     imported = set()
-    for path in (path for folder in CHILD for path in (PACKAGE / folder).rglob("*.py")):
+    for path in (path for path in PACKAGE.rglob("*.py") if Path(path.relative_to(PACKAGE).parts[0]).stem in CHILD):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))):
             if isinstance(node, ast.Import):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}

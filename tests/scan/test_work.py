@@ -55,3 +55,11 @@ def test_scripts_over_one_library_share_an_allowance_and_keep_their_own_faults(w
     together, found = work({"library.py": library} | {f"train{n}.py": SCRIPT for n in range(45)})
     assert together < 45 * alone / 2
     assert found == 45
+
+
+def test_evaluation_that_is_handed_no_graph_costs_nothing(work):
+    def project(lines):
+        library = "def build_model(): pass\ndef validate(model):\n" + "    model(x)\n" * lines
+        return {"library.py": library, "train.py": SCRIPT + "from library import validate\nvalidate(model)\n"}
+
+    assert work(project(50)) == work(project(1))

@@ -154,7 +154,7 @@ class Calls(Objects):
         name = function.scope.rpartition(".")[2]
         if self.building and naming.FILLS_WEIGHTS.fullmatch(name) and self._is_walked_elsewhere(function):
             return False
-        if naming.NEVER_TRAINS.match(name) and name not in self.trainers and self._active:
+        if naming.NEVER_TRAINS.match(name) and name not in self.trainers and not self._takes_a_graph(arguments):
             return False
         if self.fuel < self.allowed_until:
             return self._is_essential(function, name)
@@ -169,6 +169,9 @@ class Calls(Objects):
         if self._detour is not None:
             affordable &= self.fuel > min(self._detour, self.fuel_at_last_layer) - FUEL_FOR_A_DETOUR
         return affordable or self._matters(function, arguments)
+
+    def _takes_a_graph(self, arguments: Arguments) -> bool:
+        return any(symbol.node for value in arguments.all() for _, symbol in self.tape.symbols(value))
 
     def _is_walked_elsewhere(self, function: AbstractFunction) -> bool:
         """Earlier in this walk or, if it is called from its own file, by the walks that start there."""

@@ -183,7 +183,10 @@ class Unrun:
 
     def _cut_gradient(self) -> None:
         facts = self.before.facts
-        loaded = sorted(self.before.traced().files & facts.index.trees.keys())
+        loaded = sorted(self.before.traced().files.intersection(self.before.project.files))
+        for file in (file for file in loaded if file not in facts.index.trees):
+            shown = self.before.project.display(file)
+            raise Rejected("unchecked", f"it cuts a gradient, and {shown} is too large or too deep to search for a use")
         found = (use for file in loaded for use in facts.gradients.users(file))
         uses = sorted((use for use in found if facts.scopes.file(use[0]) in loaded), key=lambda use: not use[2])
         users = {statement: (what, is_fixed) for statement, what, is_fixed in uses}
