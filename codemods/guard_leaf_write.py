@@ -3,7 +3,8 @@
 ## Why
 
 torch refuses to record a write to a leaf that needs a gradient. An initialisation, a clamp or a hand-written update
-should not be recorded at all. A write inside a `forward` is read by what it does:
+should not be recorded at all. In an optimizer of your own, that goes for the whole loop over its groups. A write inside
+a `forward` is read by what it does:
 
 | In a `forward` | Reading | Repair |
 |---|---|---|
@@ -42,7 +43,7 @@ from codemods.interface.codemod import Candidate, Codemod
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Statement, statements, walk
-from codemods.syntax.uses import reads, written_by
+from codemods.syntax.uses import callee, calls, dotted, reads, written_by
 from rewriter.protocol.hazard import Hazard
 
 
@@ -59,6 +60,10 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     for name in (name for name in written if code.facts().may_be_computed(file.frame(name))):
         code.declined.append(f"`{file.source(name)}` may also be a computed tensor, whose write must be recorded")
         return
+    for outer, rule in _update_rule(hazard, code):
+        yield _guarded(outer, [rule])
+        if _is_read_with_its_graph(file, write):
+            return
     frames = [other.changed[-1] for other in code.hazards if applies(other)]
     all_writes = [file.statement(frame) for frame in frames if frame.file == file.name]
     widest = write
@@ -67,9 +72,34 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             break
         widest = around
     for run in (_neighbours(file, widest, all_writes), [write]):
-        edit = Edit(file)
-        edit.insert_before(run[0], edit.block(f"with {edit.torch('no_grad')}():", edit.take_all(run)))
-        yield Candidate(edit.texts(), "Make the write under `no_grad`.")
+        yield _guarded(file, run)
+
+
+def _guarded(file: File, run: list[Statement]) -> Candidate:
+    edit = Edit(file)
+    edit.insert_before(run[0], edit.block(f"with {edit.torch('no_grad')}():", edit.take_all(run)))
+    return Candidate(edit.texts(), "Make the write under `no_grad`.")
+
+
+def _update_rule(hazard: Hazard, code: Code) -> Iterator[tuple[File, Statement]]:
+    """An optimizer's whole loop over its groups. With less, its momentum would collect a graph without end."""
+    for frame in hazard.changed:
+        file, statement = code.file(frame.file), code.statement(frame)
+        for loop in file.nest(statement)[::-1] if statement else ():
+            is_over_groups = isinstance(loop, cst.For) and file.source(loop.iter) == "self.param_groups"
+            if is_over_groups and not any(callee(call) in ("closure", "backward", "grad") for call in calls(loop)):
+                yield file, loop
+
+
+def _is_read_with_its_graph(file: File, write: Statement) -> bool:
+    """Elsewhere in the function, the weight is more than a key, or the way to its `.data` and `.grad`."""
+    names = {dotted(node) for node in map(written_by, walk(write)) if node is not None}
+    uses = (node for node in walk(file.scope(write)) if isinstance(node, cst.Name) and node.value in names)
+    parents = (file.parent(use) for use in uses if not file.contains(write, use))
+    return not all(
+        isinstance(parent, cst.Index | cst.For) or file.source(parent).endswith((".data", ".grad"))
+        for parent in parents
+    )
 
 
 def _only_writes(statement: Statement, writes: list[Statement | None]) -> bool:

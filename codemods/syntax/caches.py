@@ -11,15 +11,15 @@ from codemods.interface.codemod import Candidate
 from codemods.syntax.code import Code
 from codemods.syntax.edit import Edit
 from codemods.syntax.file import File, Loop, Statement, statements, walk
-from codemods.syntax.training import steps
+from codemods.syntax.training import feeding, steps
 from codemods.syntax.uses import callee, calls, dotted, has_effects, keyword, reads, writes
 from rewriter.protocol.hazard import Hazard
 
 
 def uncached(
-    code: Code, file: File, function: cst.FunctionDef, stale: set[Statement], held: set[str]
+    hazard: Hazard, code: Code, file: File, function: cst.FunctionDef, stale: set[Statement]
 ) -> Iterator[Candidate]:
-    """`held` has the attributes that held the stale tensor."""
+    held = {h.expression.rpartition(".")[2] for crossing in hazard.graph.crossings for h in crossing.holders}
     defaults = {p.name.value: p.default for p in walk(function.params) if isinstance(p, cst.Param)}
     optional = {name for name, default in defaults.items() if default and dotted(default) == "None"}
     summary = f"Let `{function.name.value}` compute its result each time, instead of caching it."
@@ -49,10 +49,14 @@ def uncached(
         hits = [statement for branch in branches if branch not in misses[:1] for statement in statements(branch)]
         edit = Edit(file)
         edit.take(test)
-        if misses and all(map(_only_copies, statements(misses[0]))):
+        miss = statements(misses[0]) if misses else []
+        feeds = feeding(file, file.preceding(test), miss)
+        takes_data = any(reads(s) & defaults.keys() - {"self"} - reads(test.test) for s in (*feeds, *miss))
+        is_fed = any(stale.isdisjoint(map(code.statement, stack)) for stack in hazard.graph.built) or stale & {*feeds}
+        if miss and (all(map(_only_copies, miss)) or (takes_data and is_fed)):
             code.declined.append("it keeps the first value of something that is computed anyway, and so is no cache")
         elif len(misses) == 1 and not has_effects(misses[0]) and all(map(_only_looks_up, hits)):
-            edit.insert_before(test, *Edit(file).take_all(statements(misses[0])))
+            edit.insert_before(test, *Edit(file).take_all(miss))
             yield Candidate(edit.texts(), summary)
         elif not test.orelse and len(body := statements(test.body)) == 1 and isinstance(body[0], cst.Return):
             yield Candidate(edit.texts(), summary)

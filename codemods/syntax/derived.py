@@ -17,7 +17,6 @@ from rewriter.protocol.hazard import Hazard
 
 
 def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
-    held = {h.expression.rpartition(".")[2] for crossing in hazard.graph.crossings for h in crossing.holders}
     builders: dict[cst.FunctionDef, tuple[File, set[Statement]]] = {}
     for frame in (frame for stack in hazard.graph.built for frame in reversed(stack)):
         file, statement = code.file(frame.file), code.statement(frame)
@@ -27,7 +26,7 @@ def computed_at_each_use(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if any(code.facts().may_draw(file.frame(statement)) for statement in stale):
             code.declined.append(f"what `{function.name.value}` computes may be random, and is drawn only once")
             continue
-        yield from caches.uncached(code, file, function, stale, held)
+        yield from caches.uncached(hazard, code, file, function, stale)
         if file.enclosing(function, cst.ClassDef) is not None:
             yield from _out_of_constructor(code, file, function, stale)
 

@@ -47,3 +47,41 @@ def test_a_target_is_never_moved_into_the_loop_of_updates(fix):
     assert after == before
     assert [(finding.status, finding.relation) for finding in result.findings] == [("unsafe", "constant")]
     assert any("inside the loop" in note for note in result.findings[0].notes)
+
+
+def test_a_penalty_on_the_weights_makes_no_target_of_a_forward(fix):
+    text = """import torch
+
+table = torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Tanh())
+optimizer = torch.optim.SGD(table.parameters(), 0.1)
+rows = table(torch.arange(9))
+for picked in torch.randint(9, (8, 3)):
+    optimizer.zero_grad()
+    (rows[picked].sum().sigmoid() + 0.01 * table[0].weight.norm()).backward()
+    optimizer.step()
+"""
+    assert [(f.rule, f.status) for f in fix(text, unsafe=False)[1].findings] == [("recompute-forward", "fixed")]
+
+
+@pytest.mark.parametrize(("before", "within"), [("x", "self.mix(x)"), ("first(x)", "x")])
+def test_nor_is_a_statistic_of_the_first_batch_although_every_batch_is_the_same(fix, before, within):
+    text = f"""import torch
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix, self.scale = torch.nn.Linear(4, 4), None
+    def forward(self, x):
+        h = {within}
+        if self.scale is None:
+            self.scale = 1 / h.std()
+        return h * self.scale
+first, net, x = torch.nn.Linear(4, 4), Scaled(), torch.randn(6, 4)
+optimizer = torch.optim.SGD([*first.parameters(), *net.parameters()], 0.1)
+for _ in range(5):
+    optimizer.zero_grad()
+    (net({before}) - 1).square().mean().backward()
+    optimizer.step()
+"""
+    after, result = fix(text)
+    assert "if self.scale is None:" in after
+    assert result.findings

@@ -1,5 +1,7 @@
 """State that outlives an update, where the training loop is a framework's or is not in the project at all."""
 
+import pytest
+
 from tests.end_to_end.samples import program
 
 TRACKER = """
@@ -105,3 +107,45 @@ def test_a_model_that_deepspeed_steps(fix):
     after, _ = fix(program(TRACKER) + program(loop))
     assert "\n    net.kept = net.kept.detach()" in after
     assert "retain_graph" not in after
+
+
+CARRIED = """
+    import weakref
+
+    class Settings:
+        def __init__(self, **given):
+            self.entries = {{}}
+            for key, value in given.items():
+                self.entries[key] = value
+
+    class Cell(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mix, self.v = nn.Linear(4, 4), 0
+
+        def forward(self, x):
+            self.v = self.mix(x + self.v).tanh()
+            return self.v
+
+        def reset(self):
+            self.v = 0
+
+    KNOWN = weakref.WeakKeyDictionary()
+    settings = Settings({many}, keeps={keeps})
+    net = nn.Sequential(Cell())
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in depot.batches():
+        optimizer.zero_grad()
+        net(x).sum().backward()
+        optimizer.step()
+        if "keeps" not in settings.entries or settings.entries["keeps"]:
+            continue
+        for cell in KNOWN.setdefault(net, [weakref.ref(net[0])]):
+            cell().reset()
+"""
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_reset_behind_weak_references_and_the_last_of_many_settings(fix, keeps):
+    text = program(CARRIED, many=", ".join(f"unused{n}=0" for n in range(30)), keeps=keeps)
+    assert ("detach()" in fix(text)[0]) == keeps

@@ -40,3 +40,21 @@ def test_a_parameter_among_the_buffers_is_no_leaf_on_a_gpu(fix, can_be_built, ki
     body = "self.used[:1] = x.detach().max()\n        return self.layer(x)"
     _, result = fix(BLOCK.format(can_be_built=built, parameters="x", body=body))
     assert any(finding.status != "unreproduced" for finding in result.findings) is is_a_leaf
+
+
+def test_made_up_inputs_run_with_the_gpus_hidden(fix):
+    text = """import os
+from torch import nn
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+        self.mix = nn.Linear(4, 4)
+
+    def forward(self, x):
+        h = self.mix(x).tanh()
+        h += x
+        return h
+"""
+    assert [(finding.status, finding.evidence) for finding in fix(text)[1].findings] == [("fixed", "unit")]

@@ -660,3 +660,122 @@ parser.add_argument("--base")
 main(parser.parse_args())
 """
     assert "probe(code.detach())" in fix(text)[0]
+
+
+def test_minibatches_of_one_forward_keep_their_steps(fix):
+    text = program("""
+        encoder, head = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 8)), nn.Linear(8, 1)
+        optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], 0.1)
+        nodes = depot.nodes()
+        for epoch in range(4):
+            h = encoder(nodes)
+            for rows in depot.batches():
+                optimizer.zero_grad()
+                head(h[rows]).square().mean().backward(retain_graph=True)
+                optimizer.step()
+    """)
+    assert [(f.rule, f.status) for f in fix(text)[1].findings] == [("recompute-forward", "fixed")]
+
+
+def test_an_entry_under_an_unknown_key_is_no_write_to_a_tensor(fix):
+    text = program("""
+        class Energy(nn.Module):
+            def __init__(self, key):
+                super().__init__()
+                self.key, self.head = key, nn.Linear(4, 1)
+
+            def forward(self, inputs):
+                inputs[self.key] = self.head(inputs["distance"].norm(dim=1) * inputs["charge"])
+                return inputs
+    """)
+    assert fix(text)[0] == text
+
+
+def test_a_period_within_a_warm_up(fix):
+    text = program("""
+        options = depot.options()
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for step in range(options.steps):
+            if step > options.warm_up:
+                if step % options.period == 0:
+                    h = net(depot.sample()).tanh()
+                    h *= 2
+                    optimizer.zero_grad()
+                    h.sum().backward()
+                    optimizer.step()
+    """)
+    assert "h = h * 2" in fix(text)[0]
+
+
+SPECTRAL = """
+    class Normed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.randn(4, 4))
+            self.register_buffer("weight_u", torch.randn(4))
+
+        def forward(self, x):
+            with torch.no_grad():
+                nn.functional.normalize(self.weight @ self.weight.t() @ self.weight_u, dim=0, out=self.weight_u)
+            return x @ self.weight / (self.weight_u{copy} @ self.weight).norm()
+
+    judge = Normed()
+    optimizer = torch.optim.SGD(judge.parameters(), 0.1)
+    for x in torch.randn(6, 5, 4):
+        optimizer.zero_grad()
+        ({loss}).mean().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(("loss", "copy"), [("judge(x) - judge(x + 1) ** 2", ".clone()"), ("judge(x)", "")])
+def test_a_spectral_norm_of_the_projects_own(fix, loss, copy):
+    before, after = (program(SPECTRAL, loss=loss, copy=it).replace("import depot\n", "") for it in ("", copy))
+    assert fix(before)[0] == after
+
+
+HANDED_ON = """
+    class Base(nn.Module):
+        def __init__(self, body, *, width):
+            super().__init__()
+            self.mix = nn.Linear(width, width)
+
+    class Memory(Base):
+        def __init__(self, body, **kwargs):
+            super().__init__(body, **kwargs)
+            self.kept = 0
+
+        def forward(self, x):
+            self.kept = self.mix(depot.encode(x) + self.kept).tanh()
+            return self.kept
+"""
+NO_MODULE = """
+    class Model:
+        def __init__(self):
+            self.mix = nn.Linear(4, 4)
+
+        def forward(self, x):
+            h = self.mix(depot.encode(x)).tanh()
+            getattr(h, "mul_")(2)
+            return h
+"""
+NAMESPACE = """
+    from argparse import Namespace
+
+    options = Namespace(**depot.read("options.json"), name="run")
+    net = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(net.parameters(), options.rate)
+    h = 0
+    for x in depot.batches(options.size):
+        h = net(x + h).tanh()
+        optimizer.zero_grad()
+        (h.sum() * options.weight).backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("text", [HANDED_ON, NO_MODULE, NAMESPACE])
+def test_how_an_object_is_built_does_not_keep_it_from_training(fix, text):
+    _, result = fix(program(text))
+    assert [finding.status for finding in result.findings] == ["fixed"]

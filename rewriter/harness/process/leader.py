@@ -72,6 +72,8 @@ def _prepare_process(request: Request) -> None:
     os.environ.update(PYTHONDONTWRITEBYTECODE="1", GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     os.environ.update(request.program.environment)
+    if request.program.kind == "call":  # Made-up inputs are on the CPU, so the code must not find a GPU to move to.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: request.cap << 20}
     limits.update({resource.RLIMIT_DATA: request.memory << 20} if sys.platform == "linux" else {})
     for kind, wanted in limits.items():

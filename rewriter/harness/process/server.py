@@ -31,11 +31,12 @@ def serve(replies: IO[str]) -> None:
     has_gpu = bool(torch.version.cuda or torch.version.hip) and any(map(glob.glob, GPUS))
     for line in sys.stdin:
         request = loads(Request, line)
-        own = [module_of(request.program)] if request.program.kind == "call" else []
+        is_made_up = request.program.kind == "call"
+        own = [module_of(request.program)] if is_made_up else []
         # Other people's packages may ask the accelerator something while they load.
         theirs = [] if has_gpu or sys.platform == "darwin" else sorted(request.preload)
         preload([*theirs, *own])  # or every run of a driver would compile it anew
-        with _one_at_a_time() if has_gpu else contextlib.nullcontext():
+        with _one_at_a_time() if has_gpu and not is_made_up else contextlib.nullcontext():
             print(dumps(_supervise(request, replies)), file=replies)
     os._exit(0)
 

@@ -17,7 +17,7 @@ from ..trace.graph import marks_of, node_of
 from ..trace.marks import COMPUTED_AS
 from ..trace.names import unwrapped
 from ..trace.stacks import Stacks
-from ..trace.tensors import address, fingerprint, pass_on, tensors_in, unseen
+from ..trace.tensors import address, describe, fingerprint, pass_on, tensors_in, unseen
 from .snapshot import Snapshots, StorageWrite
 
 STANDS_FOR_STATISTICS = "__stands_for_statistics__"  # true of a stand-in whose real layer may keep running statistics
@@ -34,6 +34,7 @@ class Modules:
         self._identities: dict[int, tuple[nn.Module, str]] = {}
         self._built_at: dict[int, Stack] = {}
         self._calls: Counter[str] = Counter()
+        self._copies: dict[tuple[int, str], torch.Tensor] = {}
         self._repeated: dict[Stack, list[dict[Any, Any]]] = {}
         self.built: list[nn.Module] = []
         self.running: list[nn.Module] = []
@@ -122,9 +123,18 @@ class Modules:
         with unseen():
             for name, buffer in found.items():
                 if not nn.parameter.is_lazy(buffer):
-                    module._buffers[name] = buffer.clone()
+                    module._buffers[name] = buffer.clone() if is_norm else self._lent(module, name, buffer)
                     self._snapshots.note(buffer, StorageWrite(self._stacks.capture(), is_put_back=True))
         return dict(found)
+
+    def _lent(self, module: nn.Module, name: str, buffer: torch.Tensor) -> torch.Tensor:
+        """The same copy each time: a project's own spectral norm may write what its last call has saved."""
+        copy = self._copies.get((id(module), name))
+        if copy is None or (describe(copy), copy.device) != (describe(buffer), buffer.device) or buffer.requires_grad:
+            copy = self._copies[id(module), name] = buffer.clone()
+        self._snapshots.protect(copy)
+        copy.data.copy_(buffer.detach())
+        return copy
 
     def needless_repeats(self) -> tuple[Stack, ...]:
         """New forwards that advance such statistics, and that no backward ever used."""

@@ -98,7 +98,9 @@ class Operations(TorchFunctionMode):
     def _trace(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._tracer.snapshots.has_uncopied and getattr(func, "__name__", "") in SHARES_MEMORY:
             self._tracer.snapshots.protect(args[0])
-        name = None if self.is_paused else _name_of(func)
+        name = _name_of(func)
+        if self.is_paused:
+            return self._untraced(func, name, args, kwargs)
         if name == GRADIENT:
             self.gradients_read.add(id(args[0]))
         has_tensor = (args and isinstance(args[0], torch.Tensor)) or [*tensors_in([*args, *kwargs.values()])]
@@ -123,6 +125,15 @@ class Operations(TorchFunctionMode):
         formula = marks.of_weights_alone(name, [*args, *kwargs.values()], call.operands) if is_bare else None
         self._note(call, result, {marks.COMPARISON: comparison, TOTAL: total, marks.COMPUTED_AS: formula})
         return result
+
+    def _untraced(self, func: Any, name: str | None, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Within a step, only a refusal is of interest: a project's own optimizer may lack `no_grad`."""
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as error:
+            if name is None or refusal(error) != "leaf-write":
+                raise
+        return self._write_leaf(TorchCall(func, name, args, kwargs, *self._tracer.stacks.here()))
 
     def _use_weights(self, call: TorchCall) -> None:
         if torch.is_grad_enabled() or self._tracer.modules.running:

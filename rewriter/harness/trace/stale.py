@@ -74,7 +74,9 @@ class StaleGraphRecord:
         if self.times <= _TIMES_TO_TELL:
             below = graph.below(old)
             self.forwards.update(timeline.stack_of(node) for node in below if graph.weights[node])
-            afresh = set(map(id, graph.leaves(graph.below(graph.roots, lambda node: node not in below))))
+            fresh_part = graph.below(graph.roots, lambda node: node not in below)
+            # A penalty on the weights is no forward.
+            afresh = {id(leaf) for node in fresh_part if timeline.is_of_a_module(node) for leaf in graph.weights[node]}
             stale, fresh = (
                 {it.metadata.get(COMPUTED_AS) for it in part} for part in (below, graph.inputs.keys() - below)
             )

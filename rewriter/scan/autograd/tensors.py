@@ -46,9 +46,12 @@ _METHODS = (
 ) - {"linear", "embedding", "dropout", "normal", "tensor", "layer_norm", "batch_norm", "group_norm"}
 # Lists, strings, arrays and networks have these methods too, so they do not show that a value is a tensor.
 _NOT_ONLY_TENSORS = frozenset({"to", "cuda", "cpu", "float", "half", "double", "type", "split", "sort", "log", "add"})
+_OF_A_TRAINING_AID = frozenset({"unscale_", "clip_grad_norm_", "clip_grad_value_"})  # a scaler, an accelerator
 
 
 def is_method(name: str) -> bool:
+    if name in _OF_A_TRAINING_AID:
+        return False
     return name in _METHODS or name in _NOT_WRITES or name == "numpy" or _writes(name)
 
 

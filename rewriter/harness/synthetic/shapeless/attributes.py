@@ -43,6 +43,23 @@ class _Fallback:
         return vars(instance).setdefault(name, setting(f"self.{name}"))
 
 
+class AttributeDictionary(dict[Any, Any]):
+    """As `munch` and `easydict` have. What it lacks would have come from a file."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if type(self.get(name)) is dict:
+            self[name] = AttributeDictionary(self[name])
+        return self.get(name, setting(name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def update(self, *sources: Any, **items: Any) -> None:
+        super().update(*(source for source in sources if not isinstance(source, StandIn)), **items)
+
+
 def _fallback_of(owner: Any) -> _Fallback:
     if not isinstance(vars(owner).get("__getattr__"), _Fallback):
         owner.__getattr__ = _Fallback(getattr(owner, "__getattr__", None))

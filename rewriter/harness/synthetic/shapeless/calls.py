@@ -43,6 +43,8 @@ _GIVE_BACK_THE_FIRST = words(
     pack_padded_sequence scale scale_loss DDP DistributedDataParallel DataParallel setup_module FSDP
     FullyShardedDataParallel fully_shard prepare_model get_peft_model GradSampleModule parallelize_module"""
 )
+_WRAP_AN_OPTIMIZER = words("DistributedOptimizer Lookahead LARC LARS FP16_Optimizer prepare_optimizer setup_optimizers")
+_ATTRIBUTE_DICTIONARIES = words("Munch EasyDict AttrDict DotMap")
 _RUN_A_PROGRAM = words("Fire run CLI cli automain")
 _SUPPLY_ARGUMENTS = ("hydra.", "click.", "typer.", "gin.", "sacred.", "pyrallis.", "draccus.")
 _GIVE_BACK_THE_OWNER = words("train eval to cuda cpu float double half apply share_memory")
@@ -96,6 +98,10 @@ def _as_wrapper(callee: StandIn, owner: StandIn | None, name: str, args: Argumen
         return StandIn(Known("setting", name, items=args[0] if args else kwargs["iterable"]))
     if name in _GIVE_BACK_THE_FIRST and args and isinstance(args[0], (StandIn, nn.Module)):
         return args[0]
+    if name in _WRAP_AN_OPTIMIZER and args and isinstance(args[0], Optimizer):
+        return args[0]
+    if name in _ATTRIBUTE_DICTIONARIES and callee.facts.imported and all(type(arg) is dict for arg in args):
+        return attributes.AttributeDictionary(*args, **kwargs)
     if callee.facts.name == "deepspeed.initialize" and isinstance(kwargs.get("model"), nn.Module):
         return _engine(kwargs["model"], kwargs.get("optimizer")), setting("optimizer"), setting("loader"), None
     if name in ("prepare", "initialize", "setup") and any(
@@ -133,6 +139,9 @@ def _as_training_call(callee: StandIn, owner: StandIn | None, name: str, args: A
         return operations.apply("backward", args, kwargs)  # A framework's `accelerator.backward(loss)`.
     if name in ("step", "optimizer_step") and args and isinstance(args[0], Optimizer):
         return args[0].step()  # A gradient scaler's.
+    if "Scaler" in name and len(args) > 1 and is_tensor(args[0]) and isinstance(args[1], Optimizer):  # timm's
+        training.backward(args[0], create_graph=kwargs.get("create_graph") is True)
+        return args[1].step() if kwargs.get("need_update", True) else None
     if "clip_grad" in name:
         return operations.apply("clip_grad_norm_", args, kwargs)
     if owner is not None and name in ("zero_grad", "step") and not values_in(args):
@@ -143,7 +152,7 @@ def _as_training_call(callee: StandIn, owner: StandIn | None, name: str, args: A
         if name == "zero_grad":
             owner.facts.zeroed = True
             return None
-    first = args[0] if args else kwargs.get("params")
+    first = kwargs.get("params", args[-1 if name == "instantiate" else 0] if args else None)
     is_torch_function = callee.facts.name.startswith("torch.") and not callee.facts.name.startswith("torch.optim")
     if isinstance(first, list) and first and not is_torch_function and all(map(_is_parameter_or_group, first)):
         return Optimizer(first)

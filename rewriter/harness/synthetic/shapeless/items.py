@@ -33,8 +33,9 @@ def _key(index: object) -> str | int | None:
 def get_item(value: StandIn, index: object) -> StandIn:
     key = _key(index)
     real = tensor_of(value)
-    picked = real.view_as(real) if key is None else select(real, key)
     selectors = [item for item in values_in(index) if not is_constant(item)]
+    # An index from the data is a minibatch's, and picks no single sample.
+    picked = real.view_as(real) if key is None else (smooth.view if selectors else select)(real, key)
     parts = index if isinstance(index, tuple) else (index,)
     is_listed = any(isinstance(part, (list, tuple, range, ShortRange)) for part in parts)
     is_open = is_tensor(value) and any(is_constant(part) and part.facts.number is None for part in parts)

@@ -54,6 +54,9 @@ def apply(name: str, args: Arguments, kwargs: Keywords, *, known_tensor: bool = 
         show_tensor(args[0])
     if isinstance(kwargs.get("out"), StandIn):
         return _overwrite(kwargs["out"], tensor_of(apply(name, args, {**kwargs, "out": None})))
+    if name.startswith("_foreach_") and args and isinstance(args[0], (list, tuple)):
+        columns = (arg if isinstance(arg, (list, tuple)) else [arg] * len(args[0]) for arg in args)
+        return [apply(name.removeprefix("_foreach_"), row, kwargs) for row in zip(*columns)]
     if name in _SPECIAL:
         return _SPECIAL[name](args, kwargs)
     if name.rstrip("_") in saving.DROPOUTS and name != "gumbel_softmax" and _drops_nothing(args, kwargs):

@@ -230,14 +230,19 @@ def _show(value: StandIn, name: str, item: Any) -> None:
         _show(value.facts.owner, value.facts.member, value)
 
 
+def _may_be_an_entry(value: StandIn, index: object) -> bool:
+    """Of a list or a dictionary."""
+    return bool(value.facts.may_be) and (isinstance(index, (int, str)) or is_constant(index))
+
+
 def _get_item(value: StandIn, index: Any) -> Any:
     facts = value.facts
     if facts.kind == "size":
         return size(int(number_of(value)))
     if isinstance(index, tuple):
         show_tensor(value)
-    if facts.may_be and isinstance(index, (int, str)):
-        return facts.members.get(f"[{index!r}]", part(value, index))
+    if _may_be_an_entry(value, index):
+        return facts.members.get(f"[{index!r}]", part(value, repr(index) if is_constant(index) else index))
     if isinstance(index, str):
         return facts.members.setdefault(index, part(value, index)) if not is_tensor(value) else part(value, index)
     if is_constant(value) and all(map(is_constant, values_in(index))):
@@ -248,7 +253,7 @@ def _get_item(value: StandIn, index: Any) -> Any:
 
 
 def _set_item(value: StandIn, index: Any, item: Any) -> None:
-    if value.facts.may_be and isinstance(index, (int, str)):
+    if _may_be_an_entry(value, index):
         value.facts.members[f"[{index!r}]"] = item
     elif isinstance(index, str):
         value.facts.members[index] = item

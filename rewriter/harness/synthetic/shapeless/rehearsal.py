@@ -76,6 +76,8 @@ class Rehearsal(World):
         self.nest: list[str] = []
         """The loops around the first backward after the suspect's lines, outermost first."""
         self.innermost: set[str] = set()
+        self.around_forced: str | None = None
+        """The outermost loop around the latest forced test."""
         self.stop: tuple[str, int] | None = None
         self._boundary: tuple[str, int] | None = None
         """The latest place between two updates at which a run would have been long enough to compare."""
@@ -158,6 +160,7 @@ class Rehearsal(World):
             self.weightless[unknown] = is_called
 
     def on_forced(self, test: str, frame: FrameType) -> None:
+        self.around_forced = next(iter(self.loops), self.around_forced)
         seen = self._operands.setdefault(test, {})
         if self.counts[test] > 2 * FEWEST_VISITS or (self.counts[test] > 1 and test not in self.overruled):
             return

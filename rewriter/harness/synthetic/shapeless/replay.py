@@ -62,7 +62,7 @@ def _resolve(module: Any, scope: str) -> Any:
         if inspect.isclass(found):
             found = _built(found)
             attributes.open_up(found, functools.partial(_run_the_setter, {name, "__init__"}))
-            if name == "forward":
+            if name == "forward" and callable(found):
                 return found
         found = getattr(found, name)
     return found
@@ -70,7 +70,11 @@ def _resolve(module: Any, scope: str) -> Any:
 
 def _built(owner: type) -> Any:
     type.__setattr__(owner, "__abstractmethods__", frozenset())
-    return _call_with_unknowns(owner, **_options(owner))
+    hands_on = owner.__init__.__code__ if inspect.isfunction(owner.__init__) else None  # type: ignore[misc]
+    # A constructor that hands `**kwargs` on to its base's gives that one whatever it requires.
+    is_open = hands_on is not None and hands_on.co_flags & inspect.CO_VARKEYWORDS and "super" in hands_on.co_names
+    rest = runtime.spread_keywords(setting("kwargs")) if is_open else {}
+    return _call_with_unknowns(owner, **_options(owner), **rest)
 
 
 def _unknowns(callee: Any) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import re
 import sys
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, MappingView, Sized
+from types import SimpleNamespace
 from typing import Any
 
 from torch import nn
@@ -28,6 +29,7 @@ _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*")
 _THRESHOLD = re.compile(r"[<>]|\blen\(")
 _RANGE_LOOP = re.compile(r"for (\w+) in ")
 _LONGEST_LOOP, _LONGEST_CYCLE, _DEEPEST_RECURSION = 16, 2000, 8
+_LARGEST_DICTIONARY = 256
 
 
 def reach(file: str, line: int) -> None:
@@ -126,6 +128,8 @@ def loop(key: str, iterable: Any, pattern: Any) -> Iterator[Any]:
     limit = (
         MANY if outermost else FEW if endless else _LONGEST_LOOP if isinstance(iterable, Sized) else _LONGEST_LOOP // 2
     )
+    if isinstance(iterable, (dict, MappingView)) and not outermost:  # Each entry may be a setting that is read later.
+        limit = _LARGEST_DICTIONARY
     items = iter(iterable) if isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__") else iter(setting(key))
     depth, done, trained, start = len(run.loops), 0, run.counts["updates"], run.tally()
     if variable := _RANGE_LOOP.match(text_of(key) if ":" in key else ""):
@@ -311,6 +315,9 @@ def filling(callee: Any) -> Callable[..., Any]:
             opened += [thing.value for thing in kwargs.values() if isinstance(thing, _Rest)]
             return callee(*opened, **{key: item for key, item in kwargs.items() if not isinstance(item, _Rest)})  # type: ignore[operator]
         named = {key: thing for key, thing in kwargs.items() if not isinstance(thing, _Rest)}
+        if callee is SimpleNamespace:  # Its attributes are those of the unknown.
+            rests[-1].value.facts.members.update(named)
+            return rests[-1].value
         required, open_ended = required_parameters(callee)
         missing = [name for name in required if name not in named][sum(not isinstance(a, _Rest) for a in args) :]
         if len(named) < len(kwargs):

@@ -26,8 +26,8 @@ WHOLE = 6
 """Ranges up to this length are not shortened."""
 
 _REAL = words(
-    """__future__ abc bisect collections collections.abc contextlib copy dataclasses enum functools heapq inspect
-    itertools numbers operator re string types typing"""
+    """__future__ abc bisect collections collections.abc contextlib contextvars copy dataclasses enum functools heapq
+    inspect itertools numbers operator re string types typing weakref"""
 )
 
 

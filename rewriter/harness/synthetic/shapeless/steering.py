@@ -73,6 +73,8 @@ class Steering:
         run = self.rehearse(plan, "arrive")
         for _ in range(_ATTEMPTS):
             opened = self._open_a_guard(run, rarely=0) if run.missed else None
+            if run.missed and not opened and run.plan.forced:  # A threshold within another needs more turns.
+                opened = replace(run.plan, outer=run.plan.outer or run.around_forced)
             changed = replace(opened or run.plan, missing=_missing_names(run))
             if DEFAULTS in run.assumptions and any(it.startswith("UnboundLocal") for it in run.failures.values()):
                 changed = replace(changed, defaults=False)  # No branch was taken: the option is meant to be given.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -78,8 +80,49 @@ def clip(parameters: Any, *limits: Any, **options: Any) -> StandIn:
     return wrap(torch.nn.utils.clip_grad_norm_(real, 1.0).double())
 
 
+class _OwnRule(torch.optim.SGD):
+    """Runs the `step` that the project wrote as a step of torch's, which is what the tracer watches."""
+
+    def step(self, closure: Any = None, rule: Callable[[Any], Any] | None = None) -> Any:
+        return rule(closure) if rule else super().step(closure)
+
+
+def _as_a_real_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def stepping(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        real = vars(self).get("__wrapped_optimizer__")
+        if real is None or vars(self).get("__is_stepping__"):
+            return step(self, *args, **kwargs)
+        call = inspect.signature(step).bind(self, *args, **kwargs)
+        given = call.arguments.get("closure")
+
+        def rule(closure: Any) -> Any:
+            call.arguments.update({"closure": closure} if closure else {})
+            return step(*call.args, **call.kwargs)
+
+        world.current().on_step(real)
+        vars(self)["__is_stepping__"] = True
+        try:
+            return real.step(given if _is_closure(given) else None, rule=rule)
+        finally:
+            vars(self)["__is_stepping__"] = False
+
+    return stepping
+
+
+def _is_closure(thing: object) -> bool:
+    return callable(thing) and not isinstance(thing, StandIn)
+
+
 class Optimizer:
     """Any of torch's optimizers, and the base of the project's own, whose `step` runs as written."""
+
+    __real__: type[torch.optim.SGD] = torch.optim.SGD
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls) and cls.__module__ != __name__:
+            cls.step = _as_a_real_step(cls.step)  # type: ignore[method-assign]
+            cls.__real__ = type(cls.__name__, (_OwnRule,), {})
 
     def __init__(self, params: Any = (), defaults: Any = None, *others: Any, **options: Any) -> None:
         self.defaults = defaults if isinstance(defaults, dict) else {"lr": LEARNING_RATE, **options}
@@ -99,7 +142,7 @@ class Optimizer:
         if new and optimizer:
             optimizer.add_param_group({"params": new})
         elif new:
-            self.__wrapped_optimizer__ = torch.optim.SGD(new, lr=LEARNING_RATE)
+            self.__wrapped_optimizer__ = self.__real__(new, lr=LEARNING_RATE)
             world.current().optimizers.append(self.__wrapped_optimizer__)
 
     def zero_grad(self, set_to_none: Any = True) -> None:
@@ -108,11 +151,12 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None, *others: Any, **options: Any) -> Any:
         loss = None
-        if callable(closure) and not isinstance(closure, StandIn):
+        if closure is not None and _is_closure(closure):
             with torch.enable_grad():
                 loss = closure()
         if self.__wrapped_optimizer__:
-            world.current().on_step(self.__wrapped_optimizer__)
+            if not vars(self).get("__is_stepping__"):
+                world.current().on_step(self.__wrapped_optimizer__)
             self.__wrapped_optimizer__.step()
         return loss
 
