@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -27,6 +29,8 @@ class EntryScript:
     driver: Driver
     imports: frozenset[str]
     """Itself, and every project file that it may import."""
+    packages: tuple[str, ...]
+    """The outside packages that it imports before it does anything."""
 
 
 def entry_scripts(project: Project) -> list[EntryScript]:
@@ -37,7 +41,8 @@ def entry_scripts(project: Project) -> list[EntryScript]:
         if tests or (PurePosixPath(name).name not in NEVER_ENTRIES and files.acts(name)):
             closure = files.closure(name)
             if closure & project.targets and any(TRAINS.search(project.text_or_nothing(file)) for file in closure):
-                found.append(EntryScript(name, tests or files.driver(name), frozenset(closure)))
+                packages = tuple(files.first_packages(name))
+                found.append(EntryScript(name, tests or files.driver(name), frozenset(closure), packages))
     imported = {name for script in found for name in script.imports - {script.name}}
     return [
         script for script in found if script.name not in imported or "__main__" in project.text_or_nothing(script.name)
@@ -47,6 +52,15 @@ def entry_scripts(project: Project) -> list[EntryScript]:
 def from_root(driver: Driver) -> Driver | None:
     """A script in a subfolder may expect to be started from the top."""
     return replace(driver, program=replace(driver.program, cwd=".")) if driver.program.cwd != "." else None
+
+
+def is_in_project(project: Project, package: str) -> bool:
+    return package in _path_parts(tuple(project.files))
+
+
+@functools.lru_cache(maxsize=1)
+def _path_parts(files: tuple[str, ...]) -> set[str]:
+    return {part for name in files for part in PurePosixPath(name).with_suffix("").parts}
 
 
 class _Files(ImportGraph):
@@ -70,6 +84,19 @@ class _Files(ImportGraph):
                     ):
                         return True
         return False
+
+    def first_packages(self, name: str) -> Iterator[str]:
+        """Up to any other statement, or an import of the project's own: either may train, or extend the path."""
+        tree = self.tree(name)
+        for node in tree.body if tree else ():
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    package = (getattr(node, "module", alias.name) or "").partition(".")[0]
+                    if getattr(node, "level", 0) or is_in_project(self.project, package):
+                        return
+                    yield package
+            elif not (isinstance(node, ast.Expr | ast.Assign) and isinstance(node.value, ast.Constant)):
+                return
 
     def tests(self, name: str) -> Driver | None:
         """Runs those of a file's tests that have a backward, unless they may be meant to fail."""

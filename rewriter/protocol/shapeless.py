@@ -31,7 +31,7 @@ class ShapelessPlan:
     choices: dict[str, bool] = field(default_factory=dict)
     """Answers to questions about unknown settings."""
     wanted: list[str] = field(default_factory=list)
-    """The classes to pick where an unknown setting selects one by name."""
+    """The classes and functions to pick where an unknown setting selects one by name."""
     named: dict[str, list[str]] = field(default_factory=dict)
     """By key, the words in the project's settings files by which its code can select something."""
     forced: dict[str, bool] = field(default_factory=dict)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rewriter.drivers.command import from_command
-from rewriter.drivers.entry_scripts import entry_scripts, from_root
+from rewriter.drivers.entry_scripts import entry_scripts, from_root, is_in_project
 from rewriter.errors import RewriterError
 from rewriter.files.project import Project
+from rewriter.protocol.codec import decode
 from rewriter.protocol.driver import Driver
 from rewriter.protocol.report import Failure, Line
+from rewriter.protocol.request import Program
 from rewriter.repair.overlap import overlapping
 from rewriter.results import Skipped
 from rewriter.sandbox.pool import Pool
@@ -23,6 +25,7 @@ GUESSES = 500_000
 """The work, in operations, that scripts may take in which nothing is suspected. One that is killed counts a quarter."""
 SEARCH_SECONDS = 300.0
 SLOW = 10_000  # a script that does less is not counted
+MANY_SCRIPTS = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Planned:
     driver: Driver
     imports: frozenset[str] | None = None
     """For a script that was found, not named."""
+    packages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class FirstRun:
 
 def plan(project: Project, settings: Settings) -> tuple[list[Planned], list[Skipped]]:
     if not settings.run:
-        return [Planned(project.display(s.name), s.driver, s.imports) for s in entry_scripts(project)], []
+        return [Planned(project.display(s.name), s.driver, s.imports, s.packages) for s in entry_scripts(project)], []
     planned, skipped = [], []
     for command in settings.run:
         try:
@@ -72,16 +76,26 @@ class FirstRuns:
         self._progress = progress
         self._suspected = {file for file, _ in watch}
         self._costs: dict[int, int] = {}
+        self._missing: list[str] = []
 
     def of(self, planned: Sequence[Planned]) -> list[FirstRun]:
+        self._missing = self._missing_packages(planned) if len(planned) >= MANY_SCRIPTS else []
         runs = self._pool.map(self._first_run, planned, range(len(planned)))
         # A thread may have begun before those ahead of it had spent the budget, which must not change the result.
         return [self._left_out(run.planned, position) or run for position, run in enumerate(runs)]
+
+    def _missing_packages(self, planned: Sequence[Planned]) -> list[str]:
+        names = sorted({package for each in planned for package in each.packages})
+        with self._pool.borrow() as sandbox:
+            run = sandbox.run(Program("call", "packages", payload=names), project=self._project)
+        return [] if run.failure else decode(list[str], run.value)
 
     def _is_guess(self, planned: Planned) -> bool:
         return planned.imports is not None and not planned.imports & self._suspected
 
     def _left_out(self, planned: Planned, position: int) -> FirstRun | None:
+        if missing := next((package for package in planned.packages if package in self._missing), None):
+            return FirstRun(planned, planned.driver, None, f"it imports `{missing}`, which is not installed")
         if not self._is_guess(planned) or sum(self._costs.get(ahead, 0) for ahead in range(position)) < GUESSES:
             return None
         reason = "it was not run: nothing in it is suspected, and other scripts were slow. Name it with --run"
@@ -104,9 +118,7 @@ class FirstRuns:
 
     def _may_be_misplaced(self, failure: Failure) -> bool:
         """Could another working directory help? Not with a package that is nowhere in the project."""
-        package = failure.module.partition(".")[0]
-        is_ours = any(package in Path(name).with_suffix("").parts for name in self._project.files)
-        return is_ours or failure.error == "FileNotFoundError"
+        return is_in_project(self._project, failure.module.partition(".")[0]) or failure.error == "FileNotFoundError"
 
     def _attempt(self, planned: Planned, driver: Driver) -> FirstRun:
         revision = ProgramRevision(

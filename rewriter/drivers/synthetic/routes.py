@@ -71,9 +71,9 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
         if distance == 1 and 1 < len(lines) <= _MOST_DETOURS
         for line in sorted(lines)
     }
-    # A class that is selected at run time should be one around the sites, or else one that a guard tests for.
+    # What is selected at run time should be around the sites, or else a class that a guard tests for.
     around = [stage for reach in reaches for stage, (distance, _) in reach.items() if distance == 0]
-    classes = [name for stage in around for name in stage.name.split(".")[:-1]]
+    classes = [name for stage in around for name in stage.name.split(".") if name]
     for file, line, wanted, _ in guards:
         classes += re.findall(r"[\"'](\w+)[\"']", project.source(file).text.split("\n")[line - 1]) if wanted else []
     plan = functools.partial(ShapelessPlan, wanted=[*dict.fromkeys(classes)])
@@ -205,9 +205,11 @@ def _calls(model: ProjectIndex, name: str) -> list[tuple[tuple[str, int, int], S
     ]
 
 
-def _call_that_runs(model: ProjectIndex, name: ast.expr) -> ast.Call | None:
-    """The call of it, or the call that is given it to run."""
+def _call_that_runs(model: ProjectIndex, name: ast.expr) -> ast.expr | None:
+    """The call of it, the call that is given it to run, or the table from which a function selects it."""
     parent = model.index.parent(name)
+    if isinstance(parent, ast.Dict) and name in parent.values and isinstance(model.scopes.of(name), Function):
+        return parent
     call = model.index.parent(parent) if isinstance(parent, ast.keyword) else parent
     is_handed_on = getattr(parent, "arg", "") in ("target", "fn") or naming.PASSED_TO_BE_RUN.search(last_name(name))
     return call if isinstance(call, ast.Call) and (call.func is name or is_handed_on) else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,8 +16,8 @@ from rewriter.protocol.shapeless import ShapelessBrief, Sighting, SurveyBrief, S
 from rewriter.scan.suspect import Fault, Site, Suspect
 from rewriter.tables import naming
 
-FIRST_WORK, FURTHER_WORK = 4.0, 8.0
-MOST_GOALS = 200
+FIRST_WORK, FURTHER_WORK = 2.5, 9.5
+FIRST_GOALS, FURTHER_GOALS = 50, 150
 _STARTS = (*naming.CALLED_BY_A_FRAMEWORK, "forward")
 _BACKWARD, _HOOK, _WHOLE_MODEL, _WRITE, _LAYER = range(5)
 """In the order of driving. A run that passes a later goal spares it one of its own."""
@@ -36,17 +35,36 @@ class Survey:
     def __init__(self, planning: Planning, files: Collection[str]) -> None:
         """Starts at once, if a core is free."""
         self._planning = planning
-        model = planning.model(min(files))
+        self._model = model = planning.model(min(files))
         goals = sorted(goal for file in files if file in model.index.trees for goal in _goals(model, file))
-        first = {line: rank for _, rank, _, line in reversed(goals)}
+        self._ranks = {line: rank for _, rank, _, line in reversed(goals)}
         self._goals = list(dict.fromkeys(line for *_, line in goals))
-        ways = [self._way(model, line, first[line]) for line in self._goals[:MOST_GOALS]]
-        self._briefs = [SurveyBrief(ways, FIRST_WORK)] if ways else []
-        self._report = functools.cache(lambda number: planning.run(self._briefs[number]))
-        for brief in self._briefs:
-            planning.ask_ahead(brief)
+        self._untried = self._goals
+        self._reports: list[SurveyReport] = []
+        self._problem = ""
+        self._may_go_further = True
+        self._pending = self._ask(self._goals[:FIRST_GOALS], FIRST_WORK)
 
-    def _way(self, model: ProjectIndex, line: Line, rank: int) -> ShapelessBrief:
+    def _ask(self, goals: Sequence[Line], work: float) -> SurveyBrief | None:
+        brief = SurveyBrief([self._way(line) for line in goals], work) if goals else None
+        if brief:
+            self._planning.ask_ahead(brief)
+        return brief
+
+    def _collect(self) -> None:
+        brief, self._pending = self._pending, None
+        if brief is None:
+            return
+        run = self._planning.run(brief)
+        if run.failure:
+            self._problem, self._may_go_further = run.failure.message, False
+            return
+        self._reports.append(report := decode(SurveyReport, run.value))
+        tried = {way.targets[0] for way in brief.ways} - report.untried
+        self._untried = [goal for goal in self._untried if goal not in tried]
+
+    def _way(self, line: Line) -> ShapelessBrief:
+        model, rank = self._model, self._ranks[line]
         site, around = Site(*line), model.index.around(*line)
         is_fed = rank == _WRITE and around is not None and model.calls.is_callback(around)
         suspect = Suspect("stepped", "", "", site, backward=site if rank == _BACKWARD else None, is_fed=is_fed)
@@ -59,25 +77,22 @@ class Survey:
         return replace(way, entries=own if rank != _WRITE or is_fed else [*entries[-2:]], detours={})
 
     def result(self) -> Surveyed:
-        runs = [self._report(number) for number in range(len(self._briefs))]
-        reports = [decode(SurveyReport, run.value) for run in runs if run.failure is None]
-        trained = frozenset[Line]().union(*(report.trained for report in reports))
-        sightings = dict.fromkeys(it for report in reports for it in report.sightings)
-        is_cut_short = any(report.untried for report in reports[-1:]) or len(self._goals) > MOST_GOALS
-        problems = [run.failure.message for run in runs if run.failure]
+        self._collect()
+        trained = frozenset[Line]().union(*(report.trained for report in self._reports))
+        sightings = dict.fromkeys(it for report in self._reports for it in report.sightings)
         return Surveyed(
             [suspect for sighting in sightings if (suspect := _suspect(sighting))],
             [goal for goal in self._goals if goal in trained],
             [goal for goal in self._goals if goal not in trained],
-            problems[0] if problems else "its budget ran out. Name fewer files to go further" * is_cut_short,
+            self._problem or "its budget ran out. Name fewer files to go further" * bool(self._untried),
         )
 
     def go_further(self) -> None:
         """Once, to the goals that the first run had no work left for."""
-        if len(self._briefs) == 1 and (first := self._report(0)).failure is None:
-            untried = decode(SurveyReport, first.value).untried
-            ways = [way for way in self._briefs[0].ways if way.targets[0] in untried]
-            self._briefs += [SurveyBrief(ways, FURTHER_WORK)] if ways else []
+        self._collect()
+        if self._may_go_further:
+            self._may_go_further = False
+            self._pending = self._ask(self._untried[:FURTHER_GOALS], FURTHER_WORK)
 
 
 def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[bool, int, bool, Line]]:

@@ -70,7 +70,7 @@ class RealLoader:
         base = path.parent
         while base != root and (base / "__init__.py").exists():
             base = base.parent
-        levels = remembered(_import_levels, source(file))
+        levels = remembered(_import_levels, file, source(file))
         while base != root and len(path.relative_to(base).parts) <= max(levels, default=0):
             base = base.parent
         # Last on the path, so that a project's `types.py` or `logging.py` shadows nothing.
@@ -133,8 +133,8 @@ class RealLoader:
             self._attempt(_with(statement, decorator_list=[]), module, file)  # A registry may refuse it.
 
 
-def _import_levels(text: str) -> list[int]:
-    return [node.level for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)]
+def _import_levels(file: str, text: str) -> list[int]:
+    return [node.level for node in ast.walk(syntax(file)) if isinstance(node, ast.ImportFrom)]
 
 
 def _compiled(file: str, path: str, text: str) -> list[Step]:

@@ -19,7 +19,7 @@ from .search import AFFORDABLE, CHEAP, ArgumentSearch, Goal
 from .trial import Bench, Trial
 
 MOST_UPDATES, FEWEST_UPDATES = 20, 3
-REPLAY_SECONDS = 0.6
+REPLAY_SECONDS = 0.15
 DOUBTING = 4.0
 """The work for trying the guesses at their harmless settings."""
 
@@ -97,7 +97,7 @@ class CallerSearch:
             train_parameters=self.brief.fault == "leaf-write",
         )
         search = self._search(subject, work, 15 if settled else 120)
-        search.overdraft = work if settled else search.overdraft
+        search.overdraft = 0 if settled else search.overdraft
         best = search.find(plan, repeated=subject.is_repeated or bool(subject.threaded))
         if best.failure or (best.cost > AFFORDABLE and self._reproduces(best)):
             for trial in sorted(search.partial, key=lambda t: (t.cost > AFFORDABLE, -len(t.lines), t.cost))[:2]:

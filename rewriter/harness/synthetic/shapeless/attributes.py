@@ -100,6 +100,7 @@ def build_class(*args: Any, **kwargs: Any) -> Any:
     built = builtins.__build_class__(*args, *_implied_base(*args), **kwargs)
     if "__annotations__" in vars(built):  # `dataclass` would look for what a quoted one means in `sys.modules`
         built.__annotations__ = dict.fromkeys(built.__annotations__, Any)
+    world.current().classes.add(args[1])
     missing = world.current().plan.missing.get(args[1])
     if missing:
         _fallback_of(built).only = missing

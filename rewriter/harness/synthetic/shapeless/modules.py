@@ -130,6 +130,7 @@ class Weighted(Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
+        world.current().classes.add(type(self).__name__)
         label = f"layer {world.current().count('layers')}"
         self.weight = parameter(smooth.number(smooth.coefficient(label, 0.6, 0.95)))
         self.bias = parameter(smooth.number(smooth.coefficient(label + "b", -0.3, 0.3)))

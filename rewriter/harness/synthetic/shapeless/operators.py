@@ -123,6 +123,12 @@ def _compare_settings(name: str, value: StandIn, other: Any) -> bool:
     return run.choose(f"{prefix}{other!r}", plausible and not taken) == (name != "ne")
 
 
+def _contains(value: StandIn, item: Any) -> bool:
+    if isinstance(item, (int, float)) and not is_constant(value):  # as in `if -1 in scores: return`
+        return world.current().guess_order(is_due(value.facts.age))
+    return world.current().choose(f"{item!r} in {value!r}", True)
+
+
 def _compared_here(words: list[str]) -> list[str]:
     """Those that the running function has in its text. Settings files use one key for many things."""
     constants = next((code.co_consts for _, code in beyond_torch(sys._getframe())), ()) if words else ()
@@ -284,7 +290,7 @@ def attach() -> None:
         "getitem": _get_item,
         "setitem": _set_item,
         "delitem": lambda value, index: None,
-        "contains": lambda value, item: world.current().choose(f"{item!r} in {value!r}", True),
+        "contains": _contains,
         "mro_entries": _bases,
         "neg": method(_unary, "neg"),
         "abs": method(_unary, "abs"),

@@ -86,7 +86,7 @@ def _best(runs: ScriptRuns, brief: ShapelessBrief) -> list[Settled]:
     reason: Unplannable = Unreached("no function or script leads to the suspect")
     best: list[Settled] = []
     steering = runs.steering
-    for position, entry in enumerate(entries):
+    for position, entry in enumerate(steering.in_turn(entries)):
         is_idle = not any(each.run.is_trained for each in runs.scripts)
         if best and not best[0].plan.scope and (entry.scope or not (insist_on or is_idle)):
             break  # A function on its own shows less than the script did.
@@ -155,6 +155,9 @@ def _provoke(steering: Steering, clean: Settled, scopes: Sequence[str]) -> Settl
     plans += [replace(plan, leaving=exits)] if exits else []
     plans += [replace(plan, defaults=False)] if DEFAULTS in clean.run.assumptions else []
     called = [name for name, is_called in clean.run.weightless.items() if is_called]
+    # A second model that is used in the same way would fail next, once the first is repaired.
+    uses = {name.rpartition(".")[2] for name in called}
+    called += [name for name in clean.run.called_weightless if name.rpartition(".")[2] in uses and name not in called]
     plans += [replace(plan, weighted=called)] if called else []
     for other in plans:
         found = _as_sound_as(clean, steering, other)

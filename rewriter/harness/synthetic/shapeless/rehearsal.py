@@ -29,7 +29,7 @@ UPDATES = 20
 FEWEST_VISITS = 4
 _MOST_ITERATIONS = 20_000
 _MOST_OPERATIONS = 3_000
-"""In one run. A larger network gets fewer updates."""
+"""On the way to the suspect. A run that gets there ends after half of them, so a larger network gets fewer updates."""
 _STALE_BACKWARDS, _STALE_OPERATIONS = 6, 600
 """So much training without a new branch, loop or function is not getting nearer to the suspect."""
 _DEEPEST_STACK = 400
@@ -101,6 +101,8 @@ class Rehearsal(World):
         """The forced tests that no run with these settings would pass, however long."""
         self.weightless: dict[str, bool] = {}
         """Unknowns that may have weights after all: true if the suspect's lines call one, else it was asked for one."""
+        self.called_weightless: dict[str, None] = {}
+        """Those that any line calls."""
         self._operands: dict[str, dict[str, set[object]]] = {}
         self._last_kept: Line | None = None
         """The latest write that may have put a graph into a tensor."""
@@ -156,6 +158,7 @@ class Rehearsal(World):
             real.register_hook(lambda gradient: setattr(self, "is_trained", True))  # type: ignore[no-untyped-call]
 
     def on_weightless(self, unknown: str, *, is_called: bool) -> None:
+        self.called_weightless.update({unknown: None} if is_called else {})
         if not is_called or next(stack(sys._getframe()), None) in self.targets:
             self.weightless[unknown] = is_called
 
@@ -203,7 +206,7 @@ class Rehearsal(World):
         turn = self.count(loop)
         self.iterations += 1
         work = self.counts["operations"] / _MOST_OPERATIONS
-        spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 1
+        spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 0.5
         hopeless = self.backwards > (10 if self.visits else 2) * UPDATES or self.iterations > _MOST_ITERATIONS
         hopeless |= work > (3 if self.purpose == "arrive" and not self.counts["visits"] else 6)
         if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:

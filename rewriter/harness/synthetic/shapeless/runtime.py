@@ -221,6 +221,22 @@ def item(container: Any, index: Any, caught: bool) -> Any:
     return container[index]
 
 
+class _Table:
+    """An unknown setting is a key of a table from which the project selects a class or a function by name."""
+
+    def __init__(self, entries: dict[Any, Any]) -> None:
+        self.entries = entries
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.entries or is_constant(key)
+
+
+def searched(container: Any) -> Any:
+    """For `key in container`."""
+    is_table = type(container) is dict and container and all(map(standard.is_selectable, container.values()))
+    return _Table(container) if is_table else container
+
+
 def as_flag(value: Any) -> Any:
     """For `value is True`."""
     return bool(value) if isinstance(value, StandIn) else value

@@ -12,7 +12,7 @@ import math
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import CodeType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ....tables import naming
@@ -135,10 +135,14 @@ def _hasattr(thing: Any, name: Any) -> bool:
     return name in dir(thing) if attributes.is_open(thing) and not isinstance(thing, dict) else hasattr(thing, name)
 
 
+def is_selectable(thing: object) -> bool:
+    return isinstance(thing, (type, FunctionType, MethodType))
+
+
 def pick(choices: Mapping[Any, Any], key: StandIn) -> Any:
-    """What an unknown name selects: the class that the suspect is about, or else what the settings name."""
-    classes = {choice.__name__: choice for choice in choices.values() if isinstance(choice, type)}
-    wanted = (classes[name] for name in world.current().plan.wanted if name in classes)
+    """What an unknown name selects: the class or function that the suspect is in, or else what the settings name."""
+    named = {choice.__name__: choice for choice in choices.values() if is_selectable(choice)}
+    wanted = (named[name] for name in world.current().plan.wanted if name in named)
     return next(itertools.chain(wanted, (choices[word] for word in words_for(key) if word in choices)), None)
 
 

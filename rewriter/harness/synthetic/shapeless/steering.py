@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ....protocol.report import Line
@@ -58,6 +58,13 @@ class Steering:
     """A few updates will do, since another plan has the long run."""
     _missed: dict[str, Rehearsal] = field(default_factory=dict)
 
+    def in_turn(self, entries: Sequence[ShapelessPlan]) -> Iterator[ShapelessPlan]:
+        """The innermost function is the quickest way there, so its callers may not use up its work."""
+        yield from entries[:-1]
+        if True in self.budgets and self.budgets[True].left < self.work / 4:
+            self.budgets[True] = Budget(self.work / 4)
+        yield from entries[-1:]
+
     def rehearse(self, plan: ShapelessPlan, purpose: Purpose) -> Rehearsal:
         budget = self.budgets.setdefault(bool(plan.scope), Budget(self.work))
         if purpose == "arrive" and not budget.left:
@@ -90,7 +97,7 @@ class Steering:
             arrived = self.rehearse(replace(arrived.plan, only_writes=True), "arrive")
         run = self._lengthen(arrived)
         _require_training(run)
-        plain = self.rehearse(replace(run.plan, stop=run.stop), "reproduce")
+        plain = self.rehearse(replace(run.plan, stop=run.stop), "reproduce") if run.faults else run
         if not plain.fault and run.plan.forced:
             periodic = self.rehearse(replace(run.plan, periodic=True), "reproduce")
             if periodic.fault:
@@ -145,7 +152,7 @@ def forces_only_thresholds(run: Rehearsal) -> bool:
 def _missing_names(run: Rehearsal) -> dict[str, list[str]]:
     missing = {owner: set(names) for owner, names in run.plan.missing.items()}
     for found in map(_MISSING.match, run.failures.values()):
-        if found and not (found[2] or "").startswith("__"):
+        if found and not (found[2] or "").startswith("__") and (found[3] or found[1] in run.classes):
             missing.setdefault(found[1] or "", set()).add(found[2] or found[3])
     return {owner: sorted(names) for owner, names in missing.items()}
 

@@ -50,7 +50,7 @@ def _runs(sources: Sources, way: ShapelessBrief) -> list[Rehearsal]:
     """Those that train something without overruling the project's own tests, up to the first that meets the goal."""
     found = []
     steering = Steering(sources, way.targets, way.guards, _WORK_FOR_ONE, brief=True)
-    for entry in way.entries:
+    for entry in steering.in_turn(way.entries):
         with contextlib.suppress(Unplannable):
             run = steering.arrive(entry)
             for statement, error in [*run.failures.items(), ("crash", run.crash)] if run.missed else ():

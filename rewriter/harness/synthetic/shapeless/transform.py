@@ -291,6 +291,8 @@ class Transformer(ast.NodeTransformer):
             node.left = _hook("as_flag", node.left, node.left)
         elif isinstance(node.ops[0], (ast.Is, ast.IsNot)) and isinstance(other, ast.Constant) and other.value is None:
             node.left = _hook("or_none", node.left, node.left)
+        elif isinstance(node.ops[0], (ast.In, ast.NotIn)) and isinstance(other, (ast.Name, ast.Attribute)):
+            node.comparators[0] = _hook("searched", other, other)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:

@@ -52,6 +52,8 @@ class World:
         self.raised: Exception | None = None
         self.called_attributes: set[str] = set()
         self.loaded: set[str] = set()
+        self.classes: set[str] = set()
+        """The names of those that can be given a missing attribute: the project's, and the layers in use."""
         self.parameters: list[torch.nn.Parameter] = []
         self.optimizers: list[torch.optim.Optimizer] = []
         self.networks: dict[str, Any] = {}
