@@ -82,7 +82,6 @@ class RepairSearch:
         """Best first. Raises `Rejected` if no edit of this program could be judged."""
         self.verifier.require_judgeable()
         before = self.verifier.before
-        before.run_ahead()
         self._trials = TRIALS + TRIALS_PER_HAZARD * len(faults(before))
         yield from self._extend((), before, faults(before))
 
@@ -148,6 +147,7 @@ class RepairSearch:
                 self.policy.progress(f"Trying {codemod.name}: {candidate.summary}")
                 relations = _relations(edits) | {codemod.relation}
                 after = self.verifier.before.edited({**current.edits, **candidate.texts})
+                self.verifier.expect(relations)
                 try:
                     self.verifier.on_trial(after, relations)
                 except Rejected as rejection:

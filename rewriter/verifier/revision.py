@@ -133,12 +133,13 @@ class ProgramRevision:
     def run_ahead(self) -> None:
         """Gives a free core the runs with real steps. A job of the user's may need the whole machine's memory."""
         if self.program.kind == "call":
-            self._begin(self._complete(TraceOptions(), self._flips(TraceOptions())))
+            self.trace_ahead(TraceOptions())
             self._begin(self._plainly())
 
-    def trace_ahead(self) -> None:
+    def trace_ahead(self, options: TraceOptions | None = None) -> None:
+        """By default the first trace, on which all others depend."""
         if self.program.kind == "call":
-            self._begin(self._complete(TraceOptions(pin=True), ()))
+            self._begin(self._complete(options or TraceOptions(pin=True), self._flips(options) if options else ()))
 
     def _begin(self, options: TraceOptions) -> None:
         if options not in self._runs:

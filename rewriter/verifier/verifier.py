@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Set
+from dataclasses import replace
 
 from codemods.interface.codemod import RelationName
 from rewriter.protocol.hazard import Frame
@@ -44,6 +46,13 @@ class Verifier:
     def on_trial(self, after: ProgramRevision, relations: Set[RelationName]) -> Comparison:
         """The edit changes no gradient, though other faults may remain."""
         return self._related(after, relations).comparison
+
+    def expect(self, relations: Set[RelationName]) -> None:
+        """Begins the runs of the original that such an edit is likely to be compared with."""
+        with contextlib.suppress(Rejected):
+            reference = _references(self.before.pinned(relations), relations)[0]
+            self.before.trace_ahead(reference)
+            self.before.trace_ahead(replace(reference, pin=False, sum_loops=False))
 
     @staticmethod
     def passes_by(after: ProgramRevision) -> bool:
@@ -94,11 +103,8 @@ class Verifier:
         if before.rollout and "constant" not in relations and not trace.rollout:
             reason = "the loss holds an old value, which must become a constant: any other repair cancels its gradient"
             raise Rejected("related", reason)
-        references = [TraceOptions(pin=True)]
-        for name in sorted(relations):
-            references = [altered for options in references for altered in RELATIONS[name].references(before, options)]
         rejections = []
-        for options in references:
+        for options in _references(before, relations):
             try:
                 return _passes(Case(self.before, after, relations, options), "each")
             except Rejected as rejection:
@@ -113,6 +119,13 @@ class Verifier:
             f"whether that is meant to last. If it is, put `{code}` under `with torch.no_grad():`. If it is meant for "
             "this forward only, compute the value into a new local variable, and use that"
         )
+
+
+def _references(trace: RunReport, relations: Set[RelationName]) -> list[TraceOptions]:
+    references = [TraceOptions(pin=True)]
+    for name in sorted(relations):
+        references = [altered for options in references for altered in RELATIONS[name].references(trace, options)]
+    return references
 
 
 def _passes(case: Case, stage: str) -> Case:

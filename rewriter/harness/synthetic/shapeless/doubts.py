@@ -37,7 +37,7 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     """`settings` holds the values in the project's files."""
     plan = found.reopened
     base = found.run
-    if base.faults:
+    if base.faults and base.is_more_than_brief:
         brief = Rehearsal(plan, steering.targets, "complete", brief=True).perform(steering.sources)
         base = brief if brief.faults == base.faults else base
     budget = Budget(_WORK)
@@ -47,10 +47,12 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     said += [_trained(name) for name in plan.weighted]
 
     def rehearse(other: ShapelessPlan, questions: Sequence[str] = ()) -> Rehearsal:
-        def is_cleared(run: Rehearsal) -> bool:
+        def is_decided(run: Rehearsal) -> bool:
+            if run.backwards > base.backwards + 1 and not run.visits:  # It has gone another way.
+                return True
             return base.faults <= run.faults and all(question in run.asked for question in questions)
 
-        run = Rehearsal(other, steering.targets, "complete", brief=base.brief, until=is_cleared)
+        run = Rehearsal(other, steering.targets, "complete", brief=not base.is_more_than_brief, until=is_decided)
         return run.perform(steering.sources)
 
     def is_harmless(other: ShapelessPlan, *, untried: bool, keeps: set[int]) -> bool:
@@ -70,12 +72,18 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
     # Once a fault is latent for good, further guesses would only lengthen its note.
     is_steered = any(guess.about == "branch" for guess in said)
     readings = [it for it in _readings(plan, base) if not (is_steered and it[0].about in _CUT_GRAPHS)]
-    cuts = [other for guess, other, _ in readings if guess.about in _CUT_GRAPHS]
-    # A fault that outlasts all the cuts together outlasts each.
-    if len(cuts) >= _FEWEST_TOGETHER and base.faults and base.faults <= rehearse(_together(cuts)).faults:
-        readings = [it for it in readings if it[0].about not in _CUT_GRAPHS]
+
+    def outlasted(cuts: list[ShapelessPlan]) -> list[ShapelessPlan]:
+        """A fault that outlasts several cuts together outlasts each."""
+        if len(cuts) < _FEWEST_TOGETHER or not base.faults or not budget.left:
+            return []
+        if base.faults <= rehearse(_together(cuts)).faults:
+            return cuts
+        return [*outlasted(cuts[: len(cuts) // 2]), *outlasted(cuts[len(cuts) // 2 :])]
+
+    cleared = outlasted([other for guess, other, _ in readings if guess.about in _CUT_GRAPHS])
     for guess, other, keeps in readings:
-        if is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
+        if other not in cleared and is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
             said.append(guess)
 
     def suspicious(group: list[str]) -> list[str]:
@@ -90,7 +98,8 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
         return [*suspicious(group[: len(group) // 2]), *suspicious(group[len(group) // 2 :])]
 
     def candidates() -> Iterator[str]:
-        yield from on_the_way
+        yield from (question for question in on_the_way if question in plan.choices)
+        yield from suspicious([question for question in on_the_way if question not in plan.choices])
         if not any(guess.about in ("branch", "option") for guess in said):
             yield from suspicious([question for question in questions if question not in on_the_way])
 

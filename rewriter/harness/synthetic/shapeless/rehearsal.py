@@ -61,6 +61,7 @@ class Rehearsal(World):
         self.targets = targets
         self.purpose = purpose
         self.brief = brief
+        self.is_more_than_brief = False
         self.lenient = purpose != "reproduce"
         self.fault: str | None = None
         """Where the autograd error was raised."""
@@ -118,6 +119,10 @@ class Rehearsal(World):
     @property
     def missed(self) -> list[Line]:
         return [target for target in self.targets if not self.visits_of(target)]
+
+    @property
+    def is_long(self) -> bool:
+        return self.counts["operations"] > _MOST_OPERATIONS / 2
 
     def perform(self, sources: Sources) -> Rehearsal:
         self._sources = sources
@@ -206,9 +211,9 @@ class Rehearsal(World):
         turn = self.count(loop)
         self.iterations += 1
         work = self.counts["operations"] / _MOST_OPERATIONS
-        spent = max(self.steps, self.backwards // 3) >= UPDATES or work > 0.5
+        spent = max(self.steps, self.backwards // 3) >= UPDATES or self.is_long
         hopeless = self.backwards > (10 if self.visits else 2) * UPDATES or self.iterations > _MOST_ITERATIONS
-        hopeless |= work > (3 if self.purpose == "arrive" and not self.counts["visits"] else 6)
+        hopeless |= work > (3 if self.purpose == "arrive" and (self.brief or not self.counts["visits"]) else 6)
         if self.purpose == "arrive" and work > 1 and max(map(self.visits_of, self.targets)) > 2 * FEWEST_VISITS:
             hopeless = True  # One target is met again and again, and another never.
         hopeless |= self.backwards > 2 and any(file not in self.loaded for file, _ in self.targets)
@@ -220,7 +225,9 @@ class Rehearsal(World):
         fewest = 2 if work > 2 and self.backwards > 1 else FEWEST_VISITS
         if at_boundary and self.visits >= 2 and self.backwards >= 2:
             self._boundary = (loop, turn)
-        if hopeless or self._until(self) or (is_enough and self.visits >= fewest and at_boundary):
+        may_end = self.visits >= fewest and at_boundary
+        self.is_more_than_brief |= may_end and not is_enough
+        if hopeless or self._until(self) or (may_end and is_enough):
             # Any other loop may be inside a forward, and a repair that repeats one would end sooner.
             self.stop = (loop, turn) if at_boundary else self._boundary or (loop, turn)
             raise Finished

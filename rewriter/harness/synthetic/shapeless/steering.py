@@ -13,8 +13,10 @@ from .loader import Sources
 from .rehearsal import UPDATES, Purpose, Rehearsal
 from .standard import DEFAULTS
 from .training import parameters_of
+from .world import FEW
 
 _ATTEMPTS = 20
+_WORTH_A_NEW_RUN = 600  # operations
 
 _MISSING = re.compile(r"AttributeError: '(\w+)' object has no attribute '(\w+)'|NameError: name '(\w+)'")
 _MODULUS = re.compile(r"%\s*([\w.]+)")
@@ -71,16 +73,27 @@ class Steering:
             raise Unreached("stand-ins used up their budget before they found a way to the suspect")
         if run := self._missed.get(key := f"{purpose} {plan}"):
             return run
-        run = Rehearsal(plan, self.targets, purpose, brief=self.brief).perform(self.sources)
+        run = Rehearsal(plan, self.targets, purpose, brief=self.brief, until=self._is_shut_out).perform(self.sources)
         self._missed.update({key: run} if run.missed else {})
         return run
+
+    def _is_shut_out(self, run: Rehearsal) -> bool:
+        """Update after update, the suspect's own function takes another branch, and waits for no threshold."""
+        if run.purpose != "arrive" or run.backwards < FEW or run.counts["operations"] < _WORTH_A_NEW_RUN or run.visits:
+            return False
+        tests = ((self.test_of(guard), guard.wanted) for guard in self.guards if guard.distance == 0)
+        return any(
+            run.outcomes[test][not wanted] >= FEW and not (run.outcomes[test][wanted] or _is_threshold(test))
+            for test, wanted in tests
+            if test in run.outcomes and test not in run.plan.forced
+        )
 
     def arrive(self, plan: ShapelessPlan, detour: Line | None = None) -> Rehearsal:
         """Opens one guard after another. The result may still have missed a target."""
         run = self.rehearse(plan, "arrive")
         for _ in range(_ATTEMPTS):
             opened = self._open_a_guard(run, rarely=0) if run.missed else None
-            if run.missed and not opened and run.plan.forced:  # A threshold within another needs more turns.
+            if run.missed and not opened and any(map(_is_threshold, run.plan.forced)):  # It may need more turns.
                 opened = replace(run.plan, outer=run.plan.outer or run.around_forced)
             changed = replace(opened or run.plan, missing=_missing_names(run))
             if DEFAULTS in run.assumptions and any(it.startswith("UnboundLocal") for it in run.failures.values()):
@@ -88,7 +101,9 @@ class Steering:
             leads_elsewhere = detour is not None and run.missed and detour not in run.missed
             if changed == run.plan or leads_elsewhere:
                 break
-            run = self.rehearse(changed, "arrive")
+            earlier, run = run, self.rehearse(changed, "arrive")
+            if run.missed and run.is_long and run.counts["operations"] == earlier.counts["operations"]:
+                break  # That guard belongs to a namesake, and each further try would cost as much.
         return run
 
     def settle(self, arrived: Rehearsal) -> Settled:
@@ -146,7 +161,11 @@ class Steering:
 
 
 def forces_only_thresholds(run: Rehearsal) -> bool:
-    return all(re.search("[<>%]", text_of(test)) for test in run.plan.forced)
+    return all(map(_is_threshold, run.plan.forced))
+
+
+def _is_threshold(test: str) -> bool:
+    return bool(re.search("[<>%]", text_of(test)))
 
 
 def _missing_names(run: Rehearsal) -> dict[str, list[str]]:
