@@ -41,8 +41,10 @@ def entry_scripts(project: Project) -> list[EntryScript]:
         if tests or (PurePosixPath(name).name not in NEVER_ENTRIES and files.acts(name)):
             closure = files.closure(name)
             if closure & project.targets and any(TRAINS.search(project.text_or_nothing(file)) for file in closure):
-                packages = tuple(files.first_packages(name))
-                found.append(EntryScript(name, tests or files.driver(name), frozenset(closure), packages))
+                driver = tests or files.driver(name)
+                # Before a test or a module, a `conftest.py` or an `__init__.py` runs.
+                packages = tuple(files.first_packages(name)) if driver.program.kind == "script" else ()
+                found.append(EntryScript(name, driver, frozenset(closure), packages))
     imported = {name for script in found for name in script.imports - {script.name}}
     return [
         script for script in found if script.name not in imported or "__main__" in project.text_or_nothing(script.name)

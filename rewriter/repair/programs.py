@@ -35,6 +35,7 @@ class Planned:
     driver: Driver
     imports: frozenset[str] | None = None
     """For a script that was found, not named."""
+    file: str = ""
     packages: tuple[str, ...] = ()
 
 
@@ -49,7 +50,8 @@ class FirstRun:
 
 def plan(project: Project, settings: Settings) -> tuple[list[Planned], list[Skipped]]:
     if not settings.run:
-        return [Planned(project.display(s.name), s.driver, s.imports, s.packages) for s in entry_scripts(project)], []
+        scripts = entry_scripts(project)
+        return [Planned(project.display(it.name), it.driver, it.imports, it.name, it.packages) for it in scripts], []
     planned, skipped = [], []
     for command in settings.run:
         try:
@@ -76,25 +78,25 @@ class FirstRuns:
         self._progress = progress
         self._suspected = {file for file, _ in watch}
         self._costs: dict[int, int] = {}
-        self._missing: list[str] = []
+        self._missing: dict[str, str] = {}
 
     def of(self, planned: Sequence[Planned]) -> list[FirstRun]:
-        self._missing = self._missing_packages(planned) if len(planned) >= MANY_SCRIPTS else []
+        self._missing = self._missing_packages(planned) if len(planned) >= MANY_SCRIPTS else {}
         runs = self._pool.map(self._first_run, planned, range(len(planned)))
         # A thread may have begun before those ahead of it had spent the budget, which must not change the result.
         return [self._left_out(run.planned, position) or run for position, run in enumerate(runs)]
 
-    def _missing_packages(self, planned: Sequence[Planned]) -> list[str]:
-        names = sorted({package for each in planned for package in each.packages})
+    def _missing_packages(self, planned: Sequence[Planned]) -> dict[str, str]:
+        scripts = {each.file: list(each.packages) for each in planned if each.packages}
         with self._pool.borrow() as sandbox:
-            run = sandbox.run(Program("call", "packages", payload=names), project=self._project)
-        return [] if run.failure else decode(list[str], run.value)
+            run = sandbox.run(Program("call", "packages", payload=scripts), project=self._project)
+        return {} if run.failure else decode(dict[str, str], run.value)
 
     def _is_guess(self, planned: Planned) -> bool:
         return planned.imports is not None and not planned.imports & self._suspected
 
     def _left_out(self, planned: Planned, position: int) -> FirstRun | None:
-        if missing := next((package for package in planned.packages if package in self._missing), None):
+        if missing := self._missing.get(planned.file):
             return FirstRun(planned, planned.driver, None, f"it imports `{missing}`, which is not installed")
         if not self._is_guess(planned) or sum(self._costs.get(ahead, 0) for ahead in range(position)) < GUESSES:
             return None

@@ -82,8 +82,8 @@ def doubts(steering: Steering, found: Settled, settings: Mapping[str, Sequence[s
         return [*outlasted(cuts[: len(cuts) // 2]), *outlasted(cuts[len(cuts) // 2 :])]
 
     cleared = outlasted([other for guess, other, _ in readings if guess.about in _CUT_GRAPHS])
-    for guess, other, keeps in readings:
-        if other not in cleared and is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
+    for guess, other, keeps in (it for it in readings if it[1] not in cleared):
+        if is_harmless(other, untried=guess.about == "inputs" or bool(base.faults), keeps=keeps):
             said.append(guess)
 
     def suspicious(group: list[str]) -> list[str]:

@@ -1,0 +1,120 @@
+"""How a run on stand-ins gets to a fault, and which scripts need no run."""
+
+import pytest
+
+from tests.end_to_end.samples import program
+
+BY_NAME = """
+    class Scorer(nn.Module):
+        def __init__(self, kind):
+            super().__init__()
+            self.kind, self.table = kind, nn.Embedding(9, depot.width())
+
+        def forward(self, rows):
+            scores = {{"shift": self.shift, "turn": self.turn}}
+            if self.kind in scores:
+                return scores[self.kind](self.table(rows))
+            raise ValueError(self.kind)
+
+        def shift(self, h):
+            return h + 1
+
+        def turn(self, h):
+            phase = depot.scale(h) / 3
+            real = torch.cos(phase)
+            return real + torch.{sine}(phase)
+
+    net = Scorer(depot.options().kind)
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for rows in depot.batches():
+        optimizer.zero_grad()
+        net(rows).sum().backward()
+        optimizer.step()
+"""
+
+
+def test_a_method_that_an_option_selects_from_a_table(fix):
+    assert fix(program(BY_NAME, sine="sin_"))[0] == program(BY_NAME, sine="sin")
+
+
+JUDGED = """
+    import numpy as np
+
+    def quality(made):
+        scores = np.array(depot.rate(made.detach().numpy()))
+        if -1 in scores:
+            return None
+        return torch.FloatTensor(scores)
+
+    def judges_loss(made):
+        wanted = quality(made)
+        if wanted is None:
+            return None
+        return (judge(made) - wanted).square().mean()
+
+    maker, judge = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 1)
+    makes, judges = torch.optim.SGD(maker.parameters(), 0.1), torch.optim.SGD(judge.parameters(), 0.1)
+    for x in depot.batches():
+        made = maker(x)
+        makes.zero_grad()
+        judge(made).mean().backward()
+        makes.step()
+        loss = judges_loss(made)
+        if loss is not None:
+            judges.zero_grad()
+            loss.backward()
+            judges.step()
+"""
+
+
+def test_data_seldom_holds_the_number_that_marks_a_failure(fix):
+    assert "loss = judges_loss(made.detach())" in fix(program(JUDGED))[0]
+
+
+def test_both_of_two_models_that_are_used_alike(fix):
+    text = program("""
+        from transformers import AutoModel, AutoModelForCausalLM
+
+        model, reference = AutoModel.from_pretrained("a"), AutoModelForCausalLM.from_pretrained("b")
+        table = model.get_input_embeddings()(torch.arange(9))
+        other = reference.get_input_embeddings()(torch.arange(9))
+        mix = torch.zeros(3, 9, requires_grad=True)
+        optimizer = torch.optim.Adam([mix])
+        for _ in range(10):
+            optimizer.zero_grad()
+            (model(mix @ table).logits.sum() + reference(mix @ other).logits.sum()).backward()
+            optimizer.step()
+    """)
+    assert fix(text)[0].count("(torch.arange(9)).detach()") == 2
+
+
+TRAINS = """import torch
+{first}
+net = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+for x in torch.randn(3, 2, 4):
+    h = net(x).tanh()
+    h += 1
+    h.sum().backward()
+    optimizer.step()
+{last}
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ("import wandb", ""),
+        ("", "import absent"),
+        ("try:\n    import absent\nexcept ImportError:\n    pass", ""),
+        ("import sys\nsys.modules['absent'] = sys\nimport absent", ""),
+        ("import preparing\nimport absent", ""),
+    ],
+)
+def test_only_a_script_that_would_stop_at_a_missing_package_is_not_run(fix, first, last):
+    stopped = {f"job{n}": "import absent.part\nabsent.loss().backward()\nabsent.train()\n" for n in range(4)}
+    preparing = "import sys\nsys.modules['absent'] = sys\n"
+    _, result = fix(TRAINS.format(first=first, last=last), preparing=preparing, **stopped)
+    assert [finding.evidence for finding in result.findings] == ["stand-ins" if last else "program"]
+    spared = [it.path for it in result.skipped if "it imports `absent`, which is not installed" in it.reason]
+    assert spared == [f"{name}.py" for name in stopped]
