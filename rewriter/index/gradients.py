@@ -52,6 +52,23 @@ class Gradients:
             elif getattr(parent, "func", None) is node and self._is_optimizer(parent) and self._may_run_later(node):
                 yield statement, "builds an optimizer", True
 
+    def alternatives(self, building: ast.stmt) -> list[ast.stmt]:
+        """In a chain of `if`s that chooses the kind of an optimizer, the branches that build it on the same weights."""
+        chain = self._index.parent(building)
+        while isinstance(outer := chain and self._index.parent(chain), ast.If) and outer.orelse == [chain]:
+            chain = outer
+        if not isinstance(chain, ast.If) or (weights := self._weights_of(building)) is None:
+            return []
+        inside = [node for node in walk(chain) if isinstance(node, ast.stmt) and not isinstance(node, ast.If)]
+        alike = [it for it in inside if (other := self._weights_of(it)) and ast.dump(other) == ast.dump(weights)]
+        targets = {ast.dump(target) for it in alike for target in getattr(it, "targets", ())}
+        is_changed = any(names_in(it) & names_in(weights) for it in inside if it not in alike)
+        return [] if is_changed or len(targets) > 1 else alike
+
+    def _weights_of(self, building: ast.stmt) -> ast.expr | None:
+        call = building.value if isinstance(building, ast.Assign | ast.Return) else None
+        return call.args[0] if isinstance(call, ast.Call) and call.args and self._is_optimizer(call) else None
+
     def is_differentiated(self, variable: ast.Name | ast.Attribute) -> bool:
         """Its function hands it to `autograd.grad`, or to a helper that calls that, as for a gradient penalty."""
         for call in (node for node in walk(self._scopes.of(variable)) if isinstance(node, ast.Call)):

@@ -128,6 +128,8 @@ CALLEE_WITHOUT_WEIGHTS = _words(
     r"^(act|activation|nonlin\w*)_(fn|func)$|^activation$|loss|crit(?!ic)|transforms?$|metric|augment|normali[sz]|tokeni[sz]|process$"
 )
 """Names of unknown callees that are taken to have no parameters."""
+PRETRAINED_NETWORK = _words(r"^[\w.]*\.\w*Model\w*\.from_pretrained\([^()]*\)$")
+"""The call that gave an unknown."""
 SAVES_ITS_RESULT = _words(
     r"(^|[._])(act|activation|nonlin\w*)(_?(fn|func|layer))?\d*$|act2fn|softmax|attention_(scores|probs)"
 )

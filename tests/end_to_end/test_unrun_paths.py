@@ -258,3 +258,38 @@ def test_no_grad_does_not_cover_a_helper_that_keeps_a_graph_late(fix):
     assert edited is None
     assert "may keep a tensor" in finding.reason
     assert "no_grad" in fix(body.replace("penalties.append(G[0].bias.square().sum())", "return 0.1"))[0]
+
+
+CHOSEN_BY_NAME = """import torch
+
+def optimizer_for(kind, model):
+    weights = list(model.parameters())
+    if kind == "adam":
+        optimizer = torch.optim.Adam(weights, 0.1)
+    elif kind == "sgd":
+        {other}
+    return optimizer
+
+body = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
+for kind in ["adam"]:
+    features, head = body(torch.randn(8, 4)), torch.nn.Linear(4, 1)
+    optimizer = optimizer_for(kind, head)
+    for _ in range(5):
+        optimizer.zero_grad()
+        head(features).square().mean().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("other", "may_cut"),
+    [
+        ("optimizer = torch.optim.SGD(weights, 0.1)", True),
+        ("optimizer = torch.optim.SGD([*weights, *body.parameters()], 0.1)", False),
+        ("weights += body.parameters()\n        optimizer = torch.optim.SGD(weights, 0.1)", False),
+    ],
+)
+def test_another_kind_of_optimizer_may_or_may_not_train_the_same_weights(product, other, may_cut):
+    after, result = product.fix(CHOSEN_BY_NAME.format(other=other), unsafe_fixes=True)
+    assert result.findings
+    assert ("detach()" in after) == may_cut

@@ -118,3 +118,32 @@ def test_only_a_script_that_would_stop_at_a_missing_package_is_not_run(fix, firs
     assert [finding.evidence for finding in result.findings] == ["stand-ins" if last else "program"]
     spared = [it.path for it in result.skipped if "it imports `absent`, which is not installed" in it.reason]
     assert spared == [f"{name}.py" for name in stopped]
+
+
+def test_a_pretrained_model_that_a_module_keeps_and_only_hands_on(fix):
+    text = program("""
+        from transformers import AutoModel
+
+        def encode(encoder, tokens):
+            return encoder(tokens).last_hidden_state
+
+        class Ranker(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body = AutoModel.from_pretrained("some/name")
+                self.register_buffer("earlier", torch.randn(4, 4))
+
+            def forward(self, tokens):
+                h = encode(self.body, tokens)
+                scores = h.mm(self.earlier.t())
+                self.earlier[:2] = h.detach()
+                return scores
+
+        net = Ranker()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for tokens in depot.batches():
+            optimizer.zero_grad()
+            net(tokens).sum().backward()
+            optimizer.step()
+    """)
+    assert "self.earlier.t().clone()" in fix(text, unsafe=False)[0]

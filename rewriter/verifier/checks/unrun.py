@@ -196,6 +196,8 @@ class Unrun:
             apart = {o for o in set(owners.values()) if o and o is not cutting and train_apart(facts, cutting, o)}
             users = {statement: use for statement, use in users.items() if owners[statement] not in apart}
         unrun = self._unrun(s for s in users if facts.scopes.place(s) not in self.before.traced().step_lines)
+        ran = users.keys() - unrun
+        unrun = [statement for statement in unrun if ran.isdisjoint(facts.gradients.alternatives(statement))]
         for statement, (what, is_fixed) in users.items():
             if statement in unrun or not (is_fixed or self.is_whole):
                 reason = f"it cuts a gradient, and {self._place(statement)} {what} in a way that no run has shown"

@@ -61,7 +61,7 @@ class Module(nn.Module):
             is_called = name in world.current().called_attributes and not naming.CALLEE_WITHOUT_WEIGHTS.search(name)
             if is_constant(value) and value.facts.network is None and naming.SAVES_ITS_RESULT.search(name):
                 value.facts.member = name  # an activation that a setting has chosen
-            elif is_constant(value) and (is_called or value.facts.network is not None):
+            elif is_constant(value) and (is_called or value.facts.network is not None or _is_pretrained(value)):
                 self._modules[name] = network_of(value)
             vars(self)[name] = value
         elif type(value) in (bool, int, float, str) and name in vars(self):  # as each `train()` sets `training`
@@ -99,6 +99,10 @@ class Module(nn.Module):
                 if isinstance(given.get(name), StandIn):
                     real.copy_(smooth.fitted(tensor_of(given[name]), real))
         return setting("incompatible keys")
+
+
+def _is_pretrained(value: StandIn) -> bool:
+    return naming.PRETRAINED_NETWORK.search(value.facts.name)
 
 
 def wrapped_member(module: nn.Module, name: str) -> Any:
