@@ -34,6 +34,9 @@ graph, are detached where they are made.
 Nothing (relation `same`): every step receives the gradients that it received before. If any step did use the
 gradient that is cut, the repair is rejected. It is also rejected if a line that did not run might want that gradient:
 one that reads a `.grad`, takes a step, or unfreezes a parameter.
+
+If `zero_grad` comes straight after the other network's step, the stray gradient lasts until its next one. Cutting it
+then changes training, and keeping it may train that network on the wrong loss. So `fix` says how to decide, and stops.
 """
 
 from __future__ import annotations

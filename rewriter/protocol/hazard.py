@@ -107,6 +107,8 @@ class StaleGraph:
     """Weights that it was computed from have changed since."""
     is_needless: bool = False
     """The gradient that runs through it reaches no parameter of the next step."""
+    is_leaking: bool = False
+    """But it reaches weights that have had their step, and is still there at their next one."""
     is_stored: bool = False
     """A loop consumes a different part of it in each iteration."""
     is_carried: bool = False

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from codemods import recompute_forward
+from codemods import recompute_forward, restrict_backward
 from codemods.interface.codemod import UNSAFE, Candidate, Codemod, RelationName, discover
 from codemods.syntax import retain_graph
 from codemods.syntax.code import Code
@@ -28,6 +28,11 @@ from rewriter.verifier.verifier import Verifier
 
 TRIALS, TRIALS_PER_HAZARD = 30, 6
 DEAD_ENDS = 2
+LEAKS = (
+    "This backward also gives a gradient to weights that have already had their step, and nothing clears it before "
+    "their next one. A new forward would end the error, and train them on this loss too. If it is not meant for them, "
+    "call their `zero_grad()` just before their own backward, and run `fix` again. If it is, move their step after it."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -133,6 +138,8 @@ class RepairSearch:
                     "takes the old result instead. Use the new one there. Keeping the graph would only hide the slip."
                 )
                 allowed = (recompute_forward.CODEMOD,)
+        if hazard.graph.is_leaking:
+            self.advice, allowed = LEAKS, (restrict_backward.CODEMOD,)
         was = current.pinned(_relations(edits)).hazards
         tried: list[Mapping[str, str]] = []
         any_safe = False

@@ -95,3 +95,30 @@ def test_no_gradient_is_cut_beside_a_file_that_cannot_be_searched(fix):
     assert fix(before, table="total = 1\n")[1].findings[0].rule == "restrict-backward"
     [finding] = fix(before, table="total = 1" + " + 1" * 400 + "\n")[1].findings
     assert (finding.rule, finding.status) != ("restrict-backward", "fixed")
+
+
+STEPS_THEN_CLEARS = """import torch
+
+coder = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3))
+probe = torch.nn.Linear(3, 1)
+codes, probes = torch.optim.SGD(coder.parameters(), 0.1), torch.optim.SGD(probe.parameters(), 0.1)
+for x in torch.randn(5, 8, 3):
+    code = coder(x)
+    {clearing}
+    (code - x).square().mean().backward()
+    codes.step()
+    codes.zero_grad(set_to_none={to_none})
+    probe(code).square().mean().backward()
+    probes.step()
+    probes.zero_grad()
+"""
+
+
+@pytest.mark.parametrize("to_none", [True, False])
+def test_a_stray_gradient_that_lasts_until_the_next_step_is_not_kept_by_a_new_forward(product, to_none):
+    text = STEPS_THEN_CLEARS.format(clearing="pass", to_none=to_none)
+    after, result = product.fix(text, unsafe_fixes=True)
+    assert after == text
+    assert "nothing clears it" in result.findings[0].reason
+    advised = STEPS_THEN_CLEARS.format(clearing=f"codes.zero_grad(set_to_none={to_none})", to_none=to_none)
+    assert "probe(code.detach())" in product.fix(advised, unsafe_fixes=False)[0]

@@ -43,6 +43,7 @@ class StaleGraphRecord:
     is_freed: bool = False
     is_outdated: bool = False
     is_restored: bool = False
+    reaches_a_later_step: bool = False
     is_running_sum: bool = False
     is_handed_on: bool = False
     """State goes from one update to another in the same round of the loop."""
@@ -152,6 +153,7 @@ class StaleGraphRecord:
             is_freed=self.is_freed,
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),
+            is_leaking=self.reaches_a_later_step and self._is_needless() and not self.is_from_earlier_round,
             is_stored=self._is_stored,
             is_carried=self._is_carried,
             is_running_sum=self.is_running_sum and self._is_carried,

@@ -126,6 +126,7 @@ class Tracer:
         self.timeline.claim(stack)
         self._backwards += 1
         self.operations.gradients_read.clear()
+        self.hazards.begin_backward()
         call = self._last_call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
         call.begin(self.updates.optimizers, frames[-1] if frames else None)
         self._unsupported.inspect(graph, self.timeline)
@@ -204,7 +205,7 @@ class Tracer:
                     self._count_step("by hand", change.stack)
 
     def _updated(self, weight: torch.Tensor) -> None:
-        self.hazards.updated[id(weight)] = now()
+        self.hazards.note_update(weight)
         gradient, stack = self._doubtful.pop(id(weight), (lambda: None, ()))
         if gradient() is weight.grad:
             self._outdated.add(stack)
