@@ -10,6 +10,8 @@ between two passes that share it. A recurrent trunk that serves several updates 
 If the class has a method of its own that sets just this state, such as `reset` or `detach_hidden`, that is called. If
 it would change the values, the state is detached, and the report offers the method.
 
+Returns and advantages that keep a graph are left to you: they should have none in the first update either.
+
 Where the step is a framework's, or the project is a library with no training loop, the state is detached where the next
 update takes it up. In a layer that the project calls at each time step, that is left to the outermost caller.
 
@@ -57,6 +59,7 @@ from rewriter.protocol.hazard import Crossing, Frame, Hazard, Holder, Stack
 
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
 IN_SEQUENCE = re.compile(r"(?P<sequence>[\w.]+)\[\d+\](?P<attribute>\.[\w.]+)")
+TARGET = re.compile(r"(.*\.)?_?(returns|advantages|advs?|value_preds|(td_|q_|value_)?targets)")
 IN_A_LAYER = (
     "If one update calls this several times, as over time steps, no gradient flows between those calls either. "
     "Then detach the state after the optimizer's step instead."
@@ -69,6 +72,12 @@ def applies(hazard: Hazard) -> bool:
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     crossings = hazard.graph.crossings
+    for holder in (it for crossing in crossings for it in crossing.holders if TARGET.fullmatch(it.expression)):
+        code.declined.append(
+            f"`{holder.expression}` seems to be a target. Detached after the step, it would still pass on a gradient "
+            "within each update. Compute what goes into it under `torch.no_grad()`"
+        )
+        return
     for depth in range(len(hazard.changed), 0, -1):
         file = code.file(hazard.changed[depth - 1].file)
         boundary = file.statement(hazard.changed[depth - 1])

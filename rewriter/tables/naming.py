@@ -128,6 +128,8 @@ CALLEE_WITHOUT_WEIGHTS = _words(
     r"^(act|activation|nonlin\w*)_(fn|func)$|^activation$|loss|crit(?!ic)|transforms?$|metric|augment|normali[sz]|tokeni[sz]|process$"
 )
 """Names of unknown callees that are taken to have no parameters."""
+GIVES_A_PART = Rule(r"get_((input_|output_)?embeddings|encoder|decoder|classifier|(base_)?model)")
+"""Methods of an unknown network that give the same layer each time."""
 PRETRAINED_NETWORK = _words(r"^[\w.]*\.\w*Model\w*\.from_pretrained\([^()]*\)$")
 """The call that gave an unknown."""
 SAVES_ITS_RESULT = _words(

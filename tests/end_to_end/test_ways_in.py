@@ -147,3 +147,153 @@ def test_a_pretrained_model_that_a_module_keeps_and_only_hands_on(fix):
             optimizer.step()
     """)
     assert "self.earlier.t().clone()" in fix(text, unsafe=False)[0]
+
+
+def test_a_write_that_a_plain_class_makes_once_a_warm_up_is_over(fix):
+    text = program("""
+        class Memory:
+            def __init__(self):
+                self.rows = torch.zeros(8, 4)
+
+            def push(self, rows):
+                self.rows[:2] = rows
+
+        def contrast(h, others):
+            return (h @ others.t()).mean()
+
+        net, memory, losses = nn.Linear(4, 4), Memory(), {{"contrast": contrast}}
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for step, x in enumerate(depot.batches()):
+            h = net(x)
+            loss = h.square().mean()
+            if step > 5000:
+                loss = loss + losses[depot.options().loss](h, memory.rows)
+                memory.push(h.detach())
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """)
+    assert "(h, memory.rows.clone())" in fix(text)[0]
+
+
+PROBE = """
+import torch
+
+class Evaluator:
+    def __call__(self, features, labels):
+        return self.evaluate(features, labels)
+
+class LinearProbe(Evaluator):
+    def evaluate(self, features, labels):
+        head = torch.nn.Linear(4, 2)
+        optimizer = torch.optim.SGD(head.parameters(), 0.1)
+        for _ in range(50):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(head(features), labels).backward()
+            optimizer.step()
+
+PROBES = {"linear": LinearProbe}
+"""
+
+
+@pytest.mark.parametrize("built", ["LinearProbe()", "PROBES[depot.options().probe]()"])
+def test_a_call_that_a_class_inherits(fix, built):
+    text = """
+        from probing import PROBES, LinearProbe
+
+        encoder = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+        x, y = depot.everything()
+        features = encoder(x){cut}
+        {built}(features, y)
+    """
+    assert fix(program(text, built=built, cut=""), probing=PROBE)[0] == program(text, built=built, cut=".detach()")
+
+
+def test_a_backward_that_only_a_yacs_file_turns_on(fix):
+    text = """
+        from yacs.config import CfgNode
+
+        cfg = CfgNode()
+        cfg.SOLVER = CfgNode()
+        cfg.SOLVER.KIND = "plain"
+        cfg.merge_from_file(depot.options().path)
+
+        def plain(x):
+            net(x).sum().backward()
+
+        def gated(x):
+            h = torch.sigmoid(depot.spread(net(x)))
+            for part in [h]:
+                {shift}
+            part.sum().backward()
+
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for x in depot.batches():
+            optimizer.zero_grad()
+            if cfg.SOLVER.KIND == "gated":
+                gated(x)
+            else:
+                plain(x)
+            optimizer.step()
+    """
+    [finding] = fix(program(text, shift="part += 1"))[1].findings
+    assert finding.status == "fixed"
+    assert "options need not have their defaults" in " ".join(finding.notes).lower()
+
+
+def test_a_mask_that_an_assignment_saved(fix):
+    text = program("""
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for x in depot.batches():
+            seen, total = torch.zeros(2, 4, dtype=torch.bool), 0
+            for step in range(3):
+                scores = net(x)
+                scores[seen] = -9.0
+                seen[:, step] = True
+                total = total + scores.logsumexp(1).sum()
+            optimizer.zero_grad()
+            total.backward()
+            optimizer.step()
+    """)
+    assert "scores[seen.clone()] = -9.0" in fix(text)[0]
+
+
+def test_a_table_that_a_pretrained_model_gives_on_request(fix):
+    text = program("""
+        from transformers import CLIPTextModel
+
+        encoder = CLIPTextModel.from_pretrained("a")
+        original = encoder.get_input_embeddings().weight.data.clone()
+        optimizer = torch.optim.SGD(encoder.get_input_embeddings().parameters(), 0.1)
+        for tokens in depot.batches():
+            encoder(tokens)[0].sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            encoder.get_input_embeddings().weight[:5] = original[:5]
+    """)
+    assert "with torch.no_grad():\n        encoder.get_input_embeddings().weight[:5] =" in fix(text)[0]
+
+
+def test_settings_under_which_the_suspect_cannot_run_are_no_evidence(fix):
+    text = program("""
+        import argparse
+
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--size", type=int, default=4)
+        parser.add_argument("--part", type=int, default=4)
+        args = parser.parse_args()
+        cell = nn.GRUCell(4, 4)
+        optimizer = torch.optim.SGD(cell.parameters(), 0.1)
+        states = [torch.zeros(4, 4) for _ in range(args.size // args.part)]
+        for x in depot.batches():
+            optimizer.zero_grad()
+            start, number = 0, 0
+            while start < args.size:
+                _, states[number] = None, cell(x[start:], states[number])
+                states[number].sum().backward()
+                start, number = start + args.part, number + 1
+            optimizer.step()
+    """)
+    assert "states = [t.detach() for t in states]" in fix(text)[0]

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from rewriter.files.project import Project
-from rewriter.index.definitions import Function, last_name, names_in
+from rewriter.index.definitions import Definition, Function, Mention, last_name, names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.index.imports import imported_words
 from rewriter.index.scopes import Scope, own_nodes, statement_at
@@ -23,7 +23,7 @@ from rewriter.protocol.shapeless import Branch, ShapelessBrief, ShapelessPlan
 from rewriter.scan.suspect import Site, Suspect
 from rewriter.tables import naming
 
-_DEPTH = 5
+_DEPTH, _DEPTH_TO_A_SCRIPT = 5, 8
 _MOST_SCRIPTS = 4
 _MOST_FUNCTIONS = 4
 _MOST_HEIRS = 2
@@ -39,10 +39,6 @@ class Stage:
     name: str
     node: Scope
     is_nested: bool
-
-    def called_as(self) -> set[str]:
-        *owner, name = self.name.split(".")
-        return {*owner[-1:]} if name in ("forward", "__call__", "__init__") else {name}
 
     @functools.lru_cache(maxsize=8192)  # noqa: B019 (bounded)
     def guards(self, line: int) -> list[tuple[int, bool]]:
@@ -73,7 +69,9 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
     }
     # What is selected at run time should be around the sites, or else a class that a guard tests for.
     around = [stage for reach in reaches for stage, (distance, _) in reach.items() if distance == 0]
+    beside = [stage for stage in reaches[0] if stage.file == start.file and "." in stage.name]
     classes = [name for stage in around for name in stage.name.split(".") if name]
+    classes += [stage.name.partition(".")[0] for stage in beside]
     for file, line, wanted, _ in guards:
         classes += re.findall(r"[\"'](\w+)[\"']", project.source(file).text.split("\n")[line - 1]) if wanted else []
     plan = functools.partial(ShapelessPlan, wanted=[*dict.fromkeys(classes)])
@@ -104,12 +102,27 @@ def _as_built(model: ProjectIndex, stage: Stage, files: set[str], is_in_a_layer:
         return [(stage.file, f"{method.owner.name}.{next(users, method.name)}")]
     if model.calls.of(method.owner):
         return [(stage.file, stage.name)]
+    heirs = _heirs(model, stage)
+    heirs.sort(key=lambda heir: (heir.file not in files, not model.calls.of(heir), bool(model.index.subclasses(heir))))
+    return [(heir.file, f"{heir.name}.{method.name}") for heir in heirs[:_MOST_HEIRS]] or [(stage.file, stage.name)]
+
+
+def _heirs(model: ProjectIndex, stage: Stage) -> list[Definition]:
+    """The classes that inherit this method."""
+    method = model.training.named(stage.file, stage.name)
+    if method is None or method.owner is None:
+        return []
     heirs = list(model.index.subclasses(method.owner))
     for heir in heirs:
         heirs += [each for each in model.index.subclasses(heir) if each not in heirs]
-    heirs = [heir for heir in heirs if model.index.method(heir, method.name) is method]
-    heirs.sort(key=lambda heir: (heir.file not in files, not model.calls.of(heir), bool(model.index.subclasses(heir))))
-    return [(heir.file, f"{heir.name}.{method.name}") for heir in heirs[:_MOST_HEIRS]] or [(stage.file, stage.name)]
+    return [heir for heir in heirs if model.index.method(heir, method.name) is method]
+
+
+def _called_as(model: ProjectIndex, stage: Stage) -> set[str]:
+    *owner, name = stage.name.split(".")
+    is_of_the_class = name in ("forward", "__call__", "__init__")
+    own = {*owner[-1:], *(heir.name for heir in _heirs(model, stage))} if is_of_the_class else {name}
+    return {*own, *_holders(model, stage), *_attributes(model, stage)}
 
 
 def _holders(model: ProjectIndex, stage: Stage) -> dict[str, tuple[str, str]]:
@@ -178,13 +191,10 @@ def _callers(model: ProjectIndex, site: Site) -> Reach:
         return {}
     frontier, seen = [_stage(model, site.file, statement)], set[str]()
     found = {frontier[0]: (0, {site.line})}
-    for distance in range(1, _DEPTH + 1):
-        names = {
-            name
-            for at in frontier
-            if at.name
-            for name in (*at.called_as(), *_holders(model, at), *_attributes(model, at))
-        } - seen
+    for distance in range(1, _DEPTH_TO_A_SCRIPT + 1):
+        if distance > _DEPTH and any(not it.name and naming.TRAINING_SCRIPT.search(it.file) for it in found):
+            break
+        names = {name for at in frontier if at.name for name in _called_as(model, at)} - seen
         seen |= names
         frontier = []
         for _, stage, line in sorted(
@@ -198,11 +208,22 @@ def _callers(model: ProjectIndex, site: Site) -> Reach:
 @functools.lru_cache(maxsize=4096)
 def _calls(model: ProjectIndex, name: str) -> list[tuple[tuple[str, int, int], Stage, int]]:
     """Each with what puts it in order."""
+    uses = model.index.mentions.get(name, ())
+    calls = [(use, _call_that_runs(model, use.node)) for use in uses]
+    calls += [(lookup, lookup.node) for use in uses for lookup in _lookups(model, use)]
     return [
         ((use.file, -use.node.lineno, use.node.col_offset), _stage(model, use.file, call), call.lineno)
-        for use in model.index.mentions.get(name, ())
-        if (call := _call_that_runs(model, use.node)) and not model.scopes.imported(use.node).startswith("torch.")
+        for use, call in calls
+        if call and not model.scopes.imported(use.node).startswith("torch.")
     ]
+
+
+def _lookups(model: ProjectIndex, entry: Mention) -> list[Mention]:
+    """For a value in a table at the top of a file, where something is selected from that table."""
+    match model.index.statement(entry.node):
+        case ast.Assign([ast.Name(table)], ast.Dict(values=values)) if entry.scope is None and entry.node in values:
+            return [it for it in model.index.mentions[table] if isinstance(model.index.parent(it.node), ast.Subscript)]
+    return []
 
 
 def _call_that_runs(model: ProjectIndex, name: ast.expr) -> ast.expr | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from rewriter.drivers.synthetic.planning import Planning
 from rewriter.files.syntax import walk
+from rewriter.index.calls import trains
 from rewriter.index.definitions import Definition, Function, last_name, layers_that_may_write, may_write, names_in
 from rewriter.index.facts import ProjectIndex
 from rewriter.protocol.codec import decode
@@ -19,7 +20,7 @@ from rewriter.tables import naming
 FIRST_WORK, FURTHER_WORK = 2.5, 9.5
 FIRST_GOALS, FURTHER_GOALS = 50, 150
 _STARTS = (*naming.CALLED_BY_A_FRAMEWORK, "forward")
-_BACKWARD, _HOOK, _WHOLE_MODEL, _WRITE, _LAYER = range(5)
+_BACKWARD, _HOOK, _WHOLE_MODEL, _WRITE, _HELPER, _LAYER = range(6)
 """In the order of driving. A run that passes a later goal spares it one of its own."""
 
 
@@ -71,6 +72,8 @@ class Survey:
         way = self._planning.brief_for(suspect, model)
         if rank == _BACKWARD:
             return way
+        if rank == _HELPER:  # Only its callers know what the tensor is, and who has saved it.
+            return replace(way, entries=[entry for entry in way.entries if entry.trains][:2], detours={})
         # The scripts have run already, on the way to their backwards.
         entries = [entry for entry in way.entries if entry.scope]
         own = [entry for entry in entries if model.training.named(entry.file, entry.scope) is around]
@@ -113,8 +116,36 @@ def _goals(model: ProjectIndex, file: str) -> Iterator[tuple[bool, int, bool, Li
                 yield is_aside, _rank(model, method), not _keeps_state(method), (file, first.lineno)
         elif isinstance(node, ast.stmt | ast.Call) and may_write(node, layers):
             around = model.index.around(file, node.lineno)
-            if around and _is_trainable(model, around) and _is_called_from_outside(model, around):
+            if around is None or not _is_trainable(model, around):
+                continue
+            if _is_called_from_outside(model, around):
                 yield is_aside, _WRITE, False, (file, node.lineno)
+            elif _writes_to_what_it_is_given(node, around) and _serves_training(model, around):
+                yield is_aside, _HELPER, False, (file, node.lineno)
+
+
+def _writes_to_what_it_is_given(write: ast.AST, function: Definition) -> bool:
+    """To an argument, or into an attribute. A sum in an attribute is nearly always a number."""
+    match write:
+        case (
+            ast.Assign([ast.Subscript(target)]) | ast.Call(ast.Attribute(target)) | ast.AugAssign(ast.Subscript(target))
+        ):
+            return not names_in(target).isdisjoint({"self", *function.parameters})
+        case ast.AugAssign(ast.Name(name)) | ast.Call(args=[ast.Name(name), *_]):
+            return name in function.parameters
+    return False
+
+
+def _serves_training(model: ProjectIndex, function: Definition, depth: int = 4) -> bool:
+    """Calls lead to it from a network, or from beside a backward."""
+    if function.name in _STARTS or trains(function.node):
+        return True
+    if not depth or naming.NOT_A_TRAINING_METHOD.search(function.name):
+        return False
+    if function.owner and any(model.index.method(function.owner, name) for name in _STARTS):
+        return True
+    callers = {call.scope or model.index.trees[call.file] for call in model.calls.of(function)}
+    return any(trains(it) if isinstance(it, ast.AST) else _serves_training(model, it, depth - 1) for it in callers)
 
 
 def _rank(model: ProjectIndex, method: Definition) -> int:

@@ -219,11 +219,28 @@ def _as_method(callee: StandIn, owner: StandIn | None, name: str, args: Argument
         if name == "pop":
             owner.facts.members.pop(args[0], None)
         return found
+    if naming.GIVES_A_PART.fullmatch(name) and is_constant(owner) and not args and not kwargs:
+        return getattr(owner, name.removeprefix("get_"))
+    if name in ("merge_from_file", "merge_from_list"):
+        _read_settings(owner, "")
+        return None
     if name in ("forward", "__call__"):
         return call(owner, args, kwargs)
     if name.rstrip("_") in saving.METHODS and owner.facts.network is None and name not in ("split", "log", "add"):
         return operations.apply(name, (owner, *args), kwargs, known_tensor=False)
     return NotImplemented
+
+
+def _read_settings(node: StandIn, section: str) -> None:
+    """A yacs tree holds defaults, which a file overrides as a command line does a parser's."""
+    run, members = world.current(), node.facts.members
+    for key, held in list(members.items()):
+        if isinstance(held, (str, bool)) and run.plan.defaults:
+            run.assume(world.DEFAULTS)
+        elif isinstance(held, (str, bool)):
+            members[key] = setting(f"{section}.{key}".lstrip("."))
+        elif isinstance(held, StandIn) and held.facts.is_built and section.count(".") < world.FEW:
+            _read_settings(held, f"{section}.{key}")
 
 
 def _as_library_call(callee: StandIn, owner: StandIn | None, name: str, args: Arguments, kwargs: Keywords) -> Any:

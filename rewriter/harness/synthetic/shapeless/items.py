@@ -62,4 +62,6 @@ def set_item(value: StandIn, index: object, item: object) -> None:
     if key is not None:
         real = smooth.view(real, key)
         source = torch.add(smooth.scaled(real, 0.6), source, alpha=0.7)
+    for selector in filter(is_tensor, values_in(index)) if source.requires_grad else ():
+        source = torch.add(source, source * tensor_of(selector).detach(), alpha=0)  # Saves the index.
     real.copy_(smooth.fitted(source, real).clone())

@@ -18,8 +18,8 @@ from .calls import JOINED_OR_NOT
 from .doubts import doubts
 from .loader import Sources
 from .rehearsal import Rehearsal
-from .standard import DEFAULTS
 from .steering import Settled, Steering, Unplannable, Unreached, Untrained, forces_only_thresholds
+from .world import DEFAULTS
 
 _MOST_ASSIGNMENTS = 8
 _MOST_VARIANTS = 3
@@ -186,7 +186,8 @@ def _as_sound_as(base: Settled, steering: Steering, plan: ShapelessPlan, detour:
         run = steering.arrive(plan, detour)
         if not run.missed and not run.unowned and run.plan.forced == plan.forced:
             found = steering.settle(run)
-            if len(found.run.failures) <= len(base.run.failures) and not found.run.crash:
+            breaks_more = len(found.run.failures) > len(base.run.failures) or found.run.broken - base.run.broken
+            if not breaks_more and not found.run.crash:
                 return found
     return None
 

@@ -67,6 +67,8 @@ class Rehearsal(World):
         """Where the autograd error was raised."""
         self.crash: str | None = None
         self.failures: dict[str, str] = {}
+        self.broken: set[Line] = set()
+        """The suspect's lines among them."""
         self.outcomes: dict[str, Counter[bool]] = {}
         """By test, the one evaluated last at the end."""
         self.questions: dict[str, list[str]] = {}
@@ -251,6 +253,7 @@ class Rehearsal(World):
     def on_failure(self, statement: str, error: Exception) -> bool:
         if not is_autograd_fault(error):
             self.failures.setdefault(statement, f"{type(error).__name__}: {error}")
+            self.broken.update(line for line in _raised_at(error)[:1] if line in self.targets)
             return True
         self._note_fault(fault_in(str(error)) or "overwritten", _raised_at(error))
         return self.lenient

@@ -17,10 +17,9 @@ from ....protocol.shapeless import ShapelessPlan
 from ....tables import naming
 from . import attributes, modules, operations, operators, runtime, training, world
 from .loader import ShapelessLoader, Sources
-from .standard import DEFAULTS
 from .transform import RUNTIME
 from .value import StandIn, draw, is_tensor, setting, tensor_of, values_in, wrap
-from .world import MANY, World
+from .world import DEFAULTS, MANY, World
 
 CALLS = "calls of the entry"
 

@@ -19,9 +19,8 @@ from ....tables import naming
 from ....tables.operations import words
 from . import attributes, operations, world
 from .value import StandIn, is_constant, number_of, setting, size, values_in, words_for
-from .world import FEW, MANY
+from .world import DEFAULTS, FEW, MANY
 
-DEFAULTS = "options have their defaults"
 WHOLE = 6
 """Ranges up to this length are not shortened."""
 

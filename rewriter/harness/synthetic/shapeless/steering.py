@@ -11,9 +11,8 @@ from ....protocol.shapeless import Branch, ShapelessPlan, text_of
 from ..budget import Budget
 from .loader import Sources
 from .rehearsal import UPDATES, Purpose, Rehearsal
-from .standard import DEFAULTS
 from .training import parameters_of
-from .world import FEW
+from .world import DEFAULTS, FEW
 
 _ATTEMPTS = 20
 _WORTH_A_NEW_RUN = 600  # operations

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....protocol.codec import decode
 from ....protocol.report import Line
@@ -12,6 +13,7 @@ from ..budget import Budget
 from .loader import Sources
 from .rehearsal import Rehearsal
 from .steering import Steering, Unplannable, forces_only_thresholds
+from .world import DEFAULTS
 
 _WORK_FOR_ONE = 1.5
 
@@ -53,6 +55,9 @@ def _runs(sources: Sources, way: ShapelessBrief) -> list[Rehearsal]:
     for entry in steering.in_turn(way.entries):
         with contextlib.suppress(Unplannable):
             run = steering.arrive(entry)
+            if (run.missed or not forces_only_thresholds(run)) and run.backwards and DEFAULTS in run.assumptions:
+                found += [run] * forces_only_thresholds(run)
+                run = steering.arrive(replace(entry, defaults=False))
             for statement, error in [*run.failures.items(), ("crash", run.crash)] if run.missed else ():
                 print(f"{entry.file}:{entry.scope}: {statement}: {error}")  # for the log that --verbose keeps
             if run.backwards and forces_only_thresholds(run):

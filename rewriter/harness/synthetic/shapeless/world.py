@@ -19,6 +19,8 @@ FEW = 3
 MANY = 64
 """The most iterations of the outermost training loop."""
 
+DEFAULTS = "options have their defaults"
+
 
 class Finished(BaseException):
     """The run has done enough. Not an `Exception`, so that the user's handlers let it pass."""
