@@ -15,7 +15,8 @@ torch's own, `parametrize.cached()` or that of `autocast`, is kept from spanning
 A list of log-probabilities that serves several updates gets, for each of them, a function that computes it from the
 same state and action.
 
-What may be a target is not computed again: see `detach-rollout`.
+What may be a target is not computed again: see `detach-rollout`. Nor is an input through which the next step trains
+nothing, such as a discriminator's fakes: see `restrict-backward`.
 
 A loss that was computed at trial weights, which the code then restores, is never computed again: see `delay-step` and
 `take-gradients-early`.
@@ -69,6 +70,9 @@ from rewriter.protocol.hazard import Hazard, Stack
 def applies(hazard: Hazard) -> bool:
     graph = hazard.graph
     if graph.holds_old_value or graph.is_restored or graph.is_running_sum:
+        return False
+    # No step wants a gradient from it. A repeat would only give this loss other inputs than the code chose.
+    if graph.is_needless and graph.is_outdated and not graph.is_cached:
         return False
     # Within one update, and while the weights stand still, keeping the graph is cheaper, and exact.
     return hazard.is_stale and (graph.is_outdated or graph.is_cached)

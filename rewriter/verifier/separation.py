@@ -21,6 +21,26 @@ def train_apart(facts: ProjectIndex, cutting: Definition, other: Definition) -> 
     )
 
 
+def is_an_alternative(facts: ProjectIndex, cutting: Definition | None, other: Definition | None) -> bool:
+    """Two versions of a base class's method, of which an object runs one. The other is a whole update of its own."""
+    if not (cutting and cutting.owner and other and other.owner) or other is cutting or other.name != cutting.name:
+        return False
+    own, others, names = _lineage(facts, cutting.owner), _lineage(facts, other.owner), names_in(other.node)
+    is_overriding = any(cutting.name in base.methods for base in own & others)
+    hands_on = cutting.name in names_in(cutting.node) or (cutting.owner in others and other.name in names)
+    lines = {last_name(it): it.lineno for it in sorted(_calls(other), key=lambda call: -call.lineno)}
+    starts_afresh = {"zero_grad", "backward"} <= lines.keys() and lines["zero_grad"] < lines["backward"]
+    return is_overriding and starts_afresh and not hands_on
+
+
+def _calls(function: Definition) -> Iterator[ast.Call]:
+    return (node for node in walk(function.node) if isinstance(node, ast.Call))
+
+
+def _lineage(facts: ProjectIndex, owner: Definition, depth: int = 5) -> set[Definition]:
+    return {owner}.union(*(_lineage(facts, base, depth - 1) for base in facts.index.bases(owner) if depth))
+
+
 def _instances(facts: ProjectIndex, owner: Definition) -> set[str]:
     """The names of its instances. None at all unless each has one name, and is only ever called or opened."""
     index, names = facts.index, set[str]()

@@ -64,3 +64,11 @@ def test_its_momentum_collects_no_graph_either(fix):
 def test_one_that_writes_through_data_is_left_alone(fix):
     text = training(guard="", weight="p.data")
     assert fix(text)[0] == text
+
+
+def test_a_rule_that_selects_by_the_weights(fix):
+    rule = """for group in self.param_groups:
+                for p in group["params"]:
+                    size = p.norm()
+                    p.sub_(0.01 * p.grad * torch.where(size > 0, size, torch.ones_like(size)))"""
+    assert "with torch.no_grad():" in fix(training(guard="", rule=rule))[0]

@@ -297,3 +297,67 @@ def test_settings_under_which_the_suspect_cannot_run_are_no_evidence(fix):
             optimizer.step()
     """)
     assert "states = [t.detach() for t in states]" in fix(text)[0]
+
+
+def test_noise_that_a_second_forward_draws_again_once_an_agent_learns(fix):
+    text = program("""
+        class Noisy(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.spread = nn.Parameter(torch.ones(4))
+                self.register_buffer("noise", torch.zeros(4))
+
+            def draw(self):
+                self.noise.copy_(torch.randn(4))
+
+            def forward(self, x):
+                self.draw()
+                return x + self.spread.mul(self.noise)
+
+        class Agent:
+            def __init__(self):
+                self.net = nn.Sequential(nn.Linear(4, 4), Noisy())
+                self.optimizer = torch.optim.SGD(self.net.parameters(), 0.1)
+
+            def learn(self, state, following):
+                value = self.net(state)
+                with torch.no_grad():
+                    target = self.net(following)
+                self.optimizer.zero_grad()
+                (value - target).square().mean().backward()
+                self.optimizer.step()
+
+        agent, seen = Agent(), []
+        for state in depot.states():
+            seen.append(agent.net(state).detach())
+            if len(seen) > 500:
+                agent.learn(seen[0], seen[-1])
+    """)
+    assert "self.spread.mul(self.noise.clone())" in fix(text)[0]
+
+
+def test_a_mask_on_a_weight_that_only_an_option_brings(fix):
+    text = program("""
+        class Causal(nn.Module):
+            def __init__(self, padding="same"):
+                super().__init__()
+                self.conv, self.width = nn.Conv1d(4, 4, 3, padding=1), 0
+                if padding == "causal":
+                    self.width = 2
+
+            def forward(self, x):
+                if self.width > 0:
+                    self.conv.weight[:, :, self.width :].zero_()
+                return self.conv(x)
+
+        class Stack(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = Causal(depot.padding())
+
+            def forward(self, x):
+                if depot.is_mirrored(x):
+                    return self.layer(x.flip(2))
+                return self.layer(x)
+    """)
+    assert "with torch.no_grad():" in fix(text)[0]

@@ -69,9 +69,15 @@ class Synthetic:
         if isinstance(last, Driver) and suspect.is_sighted:
             story = {site and (site.file, site.line) for site in (suspect.changed, suspect.saved)}
             is_refuted = story <= unit.reached - unit.faulty and all(guess.about != "saving" for guess in last.latent)
+            is_refuted = is_refuted and not self._writes_to_state(suspect)
             last = None if is_refuted else replace(last, latent=last.latent or (_IMITATED,))
         found = filter(None, (first, last if self._weakest == "stand-ins" else None))
         return sorted(found, key=lambda driver: isinstance(driver, Driver) and bool(driver.latent))
+
+    def _writes_to_state(self, suspect: Suspect) -> bool:
+        """Whether that is a fault depends on how often callers come before a backward, which a unit does not know."""
+        site = suspect.changed or suspect.site
+        return self.planning.project.source(site.file).text.split("\n")[site.line - 1].lstrip().startswith("self.")
 
 
 def _is_fed(driver: Driver) -> bool:

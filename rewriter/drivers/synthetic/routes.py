@@ -79,7 +79,8 @@ def brief_for(suspect: Suspect, project: Project, model: ProjectIndex) -> Shapel
         plan = functools.partial(plan, saving="all")
     called = {name: built for stage in around for name, built in _holders(model, stage).items()}
     fed = around if suspect.is_fed else ()
-    is_in_a_layer = all(stage.name.endswith(".forward") for stage in around)
+    methods = {stage.name.rpartition(".")[2] for stage in around}
+    is_in_a_layer = methods - {"__init__"} == {"forward"}  # An in-place layer is blamed where it is built.
     starts: dict[tuple[str, str], Stage] = {}
     for stage in _entries(project, sites, reaches):
         for start_at in _as_built(model, stage, {site.file for site in sites}, is_in_a_layer):

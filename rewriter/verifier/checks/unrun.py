@@ -22,7 +22,7 @@ from rewriter.protocol.request import TraceOptions
 from rewriter.verifier.checks.check import Case, Check
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.revision import ProgramRevision
-from rewriter.verifier.separation import train_apart
+from rewriter.verifier.separation import is_an_alternative, train_apart
 
 _CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
 _CUT_NOTHING = {line.strip() for line in take_gradients_early.FUNCTION.split("\n")}  # it serves every leaf
@@ -198,7 +198,11 @@ class Unrun:
         unrun = self._unrun(s for s in users if facts.scopes.place(s) not in self.before.traced().step_lines)
         ran = users.keys() - unrun
         unrun = [statement for statement in unrun if ran.isdisjoint(facts.gradients.alternatives(statement))]
-        for statement, (what, is_fixed) in users.items():
+        methods = {facts.index.around(*line) for line in self._edited_lines()}
+        homes = {statement: facts.index.around(*facts.scopes.place(statement)) for statement in users}
+        idle = {*homes.values()} - {homes[statement] for statement in ran}
+        replaced = {home for home in idle if all(is_an_alternative(facts, method, home) for method in methods)}
+        for statement, (what, is_fixed) in ((it, use) for it, use in users.items() if homes[it] not in replaced):
             if statement in unrun or not (is_fixed or self.is_whole):
                 reason = f"it cuts a gradient, and {self._place(statement)} {what} in a way that no run has shown"
                 raise Rejected("unchecked", reason)

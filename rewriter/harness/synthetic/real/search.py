@@ -95,7 +95,12 @@ class ArgumentSearch:
         if repeated and best.failure is None and (plan.threaded or not self.goal.reproduced(best)):
             twice = self.run(replace(best.plan, calls=2))
             best = twice if twice.failure is None else best
-        return best if self.goal.rank(best)[0] else self._vary(best)
+        if self.goal.rank(best)[0]:
+            return best
+        best = self._vary(best)
+        if best.plan.calls > 1 and not plan.threaded and self.goal.rank(best)[0]:  # An option may be all that it took.
+            return max(self.run(replace(best.plan, calls=1)), best, key=lambda trial: self.goal.rank(trial)[0])
+        return best
 
     def _complete(self, plan: RealPlan) -> Trial:
         """Give each way to start a short turn, then the most advanced ones longer turns."""

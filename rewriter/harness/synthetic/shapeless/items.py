@@ -42,7 +42,7 @@ def get_item(value: StandIn, index: object) -> StandIn:
     if selectors or is_listed or not is_tensor(value) or (is_open and may_copy()):
         picked = picked.clone()
         for selector in filter(is_tensor, selectors):
-            picked = torch.add(picked, picked * tensor_of(selector).detach(), alpha=0)  # Saves the index.
+            picked = smooth.saving(picked, tensor_of(selector))
     return derived(picked, [value, *selectors])
 
 
@@ -63,5 +63,5 @@ def set_item(value: StandIn, index: object, item: object) -> None:
         real = smooth.view(real, key)
         source = torch.add(smooth.scaled(real, 0.6), source, alpha=0.7)
     for selector in filter(is_tensor, values_in(index)) if source.requires_grad else ():
-        source = torch.add(source, source * tensor_of(selector).detach(), alpha=0)  # Saves the index.
+        source = smooth.saving(source, tensor_of(selector))
     real.copy_(smooth.fitted(source, real).clone())

@@ -135,7 +135,7 @@ def _compute(name: str, args: Arguments, kwargs: Keywords) -> Tensor:
     if name in saving.SAVE_NOTHING:
         return smooth.blend(name, tensors[:1])
     if name in saving.SAVE_INDEX:
-        return smooth.blend(name, [*tensors, *_index_products(tensors)])
+        return _selecting(name, tensors)
     if name in saving.DROPOUTS:
         return tensors[0] * (1 + smooth.noise() / 2)
     if name in saving.NO_GRADIENT:
@@ -157,10 +157,12 @@ def _arithmetic_operands(name: str, args: Arguments, kwargs: Keywords) -> tuple[
     return (left if isinstance(left, Tensor) else smooth.number(left)), right
 
 
-def _index_products(tensors: list[Tensor]) -> list[Tensor]:
-    tracked = [tensor for tensor in tensors if tensor.requires_grad][:1]
-    indices = [tensor for tensor in tensors[:2] if not tensor.requires_grad][:1]
-    return [tensor * index for tensor in tracked for index in indices]
+def _selecting(name: str, tensors: list[Tensor]) -> Tensor:
+    """One of the first two is the index. The value does not depend on which, so `no_grad` does not change it."""
+    products = [first.clone() * second.clone() for first, second in zip(tensors, tensors[1:2])]
+    result = smooth.blend(name, [*tensors, *products])
+    index = next((tensor for tensor in tensors[:2] if not tensor.requires_grad), None)
+    return result if index is None else smooth.saving(result, index)
 
 
 def _before_saving_output(label: str, tensors: list[Tensor]) -> Tensor:

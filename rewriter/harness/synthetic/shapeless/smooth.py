@@ -107,6 +107,11 @@ def scaled(tensor: Tensor, factor: float) -> Tensor:
     return torch.add(tensor, tensor, alpha=factor - 1)
 
 
+def saving(tensor: Tensor, saved: Tensor) -> Tensor:
+    """The same numbers, from an operation that saves `saved`, as it would an index."""
+    return torch.add(tensor, tensor * saved.detach(), alpha=0)
+
+
 def blend(name: str, tensors: Sequence[Tensor]) -> Tensor:
     """A new tensor that is linear in each argument and saves nothing."""
     spread = len(tensors) ** -0.5

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ....protocol.report import Line
@@ -94,6 +94,8 @@ class Steering:
             opened = self._open_a_guard(run, rarely=0) if run.missed else None
             if run.missed and not opened and any(map(_is_threshold, run.plan.forced)):  # It may need more turns.
                 opened = replace(run.plan, outer=run.plan.outer or run.around_forced)
+            if not run.missed and not run.backwards and not plan.scope:  # As an agent acts before it learns.
+                opened = self._open_a_guard(run, rarely=0, only=_is_threshold)
             changed = replace(opened or run.plan, missing=_missing_names(run))
             if DEFAULTS in run.assumptions and any(it.startswith("UnboundLocal") for it in run.failures.values()):
                 changed = replace(changed, defaults=False)  # No branch was taken: the option is meant to be given.
@@ -127,13 +129,15 @@ class Steering:
     def test_of(self, guard: Branch) -> str:
         return self.sources.tests.get((guard.file, guard.line), "")
 
-    def _open_a_guard(self, run: Rehearsal, *, rarely: float) -> ShapelessPlan | None:
+    def _open_a_guard(
+        self, run: Rehearsal, *, rarely: float, only: Callable[[str], bool] = bool
+    ) -> ShapelessPlan | None:
         """Opens the nearest guard that has let the run pass never or, if `rarely` is a share, that seldom."""
         recency = {test: position for position, test in enumerate(run.outcomes)}
         shut = []
         for guard in self.guards:
             test = self.test_of(guard)
-            if test in recency and test not in run.plan.forced:
+            if test in recency and test not in run.plan.forced and only(test):
                 passed, stopped = run.outcomes[test][guard.wanted], run.outcomes[test][not guard.wanted]
                 if 0 < passed <= rarely * stopped or passed == rarely == 0:
                     shut.append((guard.distance, -recency[test], test, guard.wanted))
