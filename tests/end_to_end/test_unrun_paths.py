@@ -103,9 +103,9 @@ def test_a_needless_gradient_is_cut(fix):
     ],
 )
 def test_a_gradient_that_is_wanted_later_is_not_cut(fix, lines):
-    edited, _ = fix(PROBE, **lines)
-    assert edited.count("z = G(x)") == 2
-    assert "detach" not in edited
+    edited, finding = fix(PROBE, **lines)
+    assert edited is None
+    assert "cuts a gradient" in finding.reason
 
 
 def test_a_late_clamp_leaves_the_loop_with_its_step_and_logging_stays(fix):

@@ -341,13 +341,13 @@ def test_a_mask_on_a_weight_that_only_an_option_brings(fix):
         class Causal(nn.Module):
             def __init__(self, padding="same"):
                 super().__init__()
-                self.conv, self.width = nn.Conv1d(4, 4, 3, padding=1), 0
+                self.conv, self.causal = nn.Conv1d(4, 4, 3, padding=1), 0
                 if padding == "causal":
-                    self.width = 2
+                    self.causal = 2
 
             def forward(self, x):
-                if self.width > 0:
-                    self.conv.weight[:, :, self.width :].zero_()
+                if self.causal > 0:
+                    self.conv.weight[:, :, self.causal :].zero_()
                 return self.conv(x)
 
         class Stack(nn.Module):
