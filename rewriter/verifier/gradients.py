@@ -207,13 +207,20 @@ def _how(was: Sketch, now: Sketch, reference: str) -> str:
     return f"differs by {100 * distance(was, now) / norm(was):.3g}% from {reference}"
 
 
-def trained(stream: Stream) -> set[str]:
-    """The parameters that some step gave more than rounding residue."""
-    peaks = dict.fromkeys(stream.parameters, 0.0)
+def peaks(stream: Stream) -> dict[str, float]:
+    """The norm of each parameter's largest gradient."""
+    found = dict.fromkeys(stream.parameters, 0.0)
     for step in stream.steps:
         for key, gradient in step.gradients.items():
-            peaks[key] = max(peaks[key], norm(gradient)) if math.isfinite(norm(gradient)) else peaks[key]
-    return {key for key, peak in peaks.items() if peak > RESIDUE * max(peaks.values())}
+            found[key] = max(found[key], norm(gradient)) if math.isfinite(norm(gradient)) else found[key]
+    return found
+
+
+def trained(stream: Stream) -> set[str]:
+    """The parameters that some step gave more than rounding residue."""
+    found = peaks(stream)
+    residue = RESIDUE * max(found.values(), default=0.0)
+    return {key for key, peak in found.items() if peak > residue}
 
 
 def size(step: Step) -> float:

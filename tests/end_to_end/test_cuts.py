@@ -58,3 +58,18 @@ def test_fakes_are_not_made_anew_where_they_may_not_be_detached(fix):
     after, result = fix(text)
     assert after == text
     assert "takes a step in a way that no run has shown" in result.findings[0].reason
+
+
+def test_a_faint_gradient_that_a_cut_only_weakens_is_still_trained(fix):
+    text = program("""
+        keep = nn.Parameter(0.9 * torch.eye(4))
+        faint, strong = nn.Parameter(torch.ones(4)), nn.Parameter(torch.ones(4))
+        optimizer = torch.optim.SGD([keep, faint, strong], 0.01)
+        state = torch.zeros(4)
+        for _ in range(12):
+            state = state @ keep + 4e-7 * faint
+            optimizer.zero_grad()
+            (state + strong).sum().backward()
+            optimizer.step()
+    """).replace("import depot\n", "")
+    assert "state = state.detach()" in fix(text)[0]

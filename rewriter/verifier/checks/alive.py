@@ -9,6 +9,8 @@ from rewriter.verifier.checks.check import Case, Check
 from rewriter.verifier.gradients import RESIDUE
 from rewriter.verifier.rejection import Rejected
 
+_KEPT = 0.01  # of its own gradient: a deep layer's may be so faint that any cut takes it below the residue
+
 
 def _alive(case: Case) -> None:
     if not case.comparison.parameters:
@@ -26,8 +28,10 @@ def _alive(case: Case) -> None:
         # Over the same stretch, unless a loop's steps have become one.
         summed = any(step.continues_loop for step in old.steps) and len(new.steps) < len(old.steps)
         stretch = old if summed else replace(old, steps=old.steps[: len(new.steps)])
-        for parameter in gradients.trained(stretch) - gradients.trained(new):
-            if reference is not uncut or not any(gradients.norm(s.gradients.get(parameter, ())) for s in new.steps):
+        had, has = gradients.peaks(stretch), gradients.peaks(new)
+        least = 0.0 if reference is uncut else _KEPT
+        for parameter in sorted(gradients.trained(stretch) - gradients.trained(new)):
+            if has.get(parameter, 0.0) <= least * had[parameter]:
                 raise Rejected("alive", f"{old.parameters[parameter]} is no longer trained by {old.name}")
         for number, (was, now) in enumerate(zip(old.steps, new.steps, strict=False) if not summed else (), 1):
             if gradients.size(now) < RESIDUE * gradients.size(was) and reference is not uncut:
