@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-gpu test-oldest lint pages
+.PHONY: demo test test-all test-gpu test-oldest lint pages
 
 demo: .venv/.installed
 	@copy=$$(mktemp -d) && cp -R demo/. $$copy && cd $$copy && \
@@ -14,6 +14,10 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	@$(BIN)/python -m compileall -q rewriter codemods  # each test's process would, where bytecode is not kept
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
+
+# The same, with every case of the long sweeps.
+test-all:
+	PYTEST_ADDOPTS=--every-case $(MAKE) test
 
 # The demo and the golden cases on CUDA. Without a device, they are skipped.
 test-gpu: .venv/.installed-dev

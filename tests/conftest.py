@@ -1,11 +1,24 @@
 import itertools
 import textwrap
+import zlib
 
 import pytest
 
 from rewriter.files.project import open_project
 from rewriter.sandbox.pool import Pool
 from rewriter.settings import Settings
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run all the cases of the tests marked `sampled`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A case is chosen by its name, so a new one leaves the choice of the others as it is."""
+    if not config.getoption("--every-case"):
+        left_out = {it for it in items if it.get_closest_marker("sampled") and zlib.crc32(it.name.encode()) % 4}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="module")

@@ -59,6 +59,7 @@ def trial(product):
     return functools.cache(lambda case: attempt(product, hidden(case)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", CASES)
 def test_what_is_written_is_right_on_the_real_program(trial, case):
     result = trial(case)
