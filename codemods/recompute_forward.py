@@ -18,6 +18,9 @@ same state and action.
 What may be a target is not computed again: see `detach-rollout`. Nor is an input through which the next step trains
 nothing, such as a discriminator's fakes: see `restrict-backward`.
 
+Nor is a loss whose gradient is cleared before any step takes it: the error would go, and that loss would still train
+nothing. `fix` says so, and stops.
+
 A loss that was computed at trial weights, which the code then restores, is never computed again: see `delay-step` and
 `take-gradients-early`.
 

@@ -33,6 +33,11 @@ LEAKS = (
     "their next one. A new forward would end the error, and train them on this loss too. If it is not meant for them, "
     "call their `zero_grad()` just before their own backward, and run `fix` again. If it is, move their step after it."
 )
+DISCARDED = (
+    "No step receives this backward's gradient: its weights have had their step, and it is cleared before their next "
+    "one. A new forward would end the error, and train nothing on this loss. If the loss is meant to train them, move "
+    "the step after this backward, or add a step there and run `fix` again. If it is not, delete the backward."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -140,6 +145,8 @@ class RepairSearch:
                 allowed = (recompute_forward.CODEMOD,)
         if hazard.graph.is_leaking:
             self.advice, allowed = LEAKS, (restrict_backward.CODEMOD,)
+        elif hazard.graph.is_discarded:
+            self.advice, allowed = DISCARDED, ()
         was = current.pinned(_relations(edits)).hazards
         tried: list[Mapping[str, str]] = []
         any_safe = False

@@ -148,7 +148,7 @@ WARM_UP_TEST = _words(r"(epoch|step|iter|episode)\w* *[<>]")
 LOSS_FUNCTION = _words("loss$|cross_entropy|kl_div|^crit(?!ic)")
 HOLDS_AN_UPDATE = Rule(r"\w*(Engine|Trainer|Runner|Loop)")
 """Classes that are built around a function, which they do not decorate."""
-MODULE_CLASS = Rule("^(?!.*Data).*(Module|Model|Net|Layer|Block|Policy|MessagePassing|For[A-Z])")
+MODULE_CLASS = Rule("^(?!.*(Data|Hub)).*(Module|Model|Net|Layer|Block|Policy|MessagePassing|For[A-Z])")
 NOT_AN_INPUT = Rule("(n|num|is|use)_.*|args|config|cfg|opt|device")
 TEXT = Rule("(^|_)(name|path|file|dir|key)$")
 COUNTER = Rule("epoch|step|batch_idx|iteration|updates|it|i")

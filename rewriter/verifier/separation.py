@@ -1,14 +1,15 @@
-"""Whether two classes train apart, so that a gradient which one of them cuts cannot be one that the other wants."""
+"""Whether two pieces of code train apart, so that a gradient which one cuts cannot be one that the other wants."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from rewriter.files.syntax import walk
 from rewriter.index.callees import bound, results
 from rewriter.index.definitions import Definition, Function, last_name, names_in
 from rewriter.index.facts import ProjectIndex
+from rewriter.index.scopes import blocks, header, own_nodes
 
 
 def train_apart(facts: ProjectIndex, cutting: Definition, other: Definition) -> bool:
@@ -31,6 +32,35 @@ def is_an_alternative(facts: ProjectIndex, cutting: Definition | None, other: De
     lines = {last_name(it): it.lineno for it in sorted(_calls(other), key=lambda call: -call.lineno)}
     starts_afresh = {"zero_grad", "backward"} <= lines.keys() and lines["zero_grad"] < lines["backward"]
     return is_overriding and starts_afresh and not hands_on
+
+
+def stands_alone(facts: ProjectIndex, step: ast.stmt, cutting: Set[ast.stmt]) -> bool:
+    """A branch clears an optimizer, takes a backward and steps, with nothing that comes from the cutting statements."""
+    branch, scope = facts.index.parent(step), facts.scopes.of(step)
+    if not isinstance(branch, ast.If) or not isinstance(scope, Function) or {*map(facts.scopes.of, cutting)} != {scope}:
+        return False
+    block = next(block for block in blocks(branch) if step in block)
+    texts = [ast.unparse(statement) for statement in block[: block.index(step)]]
+    clearing = ast.unparse(step).removesuffix(".step()") + ".zero_grad()"
+    update = block[texts.index(clearing) : len(texts)] if clearing in texts else []
+    inside = [node for statement in update for node in walk(statement)]
+    names = set(map(last_name, inside))
+    return "backward" in names and cutting.isdisjoint(inside) and names.isdisjoint(_fed_by(cutting, scope))
+
+
+def _fed_by(cutting: Set[ast.stmt], function: Function) -> set[str]:
+    """The names that may take a value from these statements, in any order. A part that does taints its whole."""
+    statements = [node for node in own_nodes(function) if isinstance(node, ast.stmt)]
+    fed, count = set[str](), -1
+    while count < len(fed):
+        count = len(fed)
+        for statement in (it for it in statements if it in cutting or fed.intersection(map(last_name, header(it)))):
+            takers = [node for node in header(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+            if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
+                takers += [getattr(call.func, "value", call.func), *call.args]
+            fed.update(*map(names_in, takers))
+            fed.discard("")
+    return fed
 
 
 def _calls(function: Definition) -> Iterator[ast.Call]:

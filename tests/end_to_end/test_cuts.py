@@ -1,10 +1,16 @@
 """When a gradient may be cut, and what may not take the place of a cut."""
 
+import pytest
+
 from tests.end_to_end.samples import program
 
 
+def runnable(text, **parts):
+    return program(text, **parts).replace("import depot\n", "")
+
+
 def test_returns_that_keep_a_graph_are_not_cut_as_if_they_were_state(fix):
-    text = program("""
+    text = runnable("""
         critic = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
         optimizer = torch.optim.SGD(critic.parameters(), 0.1)
         returns = torch.zeros(4, 1)
@@ -15,7 +21,7 @@ def test_returns_that_keep_a_graph_are_not_cut_as_if_they_were_state(fix):
             optimizer.zero_grad()
             (critic(states[:3]) - returns[:3]).square().mean().backward()
             optimizer.step()
-    """).replace("import depot\n", "")
+    """)
     after, result = fix(text)
     assert after == text
     assert "`returns` seems to be a target" in result.findings[0].reason
@@ -61,7 +67,7 @@ def test_fakes_are_not_made_anew_where_they_may_not_be_detached(fix):
 
 
 def test_a_faint_gradient_that_a_cut_only_weakens_is_still_trained(fix):
-    text = program("""
+    text = runnable("""
         keep = nn.Parameter(0.9 * torch.eye(4))
         faint, strong = nn.Parameter(torch.ones(4)), nn.Parameter(torch.ones(4))
         optimizer = torch.optim.SGD([keep, faint, strong], 0.01)
@@ -71,5 +77,103 @@ def test_a_faint_gradient_that_a_cut_only_weakens_is_still_trained(fix):
             optimizer.zero_grad()
             (state + strong).sum().backward()
             optimizer.step()
-    """).replace("import depot\n", "")
+    """)
     assert "state = state.detach()" in fix(text)[0]
+
+
+CRITICS = """
+    maker = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    judge = nn.Linear(4, 1)
+    makes, judges = torch.optim.SGD(maker.parameters(), 0.1), torch.optim.SGD(judge.parameters(), 0.1)
+    for x in torch.randn(6, 4, 4):
+        made = maker(x)
+        makes.zero_grad()
+        judge(made).mean().backward()
+        makes.step()
+        judges.zero_grad()
+        judge(made{cut}).square().mean().backward()
+        judge(x).abs().mean().backward()
+        judges.step()
+"""
+
+
+def test_fakes_are_detached_although_another_backward_comes_before_the_step(fix):
+    assert fix(runnable(CRITICS, cut=""))[0] == runnable(CRITICS, cut=".detach()")
+
+
+MINIMAX = """
+    net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in torch.randn(6, 4, 4):
+        {first}
+        y = net(x)
+        near, far = (y - x).square().mean(), -y.var()
+        near.backward(retain_graph=True)
+        optimizer.step()
+        {between}
+        far.backward()
+        {last}
+"""
+
+
+def test_a_loss_that_no_step_would_receive_is_not_computed_again(fix):
+    text = runnable(MINIMAX, first="optimizer.zero_grad()", between="", last="")
+    after, result = fix(text)
+    assert after == text
+    assert "No step receives this backward's gradient" in result.findings[0].reason
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"first": "optimizer.zero_grad()", "between": "optimizer.zero_grad()", "last": "optimizer.step()"},
+        {"first": "", "between": "optimizer.zero_grad()", "last": ""},
+    ],
+)
+def test_a_loss_that_a_step_receives_is(fix, lines):
+    assert fix(runnable(MINIMAX, **lines))[0].count("net(x)") == 2
+
+
+LAGRANGE = """
+    class Agent:
+        def __init__(self, is_bounded=False):
+            self.actor = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+            self.heat, self.bound = nn.Parameter(torch.ones(1)), nn.Parameter(torch.ones(1))
+            self.is_bounded = is_bounded
+            self.acts = torch.optim.SGD(self.actor.parameters(), 0.1)
+            self.heats = torch.optim.SGD([self.heat], 0.1)
+            self.bounds = torch.optim.SGD([self.bound], 0.1)
+
+        def learn(self, x):
+            score = self.actor(x)
+            self.acts.zero_grad()
+            score.square().mean().backward()
+            self.acts.step()
+            loss = (self.heat * score{cut}).mean()
+            self.heats.zero_grad()
+            loss.backward()
+            self.heats.step()
+            {kept}
+            if self.is_bounded:
+                {clear}
+                (self.bound * {term}).mean().backward()
+                self.{optimizer}.step()
+
+    agent = Agent()
+    for x in torch.randn(30, 4, 4):
+        agent.learn(x)
+"""
+ALONE = {"cut": "", "kept": "", "clear": "self.bounds.zero_grad()", "term": "x", "optimizer": "bounds"}
+
+
+def test_an_optional_update_of_its_own_does_not_want_the_gradient(fix):
+    assert fix(runnable(LAGRANGE, **ALONE))[0] == runnable(LAGRANGE, **ALONE | {"cut": ".detach()"})
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [{"clear": ""}, {"optimizer": "acts"}, {"term": "loss"}, {"kept": "self.last = [loss]", "term": "self.last[0]"}],
+)
+def test_an_optional_step_that_may_want_it_forbids_the_cut(fix, lines):
+    after, _ = fix(runnable(LAGRANGE, **ALONE | lines))
+    assert "detach" not in after

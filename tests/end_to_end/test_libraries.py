@@ -42,3 +42,47 @@ ALL_AT_ONCE = """with torch.no_grad():
 def test_a_step_before_the_second_backward(fix, parts):
     after, _ = fix(program(GAME, **{**PLAIN, **parts}))
     assert after.rindex("fooled = ") > after.rindex("update(")
+
+
+PUBLISHED = """
+    import huggingface_hub
+
+    class Shared(huggingface_hub.PyTorchModelHubMixin):
+        pass
+
+    class Judge(nn.Module{mixin}):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.layer(x)
+
+    def register(part):
+        for child in part.children():
+            register(child)
+
+    {walks}
+    maker, judge = nn.Linear(4, 4), Judge()
+    makes, judges = torch.optim.SGD(maker.parameters(), 0.1), torch.optim.SGD(judge.parameters(), 0.1)
+    for x in depot.batches():
+        fake = maker(x)
+        fooled = -judge(fake).mean()
+        judges.zero_grad()
+        (judge(fake.detach()) - judge(x)).mean().backward()
+        judges.step()
+        makes.zero_grad()
+        fooled.backward()
+        makes.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [{"mixin": ", Shared", "walks": ""}, {"mixin": "", "walks": "register(depot.pipeline()); " * 8}],
+    ids=["a mixin from a hub", "walks over an unknown tree"],
+)
+def test_what_a_pretrained_model_brings_along(fix, parts):
+    after, result = fix(program(PUBLISHED, **parts), unsafe=False)
+    assert after.index("judges.step()") < after.index("fooled =")
+    assert not any("cannot execute" in note for note in result.findings[0].notes if parts["mixin"])

@@ -24,6 +24,8 @@ class BackwardCall:
     steppers: Steppers = field(default_factory=dict)
     """The optimizers that stepped right after it last ran."""
     first_steppers: Steppers = field(default_factory=dict)
+    next_steppers: Steppers = field(default_factory=dict)
+    """The next to step, even if other backwards come first."""
     last: int = -1
     """When it last ran."""
     steps_then: int = 0
@@ -31,8 +33,11 @@ class BackwardCall:
     keeps_graph: bool = False
     is_reused: bool = False
 
-    def begin(self, optimizers: list[torch.optim.Optimizer], frame: FrameType | None) -> None:
+    def begin(
+        self, optimizers: list[torch.optim.Optimizer], frame: FrameType | None, previous: BackwardCall | None
+    ) -> None:
         """In a loop over agents, the spelling that suits the first, `agent.actor`, suits them all."""
+        self.next_steppers = previous.next_steppers if previous and not previous.steppers else {}
         self.first_steppers, self.steppers = self.first_steppers or self.steppers, {}
         for optimizer in optimizers[:MOST_OPTIMIZERS]:
             if frame is not None and id(optimizer) not in self.spellings:

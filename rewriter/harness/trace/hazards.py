@@ -52,6 +52,8 @@ class Hazards:
         self._before_change: dict[Stack, BackwardCall | None] = {}
         self._uncleared: dict[int, tuple[torch.Tensor, StaleGraphRecord]] = {}
         """Weights that a stale graph has given a gradient since their step."""
+        self._latest: list[tuple[StaleGraphRecord, dict[int, torch.Tensor]]] = []
+        """The stale graphs of the last backward, each with that backward's leaves by `id`."""
         self.updated: dict[int, int] = {}
         """When each weight was last updated, by `id`."""
         self.overwritten: set[Stack] = set()
@@ -65,11 +67,16 @@ class Hazards:
     def begin_backward(self) -> None:
         left = self._uncleared.items()
         self._uncleared = {key: it for key, it in left if _has_a_gradient(it[0])}
+        for record, leaves in self._latest:
+            record.fates.add("kept" if any(map(_has_a_gradient, leaves.values())) else "cleared")
+        self._latest = []
 
     def note_update(self, weight: torch.Tensor) -> None:
         self.updated[id(weight)] = now()
         if left := self._uncleared.pop(id(weight), None):
             left[1].reaches_a_later_step = True
+        for record in (record for record, leaves in self._latest if id(weight) in leaves):
+            record.fates.add("kept")
 
     def note_change(self, stack: Stack, last_backward: BackwardCall | None) -> None:
         """At a step or after a backward, note on each node the variables that hold it."""
@@ -154,6 +161,7 @@ class Hazards:
         hazard.graph.is_restored |= change.restores and not any("traversed" in node.metadata for node in nodes)
         stepped = (weight for node in graph.below(nodes) for weight in self.outdated(graph, node))
         self._uncleared.update({id(weight): (weight, hazard.graph) for weight in stepped})
+        self._latest.append((hazard.graph, {id(leaf): leaf for leaf in graph.leaves()}))
         on_path = graph.above(nodes)
         is_summed_on = not on_path.isdisjoint(summed_on(graph, call))
         hazard.graph.is_running_sum |= is_summed_on

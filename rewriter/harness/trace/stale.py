@@ -44,6 +44,8 @@ class StaleGraphRecord:
     is_outdated: bool = False
     is_restored: bool = False
     reaches_a_later_step: bool = False
+    fates: set[str] = field(default_factory=set)
+    """What had become of the backward's gradients when the next one began: "cleared", or "kept" by a step or a leaf."""
     is_running_sum: bool = False
     is_handed_on: bool = False
     """State goes from one update to another in the same round of the loop."""
@@ -60,7 +62,7 @@ class StaleGraphRecord:
             if len(self.built) < MOST_OPERATIONS:
                 self.built[timeline.stack_of(node)] = None
         self.own.update(timeline.stack_of(node) for node in on_path if self._is_own(node))
-        self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(invalid))}, self.call.steppers))
+        self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(invalid))}, self.call.next_steppers))
         entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
         for node in on_path - old:
             entries += [
@@ -154,6 +156,7 @@ class StaleGraphRecord:
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),
             is_leaking=self.reaches_a_later_step and self._is_needless() and not self.is_from_earlier_round,
+            is_discarded=self.is_outdated and self.fates == {"cleared"},
             is_stored=self._is_stored,
             is_carried=self._is_carried,
             is_running_sum=self.is_running_sum and self._is_carried,

@@ -127,8 +127,9 @@ class Tracer:
         self._backwards += 1
         self.operations.gradients_read.clear()
         self.hazards.begin_backward()
-        call = self._last_call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
-        call.begin(self.updates.optimizers, frames[-1] if frames else None)
+        call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
+        call.begin(self.updates.optimizers, frames[-1] if frames else None, self._last_call)
+        self._last_call = call
         self._unsupported.inspect(graph, self.timeline)
         self.weights.trained(graph.leaves())
         last_use = max((born(node) for node, leaves in graph.weights.items() if leaves), default=-1)
@@ -184,7 +185,7 @@ class Tracer:
                 self.snapshots.note(parameter, change)
                 self._updated(parameter)
         if self._last_call is not None:
-            self._last_call.steppers[id(optimizer)] = optimizer
+            self._last_call.steppers[id(optimizer)] = self._last_call.next_steppers[id(optimizer)] = optimizer
         self.order.note_step(optimizer)
         self._count_step(self.updates.key(optimizer), stack)
 

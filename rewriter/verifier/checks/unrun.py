@@ -22,7 +22,7 @@ from rewriter.protocol.request import TraceOptions
 from rewriter.verifier.checks.check import Case, Check
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.revision import ProgramRevision
-from rewriter.verifier.separation import is_an_alternative, train_apart
+from rewriter.verifier.separation import is_an_alternative, stands_alone, train_apart
 
 _CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
 _CUT_NOTHING = {line.strip() for line in take_gradients_early.FUNCTION.split("\n")}  # it serves every leaf
@@ -57,7 +57,7 @@ class Unrun:
     def _unrun(self, statements: Iterable[ast.stmt]) -> list[ast.stmt]:
         places = {statement: self.before.facts.scopes.place(statement) for statement in statements}
         # A statement is first seen at any line of its header.
-        lines = {s: {(file, getattr(n, "lineno", line)) for n in (s, *header(s))} for s, (file, line) in places.items()}
+        lines = {it: {(file, line) for line in _own_lines(it)} for it, (file, _) in places.items()}
         wanted = tuple(sorted(set[Line]().union(*lines.values())))
         ran = self.before.traced(TraceOptions(pin=True, lines=wanted)).reached if wanted else frozenset()
         return [statement for statement in places if ran.isdisjoint(lines[statement]) or self._shares_a_test(statement)]
@@ -181,6 +181,15 @@ class Unrun:
         around = self.before.facts.index.around(*line)
         return around and around.owner
 
+    def _stands_alone(self, step: ast.stmt) -> bool:
+        facts, alignment = self.after.facts, self.after.alignment
+        written = {line for hunk in alignment.written for line in hunk.lines}
+        edited = [(file, it) for file in alignment.files for it in _statements(facts, file)]
+        cutting = {it for file, it in edited if any((file, line) in written for line in _own_lines(it))}
+        place = self.before.facts.scopes.place(step)
+        twins = [it for file, it in edited if alignment.unchanged((file, it.lineno)) == place]
+        return len(twins) == 1 and stands_alone(facts, twins[0], cutting)
+
     def _cut_gradient(self) -> None:
         facts = self.before.facts
         loaded = sorted(self.before.traced().files.intersection(self.before.project.files))
@@ -198,6 +207,7 @@ class Unrun:
         unrun = self._unrun(s for s in users if facts.scopes.place(s) not in self.before.traced().step_lines)
         ran = users.keys() - unrun
         unrun = [statement for statement in unrun if ran.isdisjoint(facts.gradients.alternatives(statement))]
+        unrun = [statement for statement in unrun if not self._stands_alone(statement)]
         methods = {facts.index.around(*line) for line in self._edited_lines()}
         homes = {statement: facts.index.around(*facts.scopes.place(statement)) for statement in users}
         idle = {*homes.values()} - {homes[statement] for statement in ran}
@@ -211,6 +221,10 @@ class Unrun:
 def _statements(facts: ProjectIndex, file: str) -> list[ast.stmt]:
     nodes = walk(facts.index.trees[file]) if file in facts.index.trees else ()
     return sorted((node for node in nodes if isinstance(node, ast.stmt)), key=lambda s: (s.lineno, s.col_offset))
+
+
+def _own_lines(statement: ast.stmt) -> set[int]:
+    return {getattr(node, "lineno", statement.lineno) for node in (statement, *header(statement))}
 
 
 def _written(statement: ast.stmt) -> Iterator[ast.expr]:

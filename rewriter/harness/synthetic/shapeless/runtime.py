@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import os
 import re
 import sys
 import traceback
@@ -42,9 +43,15 @@ def entered(function: str) -> None:
 
 
 def recurring() -> None:
-    """A made-up test may never end a recursion. Its innermost call then fails, and gives an unknown."""
-    frame = sys._getframe(1)
-    if sum(outer.f_code is frame.f_code for outer, _ in traceback.walk_stack(frame)) > _DEEPEST_RECURSION:
+    """A made-up test may never end a recursion. Its innermost call then fails, and gives an unknown.
+
+    From then on it stays shallow, since a walk over an unknown tree would take each branch to the same depth.
+    """
+    run, frame = world.current(), sys._getframe(1)
+    endless = f"endless {os.path.basename(frame.f_code.co_filename)}:{frame.f_code.co_name}"
+    deepest = 2 if run.counts[endless] else _DEEPEST_RECURSION
+    if sum(outer.f_code is frame.f_code for outer, _ in traceback.walk_stack(frame)) > deepest:
+        run.count(endless)
         raise RecursionError("it calls itself again and again")
 
 
