@@ -25,7 +25,7 @@ def page_for(stream: TextIO) -> Page:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(f"{printable(message)}\n", end="", file=sys.stderr, flush=True)  # one write, as threads report too
 
 
 def complain(message: str) -> None:

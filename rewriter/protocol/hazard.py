@@ -106,7 +106,7 @@ class StaleGraph:
     is_outdated: bool = False
     """Weights that it was computed from have changed since."""
     is_needless: bool = False
-    """The gradient that runs through it reaches no parameter of the next step."""
+    """The gradient that runs through it reaches no parameter of the next step, or is cleared before any step."""
     is_leaking: bool = False
     """But it reaches weights that have had their step, and is still there at their next one."""
     is_discarded: bool = False

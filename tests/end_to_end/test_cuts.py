@@ -93,12 +93,39 @@ CRITICS = """
         judges.zero_grad()
         judge(made{cut}).square().mean().backward()
         judge(x).abs().mean().backward()
-        judges.step()
+        {update}
 """
 
 
-def test_fakes_are_detached_although_another_backward_comes_before_the_step(fix):
-    assert fix(runnable(CRITICS, cut=""))[0] == runnable(CRITICS, cut=".detach()")
+@pytest.mark.parametrize(
+    "update",
+    [
+        "judges.step()",
+        "if x.mean() > 0: judges.step()",
+        "makes.zero_grad(); maker(x).mean().backward(); judges.step(); makes.step()",
+    ],
+)
+def test_fakes_are_detached_although_another_backward_comes_before_the_step(fix, update):
+    assert fix(runnable(CRITICS, cut="", update=update))[0] == runnable(CRITICS, cut=".detach()", update=update)
+
+
+def test_fakes_are_detached_where_the_updates_are_written_by_hand(fix):
+    text = """
+        maker, judge = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 1)
+
+        def descend(net, loss):
+            net.zero_grad()
+            loss.backward()
+            with torch.no_grad():
+                for weight in net.parameters():
+                    weight -= 0.1 * weight.grad
+
+        for x in torch.randn(6, 4, 4):
+            made = maker(x)
+            descend(maker, judge(made).mean())
+            descend(judge, judge(made{cut}).square().mean())
+    """
+    assert fix(runnable(text, cut=""))[0] == runnable(text, cut=".detach()")
 
 
 MINIMAX = """
@@ -128,9 +155,10 @@ def test_a_loss_that_no_step_would_receive_is_not_computed_again(fix):
     [
         {"first": "optimizer.zero_grad()", "between": "optimizer.zero_grad()", "last": "optimizer.step()"},
         {"first": "", "between": "optimizer.zero_grad()", "last": ""},
+        {"first": "optimizer.zero_grad()", "between": "", "last": "fisher = net[0].weight.grad.square()"},
     ],
 )
-def test_a_loss_that_a_step_receives_is(fix, lines):
+def test_a_loss_whose_gradient_is_used_is(fix, lines):
     assert fix(runnable(MINIMAX, **lines))[0].count("net(x)") == 2
 
 

@@ -30,6 +30,8 @@ class BackwardCall:
     """When it last ran."""
     steps_then: int = 0
     loop_start: int = -1
+    fills_all: bool = True
+    """It sets the `.grad` of every leaf, unlike `autograd.grad` or a backward with `inputs=`."""
     keeps_graph: bool = False
     is_reused: bool = False
 

@@ -14,6 +14,7 @@ from ..reference.cuts import recurring, summed_on
 from ..reference.snapshot import InvalidSavedTensor, Saved, StorageWrite
 from . import names
 from .calls import BackwardCall
+from .fates import Fates
 from .graph import Graph, Node, Timeline, born, node_of, now
 from .stacks import Stacks, by_line
 from .stale import HOLDERS, StaleGraphRecord
@@ -50,10 +51,7 @@ class Hazards:
         self._found: dict[object, HazardRecord] = {}
         self._namings: Counter[Stack] = Counter()
         self._before_change: dict[Stack, BackwardCall | None] = {}
-        self._uncleared: dict[int, tuple[torch.Tensor, StaleGraphRecord]] = {}
-        """Weights that a stale graph has given a gradient since their step."""
-        self._latest: list[tuple[StaleGraphRecord, dict[int, torch.Tensor]]] = []
-        """The stale graphs of the last backward, each with that backward's leaves by `id`."""
+        self.fates = Fates()
         self.updated: dict[int, int] = {}
         """When each weight was last updated, by `id`."""
         self.overwritten: set[Stack] = set()
@@ -64,19 +62,9 @@ class Hazards:
     def refused(self, kind: Kind, change: StorageWrite) -> None:
         self._found.setdefault((kind, by_line(change.stack)), HazardRecord(kind, change))
 
-    def begin_backward(self) -> None:
-        left = self._uncleared.items()
-        self._uncleared = {key: it for key, it in left if _has_a_gradient(it[0])}
-        for record, leaves in self._latest:
-            record.fates.add("kept" if any(map(_has_a_gradient, leaves.values())) else "cleared")
-        self._latest = []
-
     def note_update(self, weight: torch.Tensor) -> None:
         self.updated[id(weight)] = now()
-        if left := self._uncleared.pop(id(weight), None):
-            left[1].reaches_a_later_step = True
-        for record in (record for record, leaves in self._latest if id(weight) in leaves):
-            record.fates.add("kept")
+        self.fates.note_update(weight)
 
     def note_change(self, stack: Stack, last_backward: BackwardCall | None) -> None:
         """At a step or after a backward, note on each node the variables that hold it."""
@@ -160,8 +148,10 @@ class Hazards:
         nodes |= self._outdated_by(change, graph)
         hazard.graph.is_restored |= change.restores and not any("traversed" in node.metadata for node in nodes)
         stepped = (weight for node in graph.below(nodes) for weight in self.outdated(graph, node))
-        self._uncleared.update({id(weight): (weight, hazard.graph) for weight in stepped})
-        self._latest.append((hazard.graph, {id(leaf): leaf for leaf in graph.leaves()}))
+        self.fates.follow(hazard.graph.to_stepped, stepped)
+        if call.fills_all:
+            self.fates.follow(hazard.graph.through, graph.leaves(graph.below(nodes)))
+            self.fates.follow(hazard.graph.whole, graph.leaves())
         on_path = graph.above(nodes)
         is_summed_on = not on_path.isdisjoint(summed_on(graph, call))
         hazard.graph.is_running_sum |= is_summed_on
@@ -187,7 +177,3 @@ class Hazards:
 
     def graphs(self) -> list[StaleGraphRecord]:
         return [hazard.graph for hazard in self._found.values() if hazard.graph]
-
-
-def _has_a_gradient(weight: torch.Tensor) -> bool:
-    return weight.grad is not None and bool(weight.grad.abs().sum())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import FrameType
@@ -103,6 +104,9 @@ class Operations(TorchFunctionMode):
             return self._untraced(func, name, args, kwargs)
         if name == GRADIENT:
             self.gradients_read.add(id(args[0]))
+            reader = sys._getframe(2).f_globals.get("__name__", "")
+            if not reader.startswith("torch."):  # `zero_grad` reads it too
+                self._tracer.hazards.fates.note_read(args[0])
         has_tensor = (args and isinstance(args[0], torch.Tensor)) or [*tensors_in([*args, *kwargs.values()])]
         if name is None or name == GRADIENT or not has_tensor:
             return func(*args, **kwargs)

@@ -8,6 +8,7 @@ from ...protocol.hazard import Crossing, Holder, Stack, StaleGraph
 from ..reference.cuts import from_earlier_iteration
 from ..reference.snapshot import StorageWrite
 from .calls import BackwardCall, Steppers
+from .fates import Fate
 from .graph import Graph, Node, Timeline, born
 from .marks import COMPARISON, COMPUTED_AS, EXPONENTIAL, SCALAR
 from .updates import parameters
@@ -25,8 +26,8 @@ class StaleGraphRecord:
     earlier: BackwardCall | None
     built: dict[Stack, None] = field(default_factory=dict)
     crossings: dict[tuple[Stack, Stack], tuple[set[Holder], bool]] = field(default_factory=dict)
-    destinations: list[tuple[set[int], Steppers]] = field(default_factory=list)
-    """Each time: the leaves under the invalid nodes, and the optimizers that went on to step."""
+    destinations: list[tuple[set[int], Steppers, Steppers]] = field(default_factory=list)
+    """Each time: the leaves under the invalid nodes, the optimizers that stepped straight after, and the next to."""
     compared: set[Stack] = field(default_factory=set)
     """The stale operations that take weights, if the loss sets their result against a fresh one."""
     is_repeated: bool = False
@@ -43,9 +44,12 @@ class StaleGraphRecord:
     is_freed: bool = False
     is_outdated: bool = False
     is_restored: bool = False
-    reaches_a_later_step: bool = False
-    fates: set[str] = field(default_factory=set)
-    """What had become of the backward's gradients when the next one began: "cleared", or "kept" by a step or a leaf."""
+    whole: Fate = field(default_factory=Fate)
+    """What becomes of the backward's gradients."""
+    through: Fate = field(default_factory=Fate)
+    """Of those that run through the stale part."""
+    to_stepped: Fate = field(default_factory=Fate)
+    """And of those among them whose weights have had their step."""
     is_running_sum: bool = False
     is_handed_on: bool = False
     """State goes from one update to another in the same round of the loop."""
@@ -62,7 +66,8 @@ class StaleGraphRecord:
             if len(self.built) < MOST_OPERATIONS:
                 self.built[timeline.stack_of(node)] = None
         self.own.update(timeline.stack_of(node) for node in on_path if self._is_own(node))
-        self.destinations.append(({id(leaf) for leaf in graph.leaves(graph.below(invalid))}, self.call.next_steppers))
+        leaves = {id(leaf) for leaf in graph.leaves(graph.below(invalid))}
+        self.destinations.append((leaves, self.call.steppers, self.call.next_steppers))
         entries = [(root, 0, self.call.stack) for root in graph.roots if root in old]
         for node in on_path - old:
             entries += [
@@ -112,11 +117,13 @@ class StaleGraphRecord:
             node.metadata[id(self)] = True
 
     def _is_needless(self) -> bool:
+        steps_itself = any(steppers for _, steppers, _ in self.destinations)
         stepped = [
-            ({id(p) for o in steppers.values() for p in parameters(o)}, leaves)
-            for leaves, steppers in self.destinations
+            ({id(p) for o in (steppers if steps_itself else later).values() for p in parameters(o)}, leaves)
+            for leaves, steppers, later in self.destinations
         ]
-        return any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
+        is_for_others = any(owned for owned, _ in stepped) and not any(owned & leaves for owned, leaves in stepped)
+        return is_for_others or (self.through.is_wasted and self.whole.is_taken)
 
     @property
     def _is_stored(self) -> bool:
@@ -155,8 +162,8 @@ class StaleGraphRecord:
             is_freed=self.is_freed,
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),
-            is_leaking=self.reaches_a_later_step and self._is_needless() and not self.is_from_earlier_round,
-            is_discarded=self.is_outdated and self.fates == {"cleared"},
+            is_leaking=self.to_stepped.is_taken and self._is_needless() and not self.is_from_earlier_round,
+            is_discarded=self.is_outdated and self.whole.is_wasted and not self.whole.lingers,
             is_stored=self._is_stored,
             is_carried=self._is_carried,
             is_running_sum=self.is_running_sum and self._is_carried,

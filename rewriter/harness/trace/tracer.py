@@ -126,8 +126,8 @@ class Tracer:
         self.timeline.claim(stack)
         self._backwards += 1
         self.operations.gradients_read.clear()
-        self.hazards.begin_backward()
-        call = self._calls.setdefault(stack, BackwardCall(stack, keeps_graph=not frees))
+        self.hazards.fates.begin_backward()
+        call = self._calls.setdefault(stack, BackwardCall(stack, fills_all=inputs is None, keeps_graph=not frees))
         call.begin(self.updates.optimizers, frames[-1] if frames else None, self._last_call)
         self._last_call = call
         self._unsupported.inspect(graph, self.timeline)
