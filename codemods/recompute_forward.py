@@ -74,8 +74,8 @@ def applies(hazard: Hazard) -> bool:
     graph = hazard.graph
     if graph.holds_old_value or graph.is_restored or graph.is_running_sum:
         return False
-    # No step wants a gradient from it. A repeat would only give this loss other inputs than the code chose.
-    if graph.is_needless and graph.is_outdated and not graph.is_cached:
+    # Nothing wants a gradient from it. A repeat would only give this loss other inputs than the code chose.
+    if graph.is_needless and graph.is_outdated and not (graph.is_cached or graph.is_read):
         return False
     # Within one update, and while the weights stand still, keeping the graph is cheaper, and exact.
     return hazard.is_stale and (graph.is_outdated or graph.is_cached)

@@ -109,6 +109,8 @@ class StaleGraph:
     """The gradient that runs through it reaches no parameter of the next step, or is cleared before any step."""
     is_leaking: bool = False
     """But it reaches weights that have had their step, and is still there at their next one."""
+    is_read: bool = False
+    """The program itself looks at a `.grad` that it adds to."""
     is_discarded: bool = False
     """The backward's whole gradient is cleared before any step has taken it."""
     is_stored: bool = False

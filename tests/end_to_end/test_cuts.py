@@ -109,8 +109,8 @@ def test_fakes_are_detached_although_another_backward_comes_before_the_step(fix,
     assert fix(runnable(CRITICS, cut="", update=update))[0] == runnable(CRITICS, cut=".detach()", update=update)
 
 
-def test_fakes_are_detached_where_the_updates_are_written_by_hand(fix):
-    text = """
+def test_fakes_are_not_made_anew_where_the_updates_are_written_by_hand(fix):
+    text = runnable("""
         maker, judge = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 1)
 
         def descend(net, loss):
@@ -123,9 +123,16 @@ def test_fakes_are_detached_where_the_updates_are_written_by_hand(fix):
         for x in torch.randn(6, 4, 4):
             made = maker(x)
             descend(maker, judge(made).mean())
-            descend(judge, judge(made{cut}).square().mean())
-    """
-    assert fix(runnable(text, cut=""))[0] == runnable(text, cut=".detach()")
+            descend(judge, judge(made).square().mean())
+    """)
+    after, result = fix(text)
+    assert after in (text, text.replace("judge(made).square", "judge(made.detach()).square"))
+    assert result.findings[0].rule == "restrict-backward"
+
+
+def test_a_gradient_that_only_a_log_wants_is_computed_again(fix):
+    text = runnable(CRITICS, cut="", update="judges.step(); print(maker[0].weight.grad.norm().item())")
+    assert fix(text)[0].count("made = maker(x)") == 2
 
 
 MINIMAX = """

@@ -163,6 +163,7 @@ class StaleGraphRecord:
             is_outdated=self.is_outdated,
             is_needless=self._is_needless(),
             is_leaking=self.to_stepped.is_taken and self._is_needless() and not self.is_from_earlier_round,
+            is_read=self.through.is_read,
             is_discarded=self.is_outdated and self.whole.is_wasted and not self.whole.lingers,
             is_stored=self._is_stored,
             is_carried=self._is_carried,
