@@ -212,3 +212,45 @@ def test_an_optional_update_of_its_own_does_not_want_the_gradient(fix):
 def test_an_optional_step_that_may_want_it_forbids_the_cut(fix, lines):
     after, _ = fix(runnable(LAGRANGE, **ALONE | lines))
     assert "detach" not in after
+
+
+BUILT_ELSEWHERE = """
+    class Trainer(depot.Base):
+        def __init__(self):
+            self.maker = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+            self.judge = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+            self.optimizer_g = {builder}
+            self.optimizer_d = {other}
+
+        def learn(self, x):
+            made = self.maker(x)
+            self.optimizer_g.zero_grad()
+            self.judge(made).mean().backward()
+            self.optimizer_g.step()
+            self.optimizer_d.zero_grad()
+            (self.judge(x).mean() - self.judge(made{cut}).mean()).backward()
+            self.optimizer_d.step()
+
+    trainer = Trainer()
+    for x in depot.batches():
+        trainer.learn(x)
+"""
+
+
+@pytest.mark.parametrize(
+    "builder",
+    [
+        "self.get_optimizer('Adam', [{'params': list(self.NET.parameters())}], 0.1)",
+        "depot.make_optim(kind='Adam', weights=self.NET.parameters())",
+    ],
+)
+def test_a_step_counts_however_a_package_builds_the_optimizer(fix, builder):
+    parts = {"builder": builder.replace("NET", "maker"), "other": builder.replace("NET", "judge")}
+    assert fix(program(BUILT_ELSEWHERE, cut="", **parts))[0] == program(BUILT_ELSEWHERE, cut=".detach()", **parts)
+
+
+def test_no_graph_is_retained_past_a_step_that_cannot_be_followed(fix):
+    text = program(BUILT_ELSEWHERE, cut="", builder="self.build(1, self.maker.parameters())", other="self.build(2)")
+    after, result = fix(text)
+    assert after == text
+    assert "does not show which networks are trained" in result.findings[0].reason

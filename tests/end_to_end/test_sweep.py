@@ -134,6 +134,20 @@ def test_work_ends_code_that_would_never_end(product, name):
     assert isinstance(line, Gap) == (name == "a tree of unknown depth")
 
 
+def test_a_librarys_loop_that_never_ends_on_stand_ins_is_left(product):
+    endless = "import itertools\nlist(itertools.takewhile(depot.is_open, itertools.repeat(1)))\n"
+    _, result = product.fix(HEAD + endless + net("h = self.inner(x)") + LOOP, unsafe_fixes=False)
+    [line] = result.ran
+    assert "still running" not in line
+
+
+def test_a_backward_hook_of_a_module_hides_no_fault(product):
+    hook = "self.inner.register_full_backward_hook(depot.record); self.outer.register_backward_hook(depot.record)"
+    after, result = product.fix(net(*SCALED, setup=hook) + LOOP, unsafe_fixes=True)
+    assert "h = h * 2" in after
+    assert any("backward hooks of modules are not called" in note for note in result.findings[0].notes)
+
+
 def test_a_miss_names_what_was_not_covered(product):
     text = net("h = self.inner(x)", "if 1 == 2:", "    h *= x") + LOOP
     [line] = product.fix(text, unsafe_fixes=False)[1].ran

@@ -57,7 +57,9 @@ def call(callee: StandIn, args: Arguments, kwargs: Keywords) -> Any:
     facts = callee.facts
     name = facts.member or facts.name.rpartition(".")[2]
     owner = facts.owner if not facts.imported else None
-    if owner is not None and is_tensor(owner) and (hasattr(torch.Tensor, name) or not _may_save_its_result("", name)):
+    if owner is not None and is_tensor(owner) and name in ("zero_grad", "step"):  # A call on weights had built it.
+        owner.facts.name = owner.facts.name or f"optimizer no. {world.current().count('nameless optimizers')}"
+    elif owner is not None and is_tensor(owner) and (hasattr(torch.Tensor, name) or not _may_save_its_result("", name)):
         return operations.apply(name, (owner, *args), kwargs)
     if len(args) == 1 and not kwargs and _is_definition(args[0]) and name not in (*saving.METHODS, "apply", "map"):
         if name in _RUN_A_PROGRAM and inspect.isfunction(args[0]):
@@ -152,10 +154,12 @@ def _as_training_call(callee: StandIn, owner: StandIn | None, name: str, args: A
         if name == "zero_grad":
             owner.facts.zeroed = True
             return None
-    first = kwargs.get("params", args[-1 if name == "instantiate" else 0] if args else None)
+    builds_one = name == "instantiate" or "optim" in name.lower()
+    candidates = [*args, *kwargs.values()] if builds_one else [kwargs.get("params", args[0] if args else None)]
     is_torch_function = callee.facts.name.startswith("torch.") and not callee.facts.name.startswith("torch.optim")
-    if isinstance(first, list) and first and not is_torch_function and all(map(_is_parameter_or_group, first)):
-        return Optimizer(first)
+    for given in candidates:
+        if isinstance(given, list) and given and not is_torch_function and all(map(_is_parameter_or_group, given)):
+            return Optimizer(given)
     return NotImplemented
 
 

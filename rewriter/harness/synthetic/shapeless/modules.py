@@ -81,6 +81,12 @@ class Module(nn.Module):
         real = tensor_of(tensor) if isinstance(tensor, StandIn) else tensor
         self._buffers[name] = real.clone() if is_parameter(tensor) else real  # A move to a GPU leaves it no leaf.
 
+    def register_backward_hook(self, hook: Any, prepend: Any = None) -> Any:
+        world.current().assume("backward hooks of modules are not called")
+        return setting("handle")
+
+    register_full_backward_hook = register_backward_hook
+
     def _unchanged(self, *args: Any, **kwargs: Any) -> Any:
         return self
 

@@ -65,7 +65,6 @@ class Rehearsal(World):
         self.lenient = purpose != "reproduce"
         self.fault: str | None = None
         """Where the autograd error was raised."""
-        self.crash: str | None = None
         self.failures: dict[str, str] = {}
         self.broken: set[Line] = set()
         """The suspect's lines among them."""
@@ -210,7 +209,7 @@ class Rehearsal(World):
         return super().is_costly(loop, turns, start)
 
     def on_iteration(self, loop: str) -> None:
-        turn = self.count(loop)
+        turn = self.turn(loop)
         self.iterations += 1
         work = self.counts["operations"] / _MOST_OPERATIONS
         spent = max(self.steps, self.backwards // 3) >= UPDATES or self.is_long

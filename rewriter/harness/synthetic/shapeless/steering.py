@@ -18,6 +18,7 @@ _ATTEMPTS = 20
 _WORTH_A_NEW_RUN = 600  # operations
 
 _MISSING = re.compile(r"AttributeError: '(\w+)' object has no attribute '(\w+)'|NameError: name '(\w+)'")
+_STEP = re.compile(r"(?i)opt[\w\[\]'\"]*\.step\(")
 _MODULUS = re.compile(r"%\s*([\w.]+)")
 
 
@@ -182,7 +183,7 @@ def _missing_names(run: Rehearsal) -> dict[str, list[str]]:
 def _require_training(run: Rehearsal) -> None:
     for statement, error in run.failures.items():
         text = text_of(statement).rpartition("#")[0]
-        if ".backward(" in text:
+        if ".backward(" in text or (None in run.faults and _STEP.search(text)):  # Its step may be the real fault.
             raise Unplannable(f"stand-ins cannot execute `{text}` ({error})")
     if run.missed:
         raise Unreached("stand-ins did not reach {}:{}".format(*run.missed[0]))

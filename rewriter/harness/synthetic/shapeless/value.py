@@ -78,6 +78,7 @@ class StandIn:
     facts: Known
 
     def __new__(cls, facts: Known, tensor: torch.Tensor | None = None) -> StandIn:
+        world.current().on_value()
         value = super().__new__(cls)
         object.__setattr__(value, "facts", facts)
         vars(value)["__wrapped_tensor__"] = tensor

@@ -19,6 +19,9 @@ FEW = 3
 MANY = 64
 """The most iterations of the outermost training loop."""
 
+_MOST_VALUES = 20_000
+"""Made up while the project's code neither starts a function nor turns a loop."""
+
 DEFAULTS = "options have their defaults"
 
 
@@ -52,6 +55,8 @@ class World:
         self.attributes_of: Any = None
         """The object whose `__dict__` was last asked for."""
         self.raised: Exception | None = None
+        self.crash: str | None = None
+        self._values = 0
         self.called_attributes: set[str] = set()
         self.loaded: set[str] = set()
         self.classes: set[str] = set()
@@ -123,13 +128,23 @@ class World:
     def tally(self) -> Tally:
         return Tally(self.counts["operations"], now(), self.counts["visits"])
 
+    def turn(self, key: str) -> int:
+        """Counts a sign that the project's own code is moving on."""
+        self._values = 0
+        return self.count(key)
+
+    def on_value(self) -> None:
+        self._values += 1
+        if self._values > _MOST_VALUES:
+            self._values, self.crash = 0, "a library's loop does not end on stand-ins"
+            raise Finished
+
     def on_iteration(self, loop: str) -> None:
-        turn = self.count(loop)
-        if (loop, turn) == self.plan.stop:
+        if (loop, self.turn(loop)) == self.plan.stop:
             raise Finished
 
     def on_call(self, function: str) -> None:
-        self.count(f"entered {function}")
+        self.turn(f"entered {function}")
 
     def on_failure(self, statement: str, error: Exception) -> bool:
         """Whether to go on after a statement has raised."""
