@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rewriter.files.syntax import walk
-from rewriter.index.callees import SAME_MEMORY, Callee, Callees, bound, layer_name
+from rewriter.index.callee import Callee, Member
+from rewriter.index.callees import SAME_MEMORY, Callees, bound, layer_name
 from rewriter.index.definitions import Function, has_write_keyword, last_name
 from rewriter.index.liveness import METADATA
 from rewriter.index.scopes import FILLS, Scope, blocks, own_nodes, parameters
@@ -338,7 +339,7 @@ class Flow:
                 return NOTHING
         if callee.is_unknown or (callee.is_module and self._aliases.has_hooks):
             return self._escape(given | (NOTHING if callee.is_module else receiver))
-        results = [self._returned(call, function, passed) for function in callee.functions]
+        results: dict[Member, Value] = {it: self._returned(call, it, passed) for it in callee.functions}
         is_tensor_method = is_method and not ast.unparse(call.func).startswith(f"self.{last_name(call)}")
         for name in callee.operations:
             if name == "setattr":
@@ -347,21 +348,25 @@ class Flow:
             is_written |= any(isinstance(argument, ast.Constant) and argument.value is True for argument in call.args)
             self._written |= (receiver if is_tensor_method else given) if is_written else NOTHING
             if name in ("max", "min") and isinstance(call.func, ast.Name):  # Python's own, which picks one
-                results.append(given)
+                results[name] = given
             elif call.args and not is_tensor_method and (name in SAME_MEMORY or "dropout" in name):
-                results.append(flat(passed[call.args[0]]) or _fresh(call))  # the other arguments are sizes or rates
+                results[name] = flat(passed[call.args[0]]) or _fresh(call)  # the other arguments are sizes or rates
             elif name in _MAY_GIVE_AN_ARGUMENT or "dropout" in name or name[:1].isupper() or is_written:
-                results.append((receiver if is_tensor_method else given) or _fresh(call))
+                results[name] = (receiver if is_tensor_method else given) or _fresh(call)
             else:
-                results.append(_fresh(call))
-        results += [given if passes_through(layer) else _fresh(call) for layer in callee.layers]
+                results[name] = _fresh(call)
+        results |= {layer: given if passes_through(layer) else _fresh(call) for layer in callee.layers}
         if callee.gives_a_record:  # it hands on a cache, or embeddings, that it was given
-            results += [passed[each.value] for each in call.keywords if not _ONLY_READ.search(each.arg or "")]
+            handed_on = (passed[each.value] for each in call.keywords if not _ONLY_READ.search(each.arg or ""))
+            results[callee.layers[0]] = functools.reduce(joined, handed_on, results[callee.layers[0]])
         return self._combined(call, callee, results, given)
 
-    def _combined(self, call: ast.Call, callee: Callee, results: list[Value], given: Shared) -> Value:
-        result = functools.reduce(joined, results) if results else given
-        if callee.in_sequence and any(not overlap(each, given) for each in results):
+    def _combined(self, call: ast.Call, callee: Callee, results: dict[Member, Value], given: Shared) -> Value:
+        result = functools.reduce(joined, results.values()) if results else given
+        if not callee.always(lambda member: True):  # an empty sequence
+            return joined(result, given)
+        has_sequence = any(way.in_sequence for way in callee.alternatives)
+        if has_sequence and callee.always(lambda member: not overlap(results[member], given)):
             kept = overlap(given, self._state.escaped) and bool(callee.functions)
             return FOREIGN if kept or overlap(flat(result) - given, FOREIGN) else _fresh(call)
         return result

@@ -6,10 +6,11 @@ import ast
 import builtins
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 
+from rewriter.index.callee import UNKNOWN, Callee, either, sequence
 from rewriter.index.definitions import Definition, Function, last_name, passed_arguments
-from rewriter.index.scopes import Scopes, own_nodes
+from rewriter.index.scopes import FILLS, Scopes, own_nodes
 from rewriter.tables import operations as table
 
 LIBRARIES = ("torch", "numpy", "math", "einops", "random")
@@ -37,37 +38,6 @@ GIVE_THE_OWNER = table.words("to cuda cpu float double half train eval requires_
 _WHOLE_MODEL = re.compile(r"transformers\.[\w.]*(Model|For[A-Z])|torchvision\.models\.[a-z]\w*$|timm\.create_model")
 """From packages whose models keep nothing of a call."""
 _DEPTH = 6
-
-
-@dataclass(frozen=True)
-class Callee:
-    """All that a call may run."""
-
-    operations: tuple[str, ...] = ()
-    """Functions and methods of a library, by their last name."""
-    layers: tuple[ast.Call | ast.ClassDef, ...] = ()
-    """Layers of `torch.nn`: where each is built, or a class that inherits its `forward` from one."""
-    functions: tuple[Function, ...] = ()
-    is_unknown: bool = False
-    is_module: bool = False
-    in_sequence: bool = False
-    """The members run one after another, and are not alternatives."""
-    gives_a_record: bool = False
-    """The attributes of its result are tensors that it has just made."""
-
-    def __or__(self, other: Callee) -> Callee:
-        return Callee(
-            self.operations + other.operations,
-            self.layers + other.layers,
-            tuple(dict.fromkeys(self.functions + other.functions)),
-            self.is_unknown or other.is_unknown,
-            self.is_module or other.is_module,
-            self.in_sequence or other.in_sequence,
-            self.gives_a_record or other.gives_a_record,
-        )
-
-
-UNKNOWN = Callee(is_unknown=True)
 
 
 def layer_name(layer: ast.Call | ast.ClassDef) -> str:
@@ -99,7 +69,7 @@ class Callees:
 
     def _of(self, call: ast.Call) -> Callee:
         found = self._called(call.func, _DEPTH)
-        return found if found != Callee() else UNKNOWN
+        return found if found.members or found.is_unknown or found.is_module else UNKNOWN
 
     def implied(self, node: ast.AST) -> list[Function]:
         """What it may run without naming it: a property, or a class's `__getitem__`."""
@@ -136,8 +106,8 @@ class Callees:
         return library.startswith("torch.optim.") and "lr_scheduler" not in library
 
     def _called(self, node: ast.expr, depth: int) -> Callee:
-        while isinstance(node, ast.Subscript):
-            node = node.value
+        if isinstance(node, ast.Subscript):
+            return self._called(node.value, depth).picked(is_slice=isinstance(node.slice, ast.Slice))
         name, imported = last_name(node), self.scopes.imported(node)
         if not depth or not isinstance(node, ast.Name | ast.Attribute):
             return UNKNOWN
@@ -150,7 +120,7 @@ class Callees:
         if isinstance(node, ast.Attribute):
             return self._member(node, depth)
         if name == "self":
-            return self._all([self._forward(owner) for owner in self.scopes.family(node)])
+            return either([self._forward(owner) for owner in self.scopes.family(node)])
         return self._given(node, depth)
 
     def _member(self, node: ast.Attribute, depth: int) -> Callee:
@@ -172,7 +142,23 @@ class Callees:
 
     def _given(self, node: ast.Name | ast.Attribute, depth: int) -> Callee:
         values = self.scopes.values(node)
-        return self._all([self._instance(value, depth - 1) for value in values]) if values else UNKNOWN
+        assigned, added = [], []
+        for value in values:
+            found = self._instance(value, depth - 1)
+            match self.index.parent(value):
+                case ast.Call(ast.Attribute(_, name)) if name in FILLS:
+                    is_optional = bool(self._conditions(value) - self._conditions(values[0]))
+                    added += [replace(it, is_optional=True) for it in found.alternatives] if is_optional else [found]
+                case ast.For() | ast.comprehension() | ast.Call() | ast.Assign([ast.Tuple() | ast.List(), *_]):
+                    assigned.append(found.picked())
+                case _:
+                    assigned.append(found)
+        if added and assigned and all(found.in_sequence for found in assigned):
+            return sequence([either(assigned), *added])
+        return either([*assigned, *added]) if values else UNKNOWN
+
+    def _conditions(self, node: ast.AST) -> set[ast.AST]:
+        return {around for around in self.index.ancestors(node) if isinstance(around, ast.If) and not around.orelse}
 
     def _instance_of(self, node: ast.AST, depth: int) -> Callee:
         match node:
@@ -189,10 +175,13 @@ class Callees:
             case ast.Call():
                 return self._constructed(node, depth)
             case ast.List(parts) | ast.Tuple(parts) | ast.Dict(_, parts):
-                return self._all([self._instance(part, depth) for part in parts])
+                return _listed([self._instance(part, depth) for part in parts])
             case ast.IfExp(_, one, other) | ast.BinOp(one, _, other):
-                return self._instance(one, depth) | self._instance(other, depth)
-            case ast.Starred(inner) | ast.ListComp(inner) | ast.GeneratorExp(inner):
+                found = either([self._instance(one, depth), self._instance(other, depth)])
+                return sequence([found]) if found.parts and not found.is_list else found  # one item of any list
+            case ast.ListComp(inner) | ast.GeneratorExp(inner):
+                return _listed([self._instance(inner, depth)])
+            case ast.Starred(inner):
                 return self._instance(inner, depth)
         return UNKNOWN
 
@@ -206,14 +195,16 @@ class Callees:
         if not calls or any(map(_has_stars, calls)):
             return UNKNOWN
         given = [(builder.defaults | passed_arguments(call, builder.parameters)).get(parameter.arg) for call in calls]
-        found = self._all([self._instance(value, depth) if value else UNKNOWN for value in given])
+        found = either([self._instance(value, depth) if value else UNKNOWN for value in given])
         return UNKNOWN if found.functions else found
 
     def _constructed(self, call: ast.Call, depth: int) -> Callee:
         name = last_name(call)
         if name in HOLD_LAYERS:
-            members = self._all([self._instance(argument, depth) for argument in call.args])
-            return members | Callee(is_module=name == "Sequential", in_sequence=name == "Sequential")
+            members = [self._instance(argument, depth) for argument in call.args]
+            if name == "Sequential":
+                return replace(sequence(members), is_module=True)
+            return either(members) if members else _listed([])
         if isinstance(call.func, ast.Attribute) and name in GIVE_THE_OWNER:
             return self._instance(call.func.value, depth)
         imported = self.scopes.imported(call.func)
@@ -226,20 +217,20 @@ class Callees:
             return self._forward(definition)
         builders = self._called(call.func, depth - 1)
         built = [self._instance(result, depth - 1) for builder in builders.functions for result in results(builder)]
-        return self._all(built) if built and not builders.is_module else UNKNOWN
+        return either(built) if built and not builders.is_module else UNKNOWN
 
     def _forward(self, owner: Definition) -> Callee:
         method = self.index.method(owner, "forward") or self.index.method(owner, "__call__")
-        return _functions([method]) | Callee(is_module=method.name == "forward") if method else self._layer(owner)
+        return replace(_functions([method]), is_module=method.name == "forward") if method else self._layer(owner)
 
     def _layer(self, owner: Definition) -> Callee:
         assert isinstance(owner.node, ast.ClassDef)
         is_layer = bool(owner.node.bases) and layer_name(owner.node) in table.LAYERS
         return Callee(layers=(owner.node,), is_module=True) if is_layer else UNKNOWN
 
-    @staticmethod
-    def _all(callees: list[Callee]) -> Callee:
-        return functools.reduce(Callee.__or__, callees, Callee())
+
+def _listed(items: list[Callee]) -> Callee:
+    return replace(either(items), is_list=True)
 
 
 def _has_stars(call: ast.Call) -> bool:

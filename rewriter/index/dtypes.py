@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from rewriter.index.callees import Callee, Callees, bound, layer_name, results
+from rewriter.index.callee import Callee, Layer, Member
+from rewriter.index.callees import Callees, bound, layer_name, results
 from rewriter.index.definitions import last_name, names_in
 from rewriter.index.liveness import METADATA
 from rewriter.index.scopes import own_nodes
@@ -112,8 +113,7 @@ class _Question:
         return self.is_tied(node.value if isinstance(node, ast.Attribute) and node.attr == "dtype" else node)
 
     def _layers_give_tied(self, callee: Callee, call: ast.Call) -> bool:
-        weighted = [_has_weights(layer) or layer_name(layer) == "Embedding" for layer in callee.layers]
-        if any(weighted) if callee.in_sequence else (weighted and all(weighted) and not callee.functions):
+        if callee.always(lambda it: isinstance(it, Layer) and (_has_weights(it) or layer_name(it) == "Embedding")):
             return self._has_one_dtype
         inputs_are_tied = not callee.layers or all(map(self.is_tied, call.args))
         return inputs_are_tied and all(self.is_tied(result) for f in callee.functions for result in results(f))
@@ -124,10 +124,11 @@ class _Question:
         for call in calls if self._has_one_dtype else ():
             if call.args and isinstance(call.args[0], ast.Name) and call.args[0].id == name:
                 callee = self._callees.of(call)
-                fed = [_has_weights(layer) for layer in callee.layers]
+                fed: set[Member] = {layer for layer in callee.layers if _has_weights(layer)}
                 for function in callee.functions:
-                    fed.append(any(self._is_fed(p, function, depth - 1) for p in list(bound(call, function))[:1]))
-                if any(fed) if callee.in_sequence else (fed and all(fed) and not callee.is_unknown):
+                    if any(self._is_fed(p, function, depth - 1) for p in list(bound(call, function))[:1]):
+                        fed.add(function)
+                if callee.always(fed.__contains__):
                     return True
         return False
 

@@ -7,7 +7,8 @@ import re
 from collections.abc import Container, Iterator, Set
 
 from rewriter.files.syntax import walk
-from rewriter.index.callees import Callee, Callees
+from rewriter.index.callee import Callee
+from rewriter.index.callees import Callees
 from rewriter.index.definitions import last_name, names_in
 from rewriter.index.scopes import FILLS, blocks, parameters
 from rewriter.tables.operations import words

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import re
 from dataclasses import replace
 
@@ -11,7 +10,8 @@ from codemods.interface.facts import Onlooker
 from rewriter.files.magics import MASK
 from rewriter.files.syntax import walk
 from rewriter.index.aliases import Aliases, overlap, passes_through
-from rewriter.index.callees import Callee, bound, layer_name
+from rewriter.index.callee import Layer, either
+from rewriter.index.callees import bound, layer_name
 from rewriter.index.definitions import Function, last_name
 from rewriter.index.liveness import is_read_after, reads
 from rewriter.index.scopes import FILLS, Scope, parameters
@@ -84,8 +84,9 @@ class Escapes:
         is_flagged = any(keyword.arg == "inplace" for keyword in call.keywords)
         if is_first and callee.operations and (is_flagged or last_name(call).endswith("_")):
             return False
-        layers = [layer for layer in callee.layers if not layer_name(layer).startswith(("Dropout", "Flatten"))]
-        if any(map(passes_through, layers[:1] if callee.in_sequence else layers)):
+        first = callee.up_to(lambda member: isinstance(member, Layer) and not passes_through(member))
+        layers = [it for it in first if isinstance(it, Layer) and not layer_name(it).startswith(("Dropout", "Flatten"))]
+        if any(map(passes_through, layers)):
             return False
         for function in callee.functions:
             names = [name for name, node in bound(call, function).items() if node is argument]
@@ -113,18 +114,17 @@ class Escapes:
     def _hooks_a_new_tensor(self, use: ast.AST | None) -> bool:
         if not isinstance(use, ast.Call) or not isinstance(use.func, ast.Attribute):
             return False
-        module = self._callees.built(use.func.value)
+        hooked = use.func.value
+        module = self._callees.built(hooked.value if isinstance(hooked, ast.Subscript) else hooked)
         match self._index.parent(self._index.statement(use)):
             case ast.If(ast.Call(ast.Name("isinstance"), [tested, ast.Attribute() | ast.Name() as kind]), body) if (
                 ast.dump(tested) == ast.dump(use.func.value) and self._index.statement(use) in body
             ):
                 made = (self._index.parent(mention.node) for mention in self._index.mentions[last_name(kind)])
                 calls = [call for call in made if isinstance(call, ast.Call) and last_name(call) == last_name(kind)]
-                module = functools.reduce(Callee.__or__, map(self._callees.built, calls), Callee())
+                module = either(map(self._callees.built, calls))
         # A later member of a sequence can only hand on what an earlier one has made.
-        layers = (
-            module.layers[:1] if module.in_sequence and isinstance(use.func.value, ast.Subscript) else module.layers
-        )
+        layers = module.layers[:1] if module.in_sequence and isinstance(hooked, ast.Subscript) else module.layers
         flows = map(self._aliases.flow, module.functions)
         is_new = not any(map(passes_through, layers)) and all(
             f.gives_a_new_tensor and not f.keeps_its_result for f in flows

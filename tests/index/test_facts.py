@@ -103,6 +103,37 @@ def test_who_can_see_a_write(name):
     assert (facts.escapes.onlooker(statement, statement.target, "h") is None) == (name in PRIVATE)
 
 
+LINEAR, BLOCK = "nn.Linear(3, 3)", "nn.Sequential(nn.Linear(3, 3), nn.ReLU(True))"
+
+
+@pytest.mark.parametrize(
+    ("built", "is_new"),
+    [
+        (f"body = {BLOCK}", True),
+        (f"body = {BLOCK} if outside.flag else {LINEAR}", True),
+        (f"blocks = nn.ModuleList([{BLOCK} for _ in range(3)])\nbody = blocks[1]", True),
+        (f"blocks = nn.ModuleList()\nblocks.append({BLOCK})\nfor body in blocks[1:]:\n    pass", True),
+        (f"blocks = []\nif outside.flag:\n    blocks.append({BLOCK})\nbody = blocks[0]", True),
+        (f"body = nn.Sequential()\nbody.add_module('a', {LINEAR})\nbody.add_module('b', nn.Dropout())", True),
+        (f"layers = [{LINEAR}]\nif outside.flag:\n    layers.append(act)\nbody = nn.Sequential(*layers)", True),
+        (f"body = {BLOCK} if outside.flag else nn.Identity()", False),
+        (f"body = nn.Sequential()\nif outside.flag:\n    body = {BLOCK}", False),
+        (f"body = nn.Sequential()\nif outside.flag:\n    body.add_module('a', {LINEAR})", False),
+        (f"layers = []\nif outside.flag:\n    layers.append({LINEAR})\nbody = nn.Sequential(*layers)", False),
+        (f"body = nn.Sequential({LINEAR} if outside.flag else nn.Identity(), nn.Dropout())", False),
+        (f"body = nn.Sequential(*[{LINEAR} if outside.flag else nn.Identity(), nn.Dropout()])", False),
+        (f"block = {BLOCK}\nbody = block[1]", False),
+        (f"block = {BLOCK}\nbody = block[1:]", False),
+        (f"block = {BLOCK}\n_, body = block", False),
+        (f"block = {BLOCK}\nfor _, body in enumerate(block):\n    pass", False),
+        (f"block = {BLOCK}\nfor body in block.children():\n    pass", False),
+    ],
+)
+def test_a_result_is_new_only_if_every_way_through_the_layers_makes_it(built, is_new):
+    facts, statement = marked(f"{built}\n" + in_loop("y = net(x)", "h = body(y)", WRITE, "print(y)"))
+    assert (facts.escapes.onlooker(statement, statement.target, "h") is None) == is_new
+
+
 @pytest.mark.parametrize(
     ("use", "is_private"),
     [
