@@ -13,7 +13,7 @@ _LOOP = "for _ in range(3):"
 
 def skeleton(index: Index, suspect: Suspect) -> list[str]:
     """Lines of Python with `...` for each argument. Nothing for code that cannot be imported and called."""
-    site = suspect.backward if suspect.backward and suspect.fault != "overwritten" else suspect.site
+    site = (suspect.changed if suspect.fault == "overwritten" else suspect.backward) or suspect.site
     function, parts = index.around(site.file, site.line), PurePosixPath(site.file).with_suffix("").parts
     if function is None or not site.file.endswith(".py") or not all(map(str.isidentifier, parts)):
         return []
