@@ -20,11 +20,17 @@ def expected(case):
     return next(path for name in ("after.py", "before.py") if (path := GOLDEN / case / name).exists()).read_text()
 
 
+def copy(folder):
+    return shutil.copytree(GOLDEN, folder / "cases", ignore=shutil.ignore_patterns("after.py"))
+
+
 @pytest.fixture(scope="module")
-def tree(tmp_path_factory):
-    return shutil.copytree(
-        GOLDEN, tmp_path_factory.mktemp("golden") / "cases", ignore=shutil.ignore_patterns("after.py")
-    )
+def repaired(tmp_path_factory):
+    """Made from the expected texts, or each worker that needs it would repeat the first `fix`."""
+    tree = copy(tmp_path_factory.mktemp("repaired"))
+    for case in CASES:
+        (tree / case / "before.py").write_text(expected(case))
+    return tree
 
 
 def fix(tree):
@@ -35,13 +41,13 @@ def fix(tree):
 
 
 @pytest.fixture(scope="module")
-def first(tree):
-    return fix(tree)
+def first(tmp_path_factory):
+    return fix(copy(tmp_path_factory.mktemp("golden")))
 
 
 @pytest.fixture(scope="module")
-def second(tree, first):
-    return fix(tree)
+def second(repaired, tmp_path_factory):
+    return fix(shutil.copytree(repaired, tmp_path_factory.mktemp("again") / "cases"))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -57,9 +63,9 @@ def test_the_repair_is_the_expected_text(case, first):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_result_trains_to_its_end(case, tree, first, pool):
+def test_the_result_trains_to_its_end(case, repaired, pool):
     with pool.borrow() as sandbox:
-        run = sandbox.run(Program("script", f"{case}/before.py"), project=open_project([tree], Settings()))
+        run = sandbox.run(Program("script", f"{case}/before.py"), project=open_project([repaired], Settings()))
     assert run.failure is None, run.output
 
 
