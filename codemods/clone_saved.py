@@ -70,7 +70,7 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     # First in the function that holds both the save and the write, where a reader will look; then deeper.
     for below in range(max((len(save.stack) for save in hazard.saves), default=0)):
         frames = [(save, _frame(save, hazard, below)) for save in hazard.saves if save.stack]
-        places = [place for save, frame in frames for place in _places(code, save, frame, name)]
+        places = [place for save, frame in frames for place in _places(hazard, code, save, frame, name)]
         if places:
             yield replace(_cloned(places, name if hazard.write.is_numpy else None), notes=notes)
     if written and name and not hazard.write.is_numpy and not onlooker:
@@ -200,7 +200,7 @@ def _after_loop(hazard: Hazard, code: Code, written: str | None) -> Iterator[Can
 
 def _clone_saved(edits: Edits, saves: list[Save], hazard: Hazard, code: Code, written: str | None) -> None:
     for save in saves:
-        for file, expression in _places(code, save, _frame(save, hazard, 0), written):
+        for file, expression in _places(hazard, code, save, _frame(save, hazard, 0), written):
             edits.of(file).call_method(expression, "clone()")
 
 
@@ -208,7 +208,7 @@ def _frame(save: Save, hazard: Hazard, below: int) -> Frame:
     return save.stack[min(shared_depth(save.stack, hazard.changed) + below, len(save.stack) - 1)]
 
 
-def _places(code: Code, save: Save, frame: Frame, written: str | None) -> Iterator[Place]:
+def _places(hazard: Hazard, code: Code, save: Save, frame: Frame, written: str | None) -> Iterator[Place]:
     file = code.file(frame.file)
     names = {written, *save.aliases, *(alias.partition("[")[0] for alias in save.aliases)} - {None}
     for operation in file.operations(frame):
@@ -218,7 +218,11 @@ def _places(code: Code, save: Save, frame: Frame, written: str | None) -> Iterat
         elif isinstance(operation, cst.BaseExpression) and not isinstance(file.parent(operation), cst.Expr):
             # Whoever else has the result would no longer see the write. Where the operation ran, it was still new.
             onlooker = code.facts().onlooker(file.frame(operation))
-            if onlooker is None or (frame is save.stack[-1] and not onlooker.is_named):
+            # Under another option it may be the input, as an Identity's is.
+            is_new = frame is save.stack[-1] and not any(
+                code.facts().is_input_read_after(file.frame(operation), write) for write in hazard.changed
+            )
+            if onlooker is None or (is_new and not onlooker.is_named):
                 yield file, operation
 
 

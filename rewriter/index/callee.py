@@ -56,11 +56,15 @@ class Callee:
                 break
         return found
 
-    def picked(self, *, is_slice: bool = False) -> Callee:
+    def picked(self) -> Callee:
         """What an index or a loop takes out of it."""
+        return replace(self, is_list=False) if self.is_list else replace(self, parts=(), in_sequence=False)
+
+    def thinned(self) -> Callee:
+        """The same list or sequence, if any of its items may be left out."""
         if self.is_list:
-            return replace(self, is_list=is_slice)
-        return replace(self, parts=(), in_sequence=False)
+            return listed([replace(item, is_optional=True) for item in self.alternatives])
+        return sequence([replace(self.picked(), is_optional=True)])
 
 
 UNKNOWN = Callee(is_unknown=True)
@@ -72,6 +76,12 @@ def either(callees: Iterable[Callee]) -> Callee:
         return given[0]
     parts = [part for it in given for part in it.alternatives if part.members or part.is_unknown or part.in_sequence]
     return replace(_holding(parts), is_list=any(callee.is_list for callee in given))
+
+
+def listed(items: Iterable[Callee]) -> Callee:
+    """An item that has alternatives stays one item."""
+    whole = (sequence([it]) if len(it.alternatives) > 1 and not it.is_list else it for it in items)
+    return replace(either(whole), is_list=True)
 
 
 def sequence(callees: Iterable[Callee]) -> Callee:

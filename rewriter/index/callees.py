@@ -8,7 +8,7 @@ import functools
 import re
 from dataclasses import replace
 
-from rewriter.index.callee import UNKNOWN, Callee, either, sequence
+from rewriter.index.callee import UNKNOWN, Callee, either, listed, sequence
 from rewriter.index.definitions import Definition, Function, last_name, passed_arguments
 from rewriter.index.scopes import FILLS, Scopes, own_nodes
 from rewriter.tables import operations as table
@@ -107,7 +107,8 @@ class Callees:
 
     def _called(self, node: ast.expr, depth: int) -> Callee:
         if isinstance(node, ast.Subscript):
-            return self._called(node.value, depth).picked(is_slice=isinstance(node.slice, ast.Slice))
+            whole = self._called(node.value, depth)
+            return whole.thinned() if isinstance(node.slice, ast.Slice) else whole.picked()
         name, imported = last_name(node), self.scopes.imported(node)
         if not depth or not isinstance(node, ast.Name | ast.Attribute):
             return UNKNOWN
@@ -147,18 +148,34 @@ class Callees:
             found = self._instance(value, depth - 1)
             match self.index.parent(value):
                 case ast.Call(ast.Attribute(_, name)) if name in FILLS:
-                    is_optional = bool(self._conditions(value) - self._conditions(values[0]))
-                    added += [replace(it, is_optional=True) for it in found.alternatives] if is_optional else [found]
+                    added.append(self._item(found, value, values[0]))
+                case ast.AugAssign():
+                    added.append(self._item(found, value, values[0]))
                 case ast.For() | ast.comprehension() | ast.Call() | ast.Assign([ast.Tuple() | ast.List(), *_]):
                     assigned.append(found.picked())
                 case _:
                     assigned.append(found)
-        if added and assigned and all(found.in_sequence for found in assigned):
+        assigned += self._swapped_in(node, depth)
+        if added and assigned and all(found.in_sequence and not found.is_list for found in assigned):
             return sequence([either(assigned), *added])
-        return either([*assigned, *added]) if values else UNKNOWN
+        held = either(assigned)
+        return either([held.thinned() if held.is_list and len(assigned) > 1 else held, *added]) if values else UNKNOWN
 
-    def _conditions(self, node: ast.AST) -> set[ast.AST]:
-        return {around for around in self.index.ancestors(node) if isinstance(around, ast.If) and not around.orelse}
+    def _item(self, found: Callee, added: ast.AST, created: ast.AST) -> Callee:
+        around = set(self.index.ancestors(added)) - set(self.index.ancestors(created))
+        is_certain = not any(isinstance(it, ast.If | ast.For | ast.While | ast.Try | Function) for it in around)
+        return listed([found]) if is_certain else listed([found]).thinned()
+
+    def _swapped_in(self, node: ast.Name | ast.Attribute, depth: int) -> list[Callee]:
+        """Layers that other code puts in its place, as `net.head = nn.Identity()` does."""
+        found = []
+        for mention in self.index.mentions.get(node.attr, ()) if isinstance(node, ast.Attribute) else ():
+            is_foreign = isinstance(mention.node, ast.Attribute) and last_name(mention.node.value) != "self"
+            match self.index.statement(mention.node) if is_foreign else None:
+                case ast.Assign([ast.Subscript(target) | target], ast.Call() as made) if target is mention.node:
+                    if self.scopes.imported(made.func).startswith("torch.nn."):
+                        found.append(self._instance(made, depth - 1))
+        return found
 
     def _instance_of(self, node: ast.AST, depth: int) -> Callee:
         match node:
@@ -175,12 +192,14 @@ class Callees:
             case ast.Call():
                 return self._constructed(node, depth)
             case ast.List(parts) | ast.Tuple(parts) | ast.Dict(_, parts):
-                return _listed([self._instance(part, depth) for part in parts])
+                return listed([self._instance(part, depth) for part in parts])
+            case ast.BinOp(one, ast.Add(), other):
+                return either([self._instance(one, depth), self._instance(other, depth)])
             case ast.IfExp(_, one, other) | ast.BinOp(one, _, other):
                 found = either([self._instance(one, depth), self._instance(other, depth)])
-                return sequence([found]) if found.parts and not found.is_list else found  # one item of any list
+                return found.thinned() if found.is_list else found
             case ast.ListComp(inner) | ast.GeneratorExp(inner):
-                return _listed([self._instance(inner, depth)])
+                return listed([self._instance(inner, depth)]).thinned()
             case ast.Starred(inner):
                 return self._instance(inner, depth)
         return UNKNOWN
@@ -204,7 +223,7 @@ class Callees:
             members = [self._instance(argument, depth) for argument in call.args]
             if name == "Sequential":
                 return replace(sequence(members), is_module=True)
-            return either(members) if members else _listed([])
+            return either(members) if members else listed([])
         if isinstance(call.func, ast.Attribute) and name in GIVE_THE_OWNER:
             return self._instance(call.func.value, depth)
         imported = self.scopes.imported(call.func)
@@ -227,10 +246,6 @@ class Callees:
         assert isinstance(owner.node, ast.ClassDef)
         is_layer = bool(owner.node.bases) and layer_name(owner.node) in table.LAYERS
         return Callee(layers=(owner.node,), is_module=True) if is_layer else UNKNOWN
-
-
-def _listed(items: list[Callee]) -> Callee:
-    return replace(either(items), is_list=True)
 
 
 def _has_stars(call: ast.Call) -> bool:

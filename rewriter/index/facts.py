@@ -104,6 +104,12 @@ class ProjectIndex:
         node = self.expression(built)
         return self.escapes.onlooker_of_layer(node) if node else _lost(built)
 
+    def is_input_read_after(self, call: Frame, write: Frame) -> bool:
+        node, statement = self.expression(call), self.statement(write)
+        return (
+            isinstance(node, ast.Call) and statement is not None and self.escapes.is_input_read_after(node, statement)
+        )
+
     def only_reads(self, call: Frame, argument: Frame) -> bool:
         outer, inner = self.expression(call), self.expression(argument)
         return isinstance(outer, ast.Call) and inner is not None and self.escapes.only_reads(outer, inner)
