@@ -219,8 +219,8 @@ def _places(hazard: Hazard, code: Code, save: Save, frame: Frame, written: str |
             # Whoever else has the result would no longer see the write. Where the operation ran, it was still new.
             onlooker = code.facts().onlooker(file.frame(operation))
             # Under another option it may be the input, as an Identity's is.
-            is_new = frame is save.stack[-1] and not any(
-                code.facts().is_input_read_after(file.frame(operation), write) for write in hazard.changed
+            is_new = frame is save.stack[-1] and not code.facts().is_input_seen_after(
+                file.frame(operation), hazard.changed
             )
             if onlooker is None or (is_new and not onlooker.is_named):
                 yield file, operation

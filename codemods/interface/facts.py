@@ -32,8 +32,8 @@ class Facts(Protocol):
     def onlooker_of_layer(self, built: Frame) -> Onlooker | None:
         """The same, for every use of an in-place layer."""
 
-    def is_input_read_after(self, call: Frame, write: Frame) -> bool:
-        """The function that holds both reads the call's first argument after the write."""
+    def is_input_seen_after(self, call: Frame, writes: Collection[Frame]) -> bool:
+        """The call's first argument is stored, or is read after the write whose stack is given, by a caller too."""
 
     def only_reads(self, call: Frame, argument: Frame) -> bool:
         """Nothing shows that the call writes, keeps or returns the argument, so a copy will do as well."""

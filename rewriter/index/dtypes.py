@@ -12,6 +12,7 @@ from rewriter.index.scopes import own_nodes
 from rewriter.tables import operations as table
 
 _NARROW = table.words("autocast half float16 bfloat16 fp16 mixed_precision")
+_WIDE = table.words("float64 double")
 _FROM_OUTSIDE = table.words("from_numpy as_tensor tensor asarray array double DoubleTensor load type astype next")
 _WEAK = table.WITHOUT_GRADIENT | table.PLAIN_RESULTS | table.words("len range round")
 """Their results are numbers, masks or integers, none of which widens a floating-point tensor."""
@@ -76,10 +77,12 @@ class _Question:
         return False
 
     def _attribute(self, node: ast.Attribute) -> bool:
-        if node.attr in ("data", "T", "mT", "grad", "values"):
+        if node.attr in ("data", "T", "mT", "grad", "values", "dtype"):
             return self.is_tied(node.value)
-        if self._was_number or node.attr in METADATA or self._scopes.imported(node):
+        if self._was_number or node.attr in METADATA:
             return True
+        if library := self._scopes.imported(node):  # a constant, such as `math.pi` or a dtype
+            return node.attr not in _WIDE and (self._has_one_dtype or not library.startswith("torch."))
         values = self._scopes.values(node)
         return all(map(self.is_tied, values)) if values else node.attr in ("weight", "bias") and self._has_one_dtype
 
@@ -99,18 +102,17 @@ class _Question:
         operands = [call.func.value, *call.args] if isinstance(call.func, ast.Attribute) and is_method else call.args
         asked = [keyword.value for keyword in call.keywords if keyword.arg == "dtype"]
         asked += [a for a in call.args if name == "type_as" or (name == "to" and not _is_device(a))]
+        asked += [a for a in call.args[1:] if any(names_in(it) & _WIDE for it in (a, *self._values(a)))]
         if asked:
-            return all(self._is_tied_dtype(dtype) for dtype in asked)
+            return all(map(self.is_tied, asked))
         if name in _FROM_OUTSIDE:
             return name == "tensor" and not any(map(names_in, call.args))
         if name == "float" or (name in table.FACTORIES and not is_method and not name.endswith("_like")):
             return self._has_one_dtype
         return bool(operands) and all(map(self.is_tied, operands if name in _MIX else operands[:1]))
 
-    def _is_tied_dtype(self, node: ast.expr) -> bool:
-        if self._scopes.imported(node):
-            return last_name(node) not in ("float64", "double") and self._has_one_dtype
-        return self.is_tied(node.value if isinstance(node, ast.Attribute) and node.attr == "dtype" else node)
+    def _values(self, node: ast.expr) -> list[ast.AST]:
+        return self._scopes.values(node) if isinstance(node, ast.Name | ast.Attribute) else []
 
     def _layers_give_tied(self, callee: Callee, call: ast.Call) -> bool:
         if callee.always(lambda it: isinstance(it, Layer) and (_has_weights(it) or layer_name(it) == "Embedding")):

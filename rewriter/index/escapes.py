@@ -9,7 +9,7 @@ from dataclasses import replace
 from codemods.interface.facts import Onlooker
 from rewriter.files.magics import MASK
 from rewriter.files.syntax import walk
-from rewriter.index.aliases import FOREIGN, Aliases, flat, overlap, passes_through
+from rewriter.index.aliases import Aliases, overlap, passes_through
 from rewriter.index.callee import Layer, either
 from rewriter.index.callees import bound, layer_name
 from rewriter.index.definitions import Function, last_name
@@ -77,18 +77,6 @@ class Escapes:
                 if name != rebound and (is_read or is_read_after(scope, statement, name)):
                     return Onlooker(f"is read later as `{name}`", place, is_named=True)
         return None
-
-    def is_input_read_after(self, call: ast.Call, write: ast.stmt) -> bool:
-        """Then the call's result may not be copied, unless the call is known never to give back its input."""
-        made, scope = self._index.statement(call), self._scopes.of(write)
-        flow = self._aliases.flow(scope)
-        if not call.args or made not in flow.before:
-            return False
-        memory, state = flow.evaluate(call.args[0], made)
-        names = {name for name, value in state.variables.items() if overlap(flat(memory) - FOREIGN, value)}
-        names |= {call.args[0].id} if isinstance(call.args[0], ast.Name) else set()
-        names -= {it.id for it in walk(made) if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
-        return any(is_read_after(scope, write, name) for name in names)
 
     def only_reads(self, call: ast.Call, argument: ast.expr) -> bool:
         callee = self._callees.of(call)

@@ -27,6 +27,7 @@ from rewriter.index.liveness import binds
 from rewriter.index.optimizers import Optimizers
 from rewriter.index.repeats import Repeats
 from rewriter.index.scopes import Scopes, blocks, statement_at
+from rewriter.index.shortcuts import Shortcuts
 from rewriter.index.training import Training
 from rewriter.protocol.hazard import Frame
 from rewriter.tables.operations import words
@@ -72,7 +73,9 @@ class ProjectIndex:
         self.index = Index(texts.items())
         self.scopes = Scopes(self.index)
         self._callees = Callees(self.scopes)
-        self.escapes = Escapes(Aliases(self._callees), texts, knows_all_callers=len(self.index.trees) == len(texts))
+        aliases = Aliases(self._callees)
+        self.escapes = Escapes(aliases, texts, knows_all_callers=len(self.index.trees) == len(texts))
+        self._shortcuts = Shortcuts(aliases)
         self.dtypes = Dtypes(self._callees)
         self.effects = Effects(self._callees)
         self.kinds = Kinds(self._callees)
@@ -104,11 +107,12 @@ class ProjectIndex:
         node = self.expression(built)
         return self.escapes.onlooker_of_layer(node) if node else _lost(built)
 
-    def is_input_read_after(self, call: Frame, write: Frame) -> bool:
-        node, statement = self.expression(call), self.statement(write)
-        return (
-            isinstance(node, ast.Call) and statement is not None and self.escapes.is_input_read_after(node, statement)
-        )
+    def is_input_seen_after(self, call: Frame, writes: Collection[Frame]) -> bool:
+        node, statements = self.expression(call), [it for it in map(self.statement, writes) if it]
+        if not isinstance(node, ast.Call):
+            return False
+        given = [*node.args, *(keyword.value for keyword in node.keywords)][:1]
+        return any(self._shortcuts.is_seen_after(node, it, statements) for it in given)
 
     def only_reads(self, call: Frame, argument: Frame) -> bool:
         outer, inner = self.expression(call), self.expression(argument)

@@ -180,6 +180,12 @@ def test_every_use_of_an_in_place_layer_counts(code, is_private):
         *((operand, False) for operand in ("net(x)", "net.bias", "y.to(h.dtype)", "y.float()", "len(y)")),
         *((operand, True) for operand in ("y", "x * y", "x.double()", "torch.from_numpy(np.ones(3))", "outside.f(x)")),
         ("torch.ones(3, dtype=torch.float64)", True),
+        ("torch.ones(3, dtype=torch.float32)", False),
+        ("torch.ones(3, dtype=h.dtype)", False),
+        ("torch.ones(3, dtype=torch.float64 if exact else torch.float32)", True),
+        ("torch.ones(3).to((torch.float, torch.double)[exact])", True),
+        ("torch.ones(3).to(h.dtype if exact else load().dtype)", True),
+        ("torch.softmax(h, 0, torch.double)", True),
     ],
 )
 def test_which_operands_may_widen_a_dtype(operand, may_promote):
