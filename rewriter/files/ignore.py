@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -23,6 +24,18 @@ class Patterns:
 
 
 def compile_patterns(folder: Path, patterns: Sequence[str]) -> Patterns:
+    """A pattern is compiled only once a path holds its longest word. Most of a usual `.gitignore` never is."""
+    needs = [(max(re.findall(r"[\w.-]*", re.split(r"[\[\\]", it)[0]), key=len), it) for it in patterns]
+
+    def check(path: str) -> bool | None:
+        possible = tuple([pattern for word, pattern in needs if word in path])
+        return _compiled(possible)(path) if possible else None
+
+    return Patterns(os.path.join(folder, ""), check)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(patterns: tuple[str, ...]) -> Callable[[str], bool | None]:
     from pathspec import GitIgnoreSpec  # costs as much as the rest of a small `check`
 
     def is_valid(pattern: str) -> bool:
@@ -36,7 +49,7 @@ def compile_patterns(folder: Path, patterns: Sequence[str]) -> Patterns:
         spec = GitIgnoreSpec.from_lines(patterns)
     except (ValueError, re.error):  # git, too, passes over a malformed pattern
         spec = GitIgnoreSpec.from_lines(filter(is_valid, patterns))
-    return Patterns(os.path.join(folder, ""), lambda path: spec.check_file(path).include)
+    return lambda path: spec.check_file(path).include
 
 
 def git_patterns(folder: Path) -> tuple[Patterns, ...]:

@@ -240,28 +240,29 @@ def call_opaque(run: Machine, network: AbstractValue, operands: list[AbstractVal
     return Symbol(AbstractStorage(), level, node)
 
 
-def leaves(value: AbstractValue, seen: set[AbstractValue] | None = None) -> Iterator[AbstractStorage]:
+def leaves(network: AbstractValue) -> Iterator[AbstractStorage]:
     """The parameters of a network."""
-    seen = set() if seen is None else seen
-    if value in seen:
-        return
-    seen.add(value)
-    parts: list[AbstractValue] = []
-    if isinstance(value, AbstractLayer) and value.weight is not None:
-        yield value.weight.storage
-    elif isinstance(value, Symbol):
-        if value.storage.leaf:
-            yield from value.members or (value.storage,)
-        elif not value.storage.tensor and (value.node is None or len(seen) == 1):
+    seen, pending = set(), [network]
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        if type(value) is AbstractLayer:
+            if value.weight is not None:
+                yield value.weight.storage
+        elif type(value) is Symbol:
+            if value.storage.leaf:
+                yield from value.members or (value.storage,)
+            elif not value.storage.tensor and (value.node is None or value is network):
+                yield weights_of(value)
+                parts = reversed((value.attributes or {}).values())
+                pending += [part for part in parts if isinstance(part, Symbol) and part.weights]
+        elif type(value) is Instance and (value.cls.network or value is network):
             yield weights_of(value)
-            parts = [part for part in (value.attributes or {}).values() if isinstance(part, Symbol) and part.weights]
-    elif isinstance(value, Instance) and (value.cls.network or len(seen) == 1):
-        yield weights_of(value)
-        parts = [*value.attributes.values(), *([value.base] if value.base else [])]
-    else:
-        parts = _contents(value)
-    for part in parts:
-        yield from leaves(part, seen)
+            pending += [*([value.base] if value.base else []), *reversed(value.attributes.values())]
+        else:
+            pending += reversed(_contents(value))
 
 
 def _layers(value: AbstractValue, seen: set[AbstractValue]) -> Iterator[AbstractLayer]:

@@ -128,8 +128,10 @@ class Tape:
             return [(guard, value)]
         found = []
         if type(value) is Choice:
-            for condition, option in value.options:
-                if type(option) in _MAY_HOLD_TENSORS and self.paths.possible(guard | condition | self.paths.guard):
+            for condition, option in self.paths.among(value.options, guard):
+                if type(option) is Symbol:
+                    found.append((guard | condition, option))
+                elif type(option) in _MAY_HOLD_TENSORS:
                     found += self.symbols(option, guard | condition, depth)
         elif type(value) is Items and depth:
             for position, item in enumerate(value.values):

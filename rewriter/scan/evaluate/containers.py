@@ -207,7 +207,7 @@ def append(run: Machine, items: Items, value: AbstractValue, guard: Guard = 0) -
         items.guards[len(items.values)] = guard
     elif items.guards:
         items.guards.pop(len(items.values), None)
-    items.exact &= not any(loop.open and loop.start > items.time for loop in run.tape.loops)
+    items.exact = items.exact and not any(loop.open and loop.start > items.time for loop in run.tape.loops)
     items.values.append(value)
 
 

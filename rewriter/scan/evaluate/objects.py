@@ -42,7 +42,7 @@ from rewriter.tables import naming
 from rewriter.tables.operations import NOTHING
 
 _PLAIN_ATTRIBUTES = frozenset({"shape", "dtype", "device", "ndim", "is_cuda"})
-_NAMELESS = (Plain, Const, Foreign, Table)
+_NAMELESS = frozenset({Plain, Const, Foreign, Table})
 _REGISTERS = frozenset({"add_module", "register_module", "register_buffer", "register_parameter"})
 
 
@@ -158,11 +158,11 @@ class Objects(Names):
         self, target: ast.expr, value: AbstractValue, name: str, *, attribute: bool, place: Spot | None = None
     ) -> None:
         """Remember what a graph or a network was stored as, so that a finding can name it."""
-        if isinstance(value, _NAMELESS):
+        if type(value) in _NAMELESS:
             return
         tape = self.tape
-        made_here = isinstance(tape.at, ast.Assign) and isinstance(tape.at.value, ast.Call)
-        if made_here and (isinstance(value, AbstractLayer) or networks.is_network(value)) and self.building <= 1:
+        is_network = type(value) is not Symbol and (type(value) is AbstractLayer or networks.is_network(value))
+        if is_network and self.building <= 1 and type(tape.at) is ast.Assign and type(tape.at.value) is ast.Call:
             for storage in networks.leaves(value):
                 storage.name = f"{name}.{storage.name}"
         for _, symbol in tape.symbols(value, depth=2):

@@ -91,9 +91,13 @@ class Paths:
         """As `choose`, for options that are distinct already."""
         if type(value) is not Choice:
             return value
-        here, holds = self.guard, self._holds
-        kept = [it for it in value.options if not (both := it[0] | here) & (both >> 1) & holds]
+        kept = self.among(value.options)
         return Choice(kept) if len(kept) > 1 else kept[0][1] if kept else Plain()
+
+    def among(self, options: list[tuple[Guard, AbstractValue]], guard: Guard = 0) -> list[tuple[Guard, AbstractValue]]:
+        """The options that are possible here, if `guard` holds too."""
+        here, holds = self.guard | guard, self._holds
+        return [it for it in options if not (both := it[0] | here) & (both >> 1) & holds]
 
     def junction(self, private: Slots | None = None) -> Junction:
         return Junction(len(self._undo), private)
@@ -127,9 +131,15 @@ class Paths:
             changed.update(snapshot)
         for slot, (slots, key, _) in changed.items():
             # New values come first, so that they outlast old ones when there are too many.
-            found = [(guard, snapshot[slot][2]) for guard, snapshot, _ in junction.arrivals if slot in snapshot]
-            found += [(guard, slots.get(key)) for guard, snapshot, _ in junction.arrivals if slot not in snapshot]
-            self.store(slots, key, self.choose([(guard, held) for guard, held in found if held is not None]))
+            new: list[tuple[Guard, AbstractValue]] = []
+            old, before = [], slots.get(key)
+            for guard, snapshot, _ in junction.arrivals:
+                if slot not in snapshot:
+                    if before is not None:
+                        old.append((guard, before))
+                elif (held := snapshot[slot][2]) is not None:
+                    new.append((guard, held))
+            self.store(slots, key, self.choose(new + old))
         return self.choose([(guard, result) for guard, _, result in junction.arrivals])
 
     def fork(self, arms: Iterable[tuple[Guard | None, Callable[[], AbstractValue | None]]]) -> AbstractValue | None:

@@ -25,7 +25,7 @@ class AbstractValue:
     __slots__ = ()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Namespace:
     """One call of a function, or a module's top level."""
 
@@ -56,7 +56,7 @@ class Spot(NamedTuple):
         return places[::-1]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class AbstractChange:
     """A write to memory, an optimizer's step, or the backward that freed a node."""
 
@@ -70,7 +70,7 @@ class AbstractChange:
     """For an optimizer of unknown ownership: every leaf that it may have stepped."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class AbstractStorage:
     """Memory and its version counter, shared by a tensor and its views."""
 
@@ -109,7 +109,7 @@ class Binding(NamedTuple):
     name: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Node:
     """One operation in the autograd graph."""
 
@@ -131,7 +131,7 @@ class Node:
     listed: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Symbol(AbstractValue):
     """A tensor, or any value that is not understood and so may be a tensor, a network or an optimizer."""
 
@@ -156,15 +156,15 @@ class Symbol(AbstractValue):
     """The call that returned this view together with others."""
 
     def needs_grad(self) -> int:
-        return self.grad if self.detached else max(self.grad, self.storage.grad)
+        return self.grad if self.detached or self.grad > self.storage.grad else self.storage.grad
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Const(AbstractValue):
     value: object
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Plain(AbstractValue):
     """An unknown number, string or shape: never a tensor."""
 
@@ -175,7 +175,7 @@ class Plain(AbstractValue):
     default: AbstractValue | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Truth(AbstractValue):
     """A condition: the guards under which it holds and fails. None means never."""
 
@@ -183,14 +183,14 @@ class Truth(AbstractValue):
     false: Guard | None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Choice(AbstractValue):
     """One of several values, depending on the branches taken."""
 
     options: list[tuple[Guard, AbstractValue]]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Items(AbstractValue):
     """A list, tuple or other sequence. Unless `exact`, `values` is a sample of it, in order."""
 
@@ -206,7 +206,7 @@ class Items(AbstractValue):
     """The names of a named tuple's items."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Table(AbstractValue):
     """A dictionary. An unknown key is stored as the value that stood for it."""
 
@@ -216,7 +216,7 @@ class Table(AbstractValue):
     """Of a `defaultdict`."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class AbstractLayer(AbstractValue):
     """An instance of a class in `torch.nn`."""
 
@@ -231,14 +231,14 @@ class AbstractLayer(AbstractValue):
     """An embedding with `max_norm`, whose lookups write its weight."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class AbstractOptimizer(AbstractValue):
     leaves: list[AbstractStorage]
     exact: bool
     """Whether it owns all of `leaves` and nothing else."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class AbstractFunction(AbstractValue):
     node: Def | ast.Lambda
     outer: Namespace
@@ -246,7 +246,7 @@ class AbstractFunction(AbstractValue):
     owner: Class | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Class(AbstractValue):
     node: ast.ClassDef
     outer: Namespace
@@ -259,7 +259,7 @@ class Class(AbstractValue):
     network: bool
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Instance(AbstractValue):
     cls: Class
     attributes: dict[str, AbstractValue]
@@ -268,13 +268,13 @@ class Instance(AbstractValue):
     weights: AbstractStorage | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Super(AbstractValue):
     instance: Instance
     after: Class
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Partial(AbstractValue):
     """A bound method or a `functools.partial`."""
 
@@ -282,14 +282,14 @@ class Partial(AbstractValue):
     arguments: Arguments
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Imported(AbstractValue):
     """A module or package of the project, by its path without a suffix."""
 
     path: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Foreign(AbstractValue):
     """Something imported from outside the project, or a builtin, by its dotted name."""
 
