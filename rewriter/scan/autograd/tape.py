@@ -33,7 +33,7 @@ UNLESS_RENEWED = "the branch that does not detach or recompute"
 ELEMENT = "an element of something unknown"
 
 MOST_CHANGES_SEARCHED = 16
-_MAY_HOLD_TENSORS = frozenset({Symbol, Choice, Items})
+MAY_HOLD_TENSORS = frozenset({Symbol, Choice, Items})
 
 
 @dataclass(slots=True)
@@ -131,22 +131,22 @@ class Tape:
             for condition, option in self.paths.among(value.options, guard):
                 if type(option) is Symbol:
                     found.append((guard | condition, option))
-                elif type(option) in _MAY_HOLD_TENSORS:
+                elif type(option) in MAY_HOLD_TENSORS:
                     found += self.symbols(option, guard | condition, depth)
         elif type(value) is Items and depth:
             for position, item in enumerate(value.values):
-                if type(item) in _MAY_HOLD_TENSORS:
+                if type(item) in MAY_HOLD_TENSORS:
                     found += self.symbols(item, guard | (value.guards or {}).get(position, 0), depth - 1)
         return found
 
     def needs_grad(self, value: AbstractValue) -> int:
         if isinstance(value, Symbol):
             return value.needs_grad()
-        found = self.symbols(value)
-        return max(symbol.needs_grad() for _, symbol in found) if found else NO
+        found = self.symbols(value) if type(value) in MAY_HOLD_TENSORS else ()
+        return max([symbol.needs_grad() for _, symbol in found]) if found else NO
 
     def node(self, operation: str, operands: Iterable[AbstractValue] = (), guard: Guard = 0) -> Node:
-        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], sure=not self.doubtful)
+        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], NO, not self.doubtful)
         for operand in operands:
             if isinstance(operand, Symbol):
                 _connect(node, operand)

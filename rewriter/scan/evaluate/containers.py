@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from rewriter.scan.autograd import networks, tensors
-from rewriter.scan.autograd.tape import ELEMENT
+from rewriter.scan.autograd.tape import ELEMENT, MAY_HOLD_TENSORS
 from rewriter.scan.evaluate.machine import Machine
 from rewriter.scan.evaluate.values import (
     MAYBE,
@@ -198,23 +198,30 @@ def _mark_listed(run: Machine, value: AbstractValue) -> None:
 
 
 def append(run: Machine, items: Items, value: AbstractValue, guard: Guard = 0) -> None:
-    _mark_listed(run, value)
-    if len(items.values) >= MOST_ITEMS:
-        items.values.pop()
-        items.exact = False
-    if guard := (guard | run.paths.guard) & ~items.born:
-        items.guards = items.guards or {}
-        items.guards[len(items.values)] = guard
-    elif items.guards:
-        items.guards.pop(len(items.values), None)
-    items.exact = items.exact and not any(loop.open and loop.start > items.time for loop in run.tape.loops)
-    items.values.append(value)
+    _add(run, items, [value], {0: guard})
+
+
+def _add(run: Machine, items: Items, values: list[AbstractValue], guards: dict[int, Guard]) -> None:
+    here, foreign, held = run.paths.guard, ~items.born, items.values
+    for position, value in enumerate(values):
+        if type(value) in MAY_HOLD_TENSORS:
+            _mark_listed(run, value)
+        if len(held) >= MOST_ITEMS:
+            held.pop()
+            items.exact = False
+        if guard := (guards.get(position, 0) | here) & foreign:
+            items.guards = items.guards or {}
+            items.guards[len(held)] = guard
+        elif items.guards:
+            items.guards.pop(len(held), None)
+        held.append(value)
+    if values and items.exact:
+        items.exact = not any(loop.open and loop.start > items.time for loop in run.tape.loops)
 
 
 def extend(run: Machine, items: Items, more: AbstractValue) -> None:
     source = sequence(run, more)
-    for position, value in enumerate(list(source.values)):
-        append(run, items, value, (source.guards or {}).get(position, 0))
+    _add(run, items, list(source.values), source.guards or {})
     items.exact &= source.exact
 
 
