@@ -218,11 +218,11 @@ def _places(hazard: Hazard, code: Code, save: Save, frame: Frame, written: str |
         elif isinstance(operation, cst.BaseExpression) and not isinstance(file.parent(operation), cst.Expr):
             # Whoever else has the result would no longer see the write. Where the operation ran, it was still new.
             onlooker = code.facts().onlooker(file.frame(operation))
-            # Under another option it may be the input, as an Identity's is.
-            is_new = frame is save.stack[-1] and not code.facts().is_input_seen_after(
-                file.frame(operation), hazard.changed
-            )
-            if onlooker is None or (is_new and not onlooker.is_named):
+            is_new = frame is save.stack[-1]
+            if onlooker and is_new and code.facts().is_input_seen_after(file.frame(operation), hazard.changed):
+                shown = " ".join(file.source(operation).split())
+                code.declined.append(f"`{shown}` may give back its input, as an Identity does, and that is used later")
+            elif onlooker is None or (is_new and not onlooker.is_named):
                 yield file, operation
 
 
