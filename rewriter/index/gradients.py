@@ -13,6 +13,7 @@ from rewriter.index.scopes import blocks, parameters
 from rewriter.tables.operations import words
 
 _WATCHES_A_GRADIENT = words("register_hook retain_grad register_full_backward_hook register_backward_hook")
+_REPEATS = ast.For | ast.While | ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp | ast.Lambda
 _CHANGES_WHO_IS_TRAINED = words("add_param_group requires_grad_ requires_grad")
 
 
@@ -167,4 +168,15 @@ class Gradients:
         if not isinstance(scope, Function) or scope.name == "__init__":
             return False
         callers = self._index.mentions.get(scope.name, [])
+        if (len(callers) > 1 or any(self._is_repeated(caller.node) for caller in callers)) and self._trains(scope):
+            return True
         return not callers or not depth or any(self._may_run_later(caller.node, depth - 1) for caller in callers)
+
+    def _is_repeated(self, mention: ast.AST) -> bool:
+        """The function is called in a loop, or handed to code that may call it in one."""
+        is_called = getattr(self._index.parent(mention), "func", None) is mention
+        return not is_called or any(isinstance(outer, _REPEATS) for outer in self._index.ancestors(mention))
+
+    def _trains(self, function: Function) -> bool:
+        reached = (it for statement in function.body for it, _ in self._effects.reached(statement))
+        return any(isinstance(it, ast.Call) and last_name(it).endswith("backward") for it in reached)

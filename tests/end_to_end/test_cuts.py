@@ -254,3 +254,35 @@ def test_no_graph_is_retained_past_a_step_that_cannot_be_followed(fix):
     after, result = fix(text)
     assert after == text
     assert "does not show which networks are trained" in result.findings[0].reason
+
+
+LATE_SHARING = """
+    encoder, probe = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 1)
+    encodes, probes = torch.optim.SGD(encoder.parameters(), 0.1), torch.optim.SGD(probe.parameters(), 0.1)
+
+    def learn(x):
+        code = encoder(x)
+        encodes.zero_grad()
+        code.square().mean().backward(retain_graph=True)
+        encodes.step()
+        probes.zero_grad()
+        probe(code).square().mean().backward()
+        probes.step()
+
+    def update(step):
+        if step == 9000:
+            {late}
+        learn(torch.randn(4, 4))
+
+    {loop}
+"""
+
+
+@pytest.mark.parametrize(
+    "loop",
+    ["for step in range(30): update(step)", "[update(step) for step in range(30)]", "list(map(update, range(30)))"],
+)
+@pytest.mark.parametrize("late", ["probes.add_param_group(dict(params=[encoder[0].weight]))", "pass"])
+def test_weights_that_the_update_itself_shares_later_forbid_the_cut(fix, loop, late):
+    after, _ = fix(runnable(LATE_SHARING, late=late, loop=loop))
+    assert ("detach" in after or "inputs=" in after) == (late == "pass")
