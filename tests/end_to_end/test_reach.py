@@ -86,12 +86,12 @@ def test_an_object_that_is_called_far_from_where_it_is_built(fix):
             model.set_processor(Attend(masker))
     """)
     assert "layer.softmax_scores(x).clone()" in fix(text)[0]
+    assert fix(text, unsafe=False)[0] == text
     # For all that the source shows, the method may give back `x`, and the write would then have to reach it.
     text = text.replace("@ values", "@ x")
     after, result = fix(text)
     assert after == text
     assert "may give back its input" in str(result.findings[0])
-    assert fix(text, unsafe=False)[0] == text
 
 
 GAN = """
