@@ -32,7 +32,7 @@ class Shortcuts:
         names |= {given.id} if isinstance(given, ast.Name) else set()
         rebound = {it.id for it in walk(made) if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
         write = next((it for it in writes if self._scopes.of(it) is scope), made)
-        beside = {use.id for name in names for use in reads(made, name) if use not in set(walk(call))}
+        beside = {use for name in names for use in reads(made, name)}.difference(walk(call))
         if overlap(memory, state.escaped) or (beside and write is made):
             return True
         if any(is_read_after(scope, write, name) for name in names - rebound):

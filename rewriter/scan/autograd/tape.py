@@ -146,7 +146,7 @@ class Tape:
         return max([symbol.needs_grad() for _, symbol in found]) if found else NO
 
     def node(self, operation: str, operands: Iterable[AbstractValue] = (), guard: Guard = 0) -> Node:
-        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], NO, not self.doubtful)
+        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], sure=not self.doubtful)
         for operand in operands:
             if isinstance(operand, Symbol):
                 _connect(node, operand)
