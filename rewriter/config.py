@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import codemods
 from rewriter.errors import RewriterError
@@ -16,14 +16,12 @@ from rewriter.results import STRONGEST_FIRST
 from rewriter.settings import Settings
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(NamedTuple):
     settings: Settings
     baseline: Path | None = None
 
 
-@dataclass(frozen=True)
-class _Kind:
+class _Kind(NamedTuple):
     description: str
     accepts: Callable[[Any], bool]
 

@@ -6,7 +6,6 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -103,7 +102,7 @@ def check(
     else:
         from rewriter import api
 
-        request, path = replace(request, paths=[stdin_filename]), Path(stdin_filename)
+        request, path = request._replace(paths=[stdin_filename]), Path(stdin_filename)
         result = api.check_project(*api.open_unsaved(path, {path: sys.stdin.buffer.read()}, options), mode, progress)
     output.finish(result, request, report)
 

@@ -6,10 +6,9 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, NoReturn, TextIO
+from typing import Literal, NamedTuple, NoReturn, TextIO
 
 from rewriter.cli.terminal import page_for, say
 from rewriter.errors import RewriterError
@@ -28,8 +27,7 @@ class Format(StrEnum):
     SARIF = "sarif"
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """What was asked for, as far as it shapes the answer."""
 
     command: Literal["check", "fix", "diagnose"]

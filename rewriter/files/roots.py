@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 _CHECKOUT_HINTS = ("requirements.txt", "README.md")
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(NamedTuple):
     """The folder that a path's imports start from, and how much else in it is related to the path."""
 
     root: Path

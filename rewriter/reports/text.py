@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from rewriter.reports import wording
 from rewriter.reports.wording import printable, sentence, where
@@ -16,8 +17,7 @@ _LABEL_WIDTH = 10
 _CALLERS_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     """How text is laid out on one stream."""
 
     colour: bool = False

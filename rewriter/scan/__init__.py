@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rewriter.files.project import Project
 from rewriter.results import Skipped
@@ -19,8 +19,7 @@ MOST_DOUBTFUL = 8
 """Each suspect that is not confident costs `fix` a run."""
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(NamedTuple):
     suspects: tuple[Suspect, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     dropped: tuple[Suspect, ...] = ()

@@ -28,6 +28,7 @@ class SourceModule:
         self.text = text
         self.tree = parse(name, text)
         self.mentions_torch = "torch" in text or "import *" in text
+        self.may_yield = "yield" in text
         self.imported: list[str] | None = None
         self._matches: dict[tuple[ast.AST, object], bool] = {}
 

@@ -39,6 +39,7 @@ RETURN_SELF = frozenset(
     {"to", "cuda", "cpu", "train", "eval", "float", "double", "half", "apply", "type", "share_memory"}
 )
 
+_WITHOUT_PARAMETERS = frozenset({Const, Plain})
 _OTHER_LAYER = LayerKind("a layer", INTERNAL, "saved")
 _OTHER_FUNCTION = LayerKind("a layer", NOTHING)
 
@@ -245,7 +246,7 @@ def leaves(network: AbstractValue) -> Iterator[AbstractStorage]:
     seen, pending = set(), [network]
     while pending:
         value = pending.pop()
-        if value in seen:
+        if type(value) in _WITHOUT_PARAMETERS or value in seen:
             continue
         seen.add(value)
         if type(value) is AbstractLayer:

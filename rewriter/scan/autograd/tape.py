@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rewriter.scan.evaluate.paths import Paths
 from rewriter.scan.evaluate.values import (
@@ -36,7 +36,7 @@ MOST_CHANGES_SEARCHED = 16
 MAY_HOLD_TENSORS = frozenset({Symbol, Choice, Items})
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Loop:
     start: int
     guard: Guard
@@ -52,8 +52,7 @@ class Loop:
     """A backward reached an earlier turn's graph without harm, which one more turn may bring."""
 
 
-@dataclass(frozen=True)
-class Conflict:
+class Conflict(NamedTuple):
     """A node that a backward cannot run, and the change that spoiled it."""
 
     node: Node
@@ -63,8 +62,7 @@ class Conflict:
     sure: bool
 
 
-@dataclass(frozen=True)
-class AbstractBackward:
+class AbstractBackward(NamedTuple):
     place: Spot | None
     """None for the backward that a function's caller is assumed to run on its result."""
     guard: Guard
@@ -80,8 +78,7 @@ class AbstractBackward:
     last_step: AbstractChange | None
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     """A write that torch refuses at once, or that is doubtful whatever follows."""
 
     kind: Literal["leaf", "view", "argument", "saved"]
@@ -90,7 +87,7 @@ class Refusal:
     grad: int = MAYBE
 
 
-@dataclass
+@dataclass(slots=True, eq=False, repr=False)
 class Tape:
     paths: Paths
     frame: Namespace
@@ -124,7 +121,7 @@ class Tape:
 
     def symbols(self, value: AbstractValue, guard: Guard = 0, depth: int = 3) -> list[tuple[Guard, Symbol]]:
         """The possible tensors in `value`, each with the conditions under which it is there."""
-        if isinstance(value, Symbol):
+        if type(value) is Symbol:
             return [(guard, value)]
         found = []
         if type(value) is Choice:
@@ -140,38 +137,48 @@ class Tape:
         return found
 
     def needs_grad(self, value: AbstractValue) -> int:
-        if isinstance(value, Symbol):
+        if type(value) is Symbol:
             return value.needs_grad()
-        found = self.symbols(value) if type(value) in MAY_HOLD_TENSORS else ()
-        return max([symbol.needs_grad() for _, symbol in found]) if found else NO
+        most = NO
+        for _, symbol in self.symbols(value) if type(value) in MAY_HOLD_TENSORS else ():
+            if (level := symbol.needs_grad()) > most:
+                most = level
+        return most
 
     def node(self, operation: str, operands: Iterable[AbstractValue] = (), guard: Guard = 0) -> Node:
-        node = Node(operation, self.place(), self.paths.guard | guard, self.tick(), [], [], [], sure=not self.doubtful)
+        self.time += 1
+        place = Spot(self.frame, self.at)
+        node = Node(operation, place, self.paths.guard | guard, self.time, [], [], [], NO, not self.doubtful)
         for operand in operands:
-            if isinstance(operand, Symbol):
+            if type(operand) is Symbol:
                 _connect(node, operand)
-                continue
-            for condition, symbol in self.symbols(operand):
-                if not condition:
-                    _connect(node, symbol)
-                elif symbol.needs_grad():
-                    node.inputs.append(self.node(self._link(symbol, operand), (symbol,), condition))
+            elif type(operand) in MAY_HOLD_TENSORS:
+                for condition, symbol in self.symbols(operand):
+                    if not condition:
+                        _connect(node, symbol)
+                    elif symbol.needs_grad():
+                        node.inputs.append(self.node(self._link(symbol, operand), (symbol,), condition))
         return node
 
     def _link(self, symbol: Symbol, among: AbstractValue) -> str:
         """How the other things that a variable may be differ from `symbol`."""
         if not isinstance(among, Choice) or symbol.node is None:
             return BRANCH
-        others = [other for _, other in among.options if other is not symbol]
-        newest = max((other.node.time for other in others if isinstance(other, Symbol) and other.node), default=0)
-        if any(isinstance(other, Symbol) and other.detached for other in others) or any(
-            symbol.node.time < loop.turn_start < newest for loop in self.loops
-        ):
-            return UNLESS_RENEWED
-        return BRANCH if all(isinstance(other, Symbol) and other.node for other in others) else UNLESS_RESET
+        link, newest = BRANCH, 0
+        for _, other in among.options:
+            if type(other) is Symbol and other is not symbol and other.detached:
+                return UNLESS_RENEWED
+            if type(other) is not Symbol or other.node is None:
+                link = UNLESS_RESET
+            elif other.node.time > newest:
+                newest = other.node.time
+        for loop in self.loops:
+            if symbol.node.time < loop.turn_start < newest:
+                return UNLESS_RENEWED
+        return link
 
     def save(self, node: Node, value: AbstractValue, sure: bool = True) -> None:
-        node.holds = max(node.holds, YES if sure else MAYBE)
+        node.holds = YES if sure else node.holds or MAYBE
         for guard, symbol in self.symbols(value):
             if not symbol.untracked:
                 storage = symbol.storage
@@ -184,8 +191,11 @@ class Tape:
         result = Symbol(AbstractStorage(tensor))
         if not self.recording:
             return result
-        levels = [self.needs_grad(operand) for operand in operands]
-        result.grad = max(levels, default=NO)
+        levels = []
+        for operand in operands:
+            levels.append(level := self.needs_grad(operand))
+            if level > result.grad:
+                result.grad = level
         if not result.grad:
             return result
         node = result.node = self.node(operation, operands)
@@ -193,7 +203,7 @@ class Tape:
             node.holds = result.grad if saves.internal else NO
             for position, operand in enumerate(operands):
                 if saves.crosswise:
-                    if needed := max(levels[:position] + levels[position + 1 :], default=NO):
+                    if needed := max([NO, *levels[:position], *levels[position + 1 :]]):
                         self.save(node, operand, needed == YES)
                 elif saves.others if position else saves.first:
                     self.save(node, operand, result.grad == YES)
@@ -202,7 +212,8 @@ class Tape:
         return result
 
     def view(self, base: Symbol, *, strided: bool = False, loose: bool = False) -> Symbol:
-        view = Symbol(base.storage, base.grad, base.node, members=base.members, sibling_of=base.sibling_of)
+        view = Symbol(base.storage, base.grad, base.node)
+        view.members, view.sibling_of = base.members, base.sibling_of
         view.detached, view.untracked = base.detached, base.untracked
         view.strided, view.loose = strided or base.strided, loose or base.loose
         if not self.recording:

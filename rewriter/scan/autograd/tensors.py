@@ -14,6 +14,7 @@ from rewriter.scan.evaluate.values import (
     AbstractStorage,
     AbstractValue,
     Arguments,
+    Choice,
     Const,
     Foreign,
     Items,
@@ -65,7 +66,9 @@ def mark_tensor(run: Machine, value: AbstractValue) -> None:
 
 
 def _is_tensor(run: Machine, value: AbstractValue) -> bool:
-    return any(symbol.storage.tensor for _, symbol in run.tape.symbols(value, depth=0))
+    if type(value) is Symbol:
+        return value.storage.tensor
+    return type(value) is Choice and any(symbol.storage.tensor for _, symbol in run.tape.symbols(value, depth=0))
 
 
 def _map(run: Machine, value: AbstractValue, action: Callable[[Symbol], AbstractValue]) -> AbstractValue:

@@ -84,26 +84,25 @@ class Calls(Objects):
     def block(self, statements: Sequence[ast.stmt]) -> AbstractValue | None: ...
 
     def call(self, callee: AbstractValue, arguments: Arguments) -> AbstractValue:
-        if isinstance(callee, Foreign):
+        if type(callee) is Foreign:
             if callee.name.endswith(".__init__") and arguments.positional:
                 return NONE
             return foreign.call(self, callee.name, arguments)
-        if isinstance(callee, Partial):
+        if type(callee) is Partial:
             fixed = callee.arguments
             shift = len(fixed.positional)
             guards = {at + shift: guard for at, guard in arguments.guards.items()} if arguments.guards else None
-            joined = Arguments(fixed.positional + arguments.positional, fixed.named | arguments.named, guards=guards)
-            joined.exact = fixed.exact and arguments.exact
-            return self.call(callee.callee, joined)
-        if isinstance(callee, AbstractFunction):
+            positional, named = fixed.positional + arguments.positional, fixed.named | arguments.named
+            return self.call(callee.callee, Arguments(positional, named, fixed.exact and arguments.exact, guards))
+        if type(callee) is AbstractFunction:
             return self._call_function(callee, arguments)
-        if isinstance(callee, AbstractLayer):
+        if type(callee) is AbstractLayer:
             return networks.hooked(self, callee, arguments, networks.call_layer(self, callee, arguments))
-        if isinstance(callee, Instance):
+        if type(callee) is Instance:
             return networks.hooked(self, callee, arguments, self.call_method(callee, "__call__", arguments))
-        if isinstance(callee, Class):
+        if type(callee) is Class:
             return self._construct(callee, arguments)
-        if isinstance(callee, Choice):
+        if type(callee) is Choice:
             usable = self.paths.choose(option for option in callee.options if not isinstance(option[1], Const))
             if isinstance(usable, Choice) and all(isinstance(option, Class) for _, option in usable.options):
                 # The classes of a registry are alike, and each is also walked where it is defined.
@@ -119,17 +118,18 @@ class Calls(Objects):
         return networks.hooked(self, callee, arguments, result)
 
     def _construct(self, cls: Class, arguments: Arguments) -> AbstractValue:
-        if any(".optim." in base for base in cls.foreign):
+        if ".optim." in " ".join(cls.foreign):
             return networks.parameters_in(self, arguments.get(0, "params") or NONE)
         if inherits(cls, "Function"):
             return unknown()
         instance = Instance(cls, {})
         constructor = self.class_member(cls, "__init__")
         if isinstance(constructor, AbstractFunction):
-            if not self._follows(constructor, arguments.after(instance)):
+            arguments = arguments.after(instance)
+            if not self._follows(constructor, arguments):
                 return unknown()
             self.building += cls.network
-            self._enter(constructor, arguments.after(instance))
+            self._enter(constructor, arguments)
             self.building -= cls.network
         elif cls.network:
             self.initialise_base(instance, arguments)
@@ -200,9 +200,7 @@ class Calls(Objects):
         if function.scope.rpartition(".")[2] in self.trainers:
             return True
         for value in arguments.all():
-            if isinstance(value, (AbstractLayer, AbstractOptimizer)) or (
-                isinstance(value, Instance) and value.cls.network
-            ):
+            if type(value) in (AbstractLayer, AbstractOptimizer) or (type(value) is Instance and value.cls.network):
                 return True
             if self.tape.needs_grad(value) == YES:
                 return True
@@ -247,7 +245,7 @@ class Calls(Objects):
                 self._reserve = self.fuel - (FUEL_FOR_A_PART if self.fuel > whole else FUEL_FOR_A_LATE_PART)
         if (marks := decorators(function)) and any(map(WITHOUT_GRAPH.search, marks)):
             tape.recording = False
-        if module.matches(node, _YIELD):
+        if module.may_yield and module.matches(node, _YIELD):
             frame.yields = []
         tape.frame = frame
         before = self.paths.guard
@@ -275,21 +273,21 @@ class Calls(Objects):
 
     def _bind(self, function: AbstractFunction, arguments: Arguments) -> dict[str, AbstractValue]:
         signature = function.node.args
-        ordered = [parameter.arg for parameter in signature.posonlyargs + signature.args]
-        names = dict(zip(ordered, arguments.positional, strict=False))
-        is_complete = len(names) == len(ordered) and not signature.kwonlyargs
-        defaults = {} if is_complete else defaults_of(signature)
-        extra = dict(arguments.named)
-        for name in (*ordered, *(parameter.arg for parameter in signature.kwonlyargs)):
+        skip = len(signature.posonlyargs) + len(signature.args)
+        given = arguments.positional[:skip]
+        names: dict[str, AbstractValue] = {}
+        extra = arguments.named.copy()
+        for position, (name, default) in enumerate(parameters_of(signature)):
             if name in extra:
-                names[name] = extra.pop(name)
-            elif name not in names:
-                names[name] = self._omitted(function, name, defaults.get(name), exact=arguments.exact)
-            value = names[name]
-            if isinstance(value, Symbol) and not value.name and value.node is None and not value.storage.tensor:
+                value = extra.pop(name)
+            elif position < len(given):
+                value = given[position]
+            else:
+                value = self._omitted(function, name, default, exact=arguments.exact)
+            names[name] = value
+            if type(value) is Symbol and not value.name and value.node is None and not value.storage.tensor:
                 value.name = name
         if signature.vararg:
-            skip = len(ordered)
             guards = {at - skip: guard for at, guard in (arguments.guards or {}).items()}
             names[signature.vararg.arg] = Items(arguments.positional[skip:], arguments.exact, guards)
         if signature.kwarg:
@@ -304,8 +302,7 @@ class Calls(Objects):
         if isinstance(default, ast.Constant):
             value = self.evaluate(default)
         else:
-            with self.inside(function.outer):
-                value = self.evaluate(default)
+            value = self.inside(function.outer, lambda: self.evaluate(default))
         if exact or not isinstance(value, Const):
             return value
         omitted = unknown(name)
@@ -314,13 +311,11 @@ class Calls(Objects):
 
 
 @lru_cache(1024)
-def defaults_of(signature: ast.arguments) -> dict[str, ast.expr]:
+def parameters_of(signature: ast.arguments) -> list[tuple[str, ast.expr | None]]:
+    """Each name with its default, in order, without `*args` and `**kwargs`."""
     ordered = signature.posonlyargs + signature.args
-    pairs = [
-        *zip(reversed(ordered), reversed(signature.defaults), strict=False),
-        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
-    ]
-    return {parameter.arg: default for parameter, default in pairs if default is not None}
+    defaults = [*[None] * (len(ordered) - len(signature.defaults)), *signature.defaults, *signature.kw_defaults]
+    return [(it.arg, default) for it, default in zip(ordered + signature.kwonlyargs, defaults, strict=True)]
 
 
 def _length(function: AbstractFunction) -> int:

@@ -123,9 +123,9 @@ def _separate_output(run: Machine, outputs: Symbol) -> Symbol:
 
 
 def key_of(index: AbstractValue) -> object:
-    if isinstance(index, Items) and all(isinstance(part, Const) for part in index.values):
+    if type(index) is Items and all(isinstance(part, Const) for part in index.values):
         return tuple(map(key_of, index.values))
-    return index.value if isinstance(index, Const) else index
+    return index.value if type(index) is Const else index
 
 
 def _position(items: Items, index: AbstractValue) -> int | None:

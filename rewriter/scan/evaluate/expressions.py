@@ -15,6 +15,7 @@ from rewriter.scan.evaluate.calls import Calls
 from rewriter.scan.evaluate.machine import OutOfFuel
 from rewriter.scan.evaluate.objects import decorators
 from rewriter.scan.evaluate.values import (
+    NO,
     NONE,
     AbstractFunction,
     AbstractValue,
@@ -95,9 +96,9 @@ class Expressions(Calls):
 
     def _arguments(self, node: ast.Call) -> Arguments:
         arguments = Arguments([], {})
-        for position, argument in enumerate(node.args):
+        for argument in node.args:
             if type(argument) is ast.Starred:
-                given = self._items(node.args[position:], arguments.positional)
+                given = self._items(node.args[len(arguments.positional) :], arguments.positional)
                 arguments.exact, arguments.guards = given.exact, given.guards
                 break
             arguments.positional.append(self.evaluate(argument))
@@ -112,9 +113,10 @@ class Expressions(Calls):
         return arguments
 
     def _items(self, elements: list[ast.expr], values: list[AbstractValue]) -> Items:
-        made = Items(values, born=self.paths.guard, time=self.tape.time)
+        made = Items(values)
+        made.born, made.time = self.paths.guard, self.tape.time
         for element in elements:
-            if isinstance(element, ast.Starred):
+            if type(element) is ast.Starred:
                 value = self.evaluate(element.value)
                 made.time = self.tape.tick()
                 containers.extend(self, made, value)
@@ -171,19 +173,25 @@ class Expressions(Calls):
         return value
 
     def combine(self, kind: ast.operator, left: AbstractValue, right: AbstractValue) -> AbstractValue:
-        sides = [option for side in (left, right) for _, option in options(side)]
-        if any(isinstance(side, Items) for side in sides):
+        integral = type(kind) in (ast.Mod, ast.FloorDiv)
+        has_items = has_symbol = has_tensor = False
+        for _, side in options(left) + options(right):
+            if type(side) is Symbol:
+                has_symbol = True
+                has_tensor = has_tensor or side.storage.tensor or (not integral and side.needs_grad() != NO)
+            elif type(side) is Items:
+                has_items = True
+        if has_items:
             if isinstance(kind, ast.Add):
                 return containers.fresh(self, left, right)
             repeated = containers.fresh(self, *[left if isinstance(left, Items) else right] * 2)
             repeated.exact = False
             return repeated
-        symbols = [side for side in sides if isinstance(side, Symbol)]
-        integral = isinstance(kind, (ast.Mod, ast.FloorDiv))
-        if any(symbol.storage.tensor or (symbol.needs_grad() and not integral) for symbol in symbols):
+        if has_tensor:
             return tensors.arithmetic(self, kind, left, right)
-        if isinstance(kind, ast.Add) and all(isinstance(getattr(side, "value", 0), str) for side in (left, right)):
-            return Const(f"{containers.key_of(left)}{containers.key_of(right)}")
+        first, second = containers.key_of(left), containers.key_of(right)
+        if type(kind) is ast.Add and type(first) is str and type(second) is str:
+            return Const(first + second)
         fold = _FOLDED.get(type(kind))
         if fold and isinstance(right, Const) and isinstance(right.value, int):
             # In a loop this may be a counter, which the few turns that are followed would pin near its start.
@@ -192,9 +200,7 @@ class Expressions(Calls):
             if isinstance(left, Plain) and left.turn is not None:
                 moved = partial(Plain, fold(left.turn, right.value), None, left.last and fold is operator.add)
                 return self.remember((fold, left, right.value), moved)
-        plain = not symbols or integral
-        key = type(kind), containers.key_of(left), containers.key_of(right)
-        return self.remember(key) if plain else self.remember(key, unknown)
+        return self.remember((type(kind), first, second), unknown if has_symbol and not integral else Plain)
 
     def _unary(self, node: ast.UnaryOp) -> AbstractValue:
         if isinstance(node.op, ast.Not):

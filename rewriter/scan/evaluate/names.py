@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import builtins
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeVar
 
 from rewriter.scan.evaluate.machine import Machine
 from rewriter.scan.evaluate.values import (
@@ -26,6 +27,8 @@ from rewriter.scan.modules import MOST_IMPORTS, Library, SourceModule, flattened
 
 MOST_IMPORT_HOPS = 12
 
+Result = TypeVar("Result")
+
 
 class Names(Machine):
     """Other modules are never run: a top-level name is worked out from its own statement when it is first needed."""
@@ -40,21 +43,19 @@ class Names(Machine):
 
     def lookup(self, name: str) -> AbstractValue:
         frame = self.tape.frame
-        while name not in frame.names and frame.outer is not None:
+        while (found := frame.names.get(name)) is None and frame.outer is not None:
             frame = frame.outer
-        found = frame.names.get(name) or self._global(frame, name)
-        if found is None:
+        if found is None and (found := self._global(frame, name)) is None:
             found = frame.names[name] = Foreign(f"builtins.{name}") if hasattr(builtins, name) else unknown(name)
         return self.paths.narrow(found) if type(found) is Choice else found
 
-    @contextmanager
-    def inside(self, frame: Namespace) -> Iterator[None]:
+    def inside(self, frame: Namespace, work: Callable[[], Result]) -> Result:
         """Evaluate a definition's own expressions, as they were when its module was imported."""
         tape = self.tape
         saved = tape.frame, tape.at, tape.recording, tape.loops, self.paths.guard
         tape.frame, tape.recording, tape.loops, self.paths.guard = frame, True, [], 0
         try:
-            yield
+            return work()
         finally:
             tape.frame, tape.at, tape.recording, tape.loops, self.paths.guard = saved
 
@@ -66,8 +67,7 @@ class Names(Machine):
             return Const("__main__" if top is self.top else top.module.name)
         self._resolving.add(key)
         try:
-            with self.inside(top):
-                found = self._work_out(top, name)
+            found = self.inside(top, lambda: self._work_out(top, name))
         finally:
             self._resolving.discard(key)
         if found is not None:
@@ -133,15 +133,7 @@ class Names(Machine):
         return f"{scope}.{name}" if scope else name
 
     def define_class(self, node: ast.ClassDef) -> Class:
-        members: dict[str, ast.stmt] = {}
-        for statement in flattened(node.body):
-            if isinstance(statement, Def):
-                sets = any(getattr(mark, "attr", "") == "setter" for mark in statement.decorator_list)
-                members[statement.name + "=" * sets] = statement
-            elif isinstance(statement, (ast.Assign, ast.AnnAssign)):
-                target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-                if isinstance(target, ast.Name):
-                    members[target.id] = statement
+        members = _members(node)
         made = Class(node, self.tape.frame, self.scoped(node.name), members, [], [], "forward" in members)
         made.lineage.append(made)
         for base in map(self.evaluate, node.bases):
@@ -156,9 +148,10 @@ class Names(Machine):
         return made
 
     def class_member(self, cls: Class, name: str, after: Class | None = None) -> AbstractValue | None:
-        lineage = cls.lineage[cls.lineage.index(after) + 1 :] if after in cls.lineage and after else cls.lineage
+        lineage = cls.lineage[cls.lineage.index(after) + 1 :] if after and after in cls.lineage else cls.lineage
         for owner in lineage:
-            statement = owner.members.get(name)
+            if (statement := owner.members.get(name)) is None:
+                continue
             if isinstance(statement, Def):
                 return AbstractFunction(statement, owner.outer, f"{owner.scope}.{name.rstrip('=')}", owner)
             if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
@@ -169,9 +162,23 @@ class Names(Machine):
         return None
 
     def _class_attribute(self, owner: Class, expression: ast.expr) -> AbstractValue:
-        with self.inside(owner.outer):
-            return self.remember(expression, lambda: self.evaluate(expression))
+        return self.remember(expression, lambda: self.inside(owner.outer, lambda: self.evaluate(expression)))
+
+
+@lru_cache(256)
+def _members(node: ast.ClassDef) -> dict[str, ast.stmt]:
+    """A property's setter is listed as `name=`."""
+    members: dict[str, ast.stmt] = {}
+    for statement in flattened(node.body):
+        if isinstance(statement, Def):
+            sets = any(getattr(mark, "attr", "") == "setter" for mark in statement.decorator_list)
+            members[statement.name + "=" * sets] = statement
+        elif isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+            if isinstance(target, ast.Name):
+                members[target.id] = statement
+    return members
 
 
 def inherits(cls: Class, name: str) -> bool:
-    return any(base.rpartition(".")[2] == name for base in cls.foreign)
+    return name in [base.rpartition(".")[2] for base in cls.foreign]

@@ -165,7 +165,7 @@ class Objects(Names):
         if is_network and self.building <= 1 and type(tape.at) is ast.Assign and type(tape.at.value) is ast.Call:
             for storage in networks.leaves(value):
                 storage.name = f"{name}.{storage.name}"
-        for _, symbol in tape.symbols(value, depth=2):
+        for _, symbol in tape.symbols(value, 0, 2):
             if symbol is value and not symbol.storage.tensor and symbol.node is None:
                 symbol.name = symbol.name or name
             if symbol.storage.leaf and not symbol.storage.name:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from rewriter.scan.evaluate.values import AbstractLayer, AbstractValue, Choice, Const, Guard, Plain, Truth
@@ -15,14 +15,14 @@ Slots = dict[Any, AbstractValue]
 Snapshot = dict[tuple[int, object], tuple[Slots, object, AbstractValue | None]]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Junction:
     """A point where paths meet again: the end of an `if`, a loop's turn, a loop or a call."""
 
     mark: int
-    private: Slots | None = None
+    arrivals: list[tuple[Guard, Snapshot, AbstractValue]]
+    private: Slots | None
     """Names that die here, and so need no merging."""
-    arrivals: list[tuple[Guard, Snapshot, AbstractValue]] = field(default_factory=list)
     guard: Guard = -1
 
 
@@ -79,7 +79,7 @@ class Paths:
                     key = (type(value.value), value.value) if type(value) is Const else value
                     known = merged.get(key)
                     merged[key] = (guard if known is None else guard & known[0], value)
-        kept = list(merged.values())
+        kept = [*merged.values()]
         if len(kept) > MOST_OPTIONS:
             # Among many activations, those that save their output are the ones that can fail.
             kept.sort(key=lambda it: not (isinstance(it[1], AbstractLayer) and it[1].kind.saves.output))
@@ -97,27 +97,31 @@ class Paths:
     def among(self, options: list[tuple[Guard, AbstractValue]], guard: Guard = 0) -> list[tuple[Guard, AbstractValue]]:
         """The options that are possible here, if `guard` holds too."""
         here, holds = self.guard | guard, self._holds
-        return [it for it in options if not (both := it[0] | here) & (both >> 1) & holds]
+        kept = []
+        for option in options:
+            both = option[0] | here
+            if not both & (both >> 1) & holds:
+                kept.append(option)
+        return kept
 
     def junction(self, private: Slots | None = None) -> Junction:
-        return Junction(len(self._undo), private)
+        return Junction(len(self._undo), [], private)
 
     def arrive(self, junction: Junction, value: AbstractValue) -> None:
         """Note that the current path jumps to `junction`."""
         junction.guard &= self.guard
         if len(junction.arrivals) == MOST_EXITS:
             return
-        snapshot = {
-            (id(slots), key): (slots, key, slots.get(key))
-            for slots, key, _ in self._undo[junction.mark :]
-            if slots is not junction.private
-        }
+        snapshot: Snapshot = {}
+        for slots, key, _ in self._undo[junction.mark :]:
+            if slots is not junction.private:
+                snapshot[id(slots), key] = slots, key, slots.get(key)
         junction.arrivals.append((self.guard, snapshot, value))
 
     def join(self, junction: Junction, value: AbstractValue | None) -> AbstractValue | None:
         """Merge the paths that jumped here with the current one, unless `value` is None. None if there are none."""
         if not junction.arrivals:
-            if junction.private is not None:
+            if junction.private is not None and len(self._undo) > junction.mark:
                 changes = self._undo[junction.mark :]
                 self._undo[junction.mark :] = [change for change in changes if change[0] is not junction.private]
             return value
@@ -145,7 +149,10 @@ class Paths:
     def fork(self, arms: Iterable[tuple[Guard | None, Callable[[], AbstractValue | None]]]) -> AbstractValue | None:
         """Run each possible arm from the same state. An arm returns None when it jumps elsewhere."""
         before = self.guard
-        live = [(before | guard, arm) for guard, arm in arms if guard is not None and self.possible(before | guard)]
+        live = []
+        for guard, arm in arms:
+            if guard is not None and self.possible(before | guard):
+                live.append((before | guard, arm))
         if len(live) == 1:
             self.guard = live[0][0]
             return live[0][1]()
@@ -158,8 +165,9 @@ class Paths:
         return self.join(junction, None) if live else Plain()
 
     def _rewind(self, junction: Junction) -> None:
-        while len(self._undo) > junction.mark:
-            slots, key, old = self._undo.pop()
+        undo = self._undo
+        while len(undo) > junction.mark:
+            slots, key, old = undo.pop()
             # A closure may still read the names of a call that has ended.
             if slots is junction.private:
                 continue

@@ -1,10 +1,13 @@
-"""What the analysis knows about a Python value, and about the autograd graph behind a tensor."""
+"""What the analysis knows about a Python value, and about the autograd graph behind a tensor.
+
+A scan makes these by the million. The busiest callers pass fields by position, which takes half the time of keywords.
+"""
 
 from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
     from rewriter.scan.modules import SourceModule
@@ -44,7 +47,8 @@ class Namespace:
     """The calls that led here, which only a loop can repeat."""
 
 
-class Spot(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class Spot:
     frame: Namespace
     at: ast.stmt | ast.expr
 
@@ -93,14 +97,16 @@ class AbstractStorage:
     """The output of an unknown embedding, which a hook makes a leaf for gradient checkpointing."""
 
 
-class AbstractSave(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class AbstractSave:
     storage: AbstractStorage
     version: int
     guard: Guard
     sure: bool
 
 
-class Binding(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class Binding:
     """The name under which a graph was kept."""
 
     place: Spot
@@ -296,7 +302,7 @@ class Foreign(AbstractValue):
     name: str
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Arguments:
     positional: list[AbstractValue]
     named: dict[str, AbstractValue] = field(default_factory=dict)
@@ -311,7 +317,7 @@ class Arguments:
         return self.named.get(name)
 
     def all(self) -> list[AbstractValue]:
-        return [*self.positional, *self.named.values()]
+        return [*self.positional, *self.named.values()] if self.named else self.positional.copy()
 
     def after(self, first: AbstractValue) -> Arguments:
         return Arguments([first, *self.positional], self.named, self.exact)
@@ -327,15 +333,15 @@ def unknown(name: str = "", grad: int = NO) -> Symbol:
 
 
 def constant_tensor() -> Symbol:
-    return Symbol(AbstractStorage(tensor=True))
+    return Symbol(AbstractStorage(True))
 
 
 def leaf(name: str = "", grad: int = YES) -> Symbol:
-    return Symbol(AbstractStorage(tensor=True, leaf=True, grad=grad, name=name))
+    return Symbol(AbstractStorage(True, True, grad, name))
 
 
 def options(value: AbstractValue) -> list[tuple[Guard, AbstractValue]]:
-    return value.options if isinstance(value, Choice) else [(0, value)]
+    return value.options if type(value) is Choice else [(0, value)]
 
 
 def flag(value: AbstractValue | None) -> bool | None:

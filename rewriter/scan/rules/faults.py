@@ -6,7 +6,7 @@ import ast
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rewriter.scan.autograd.tape import (
     ELEMENT,
@@ -68,7 +68,7 @@ def _suspect(
     # The first call of each stack is the walk's own, not the user's.
     calls = [call for place in (*story, where) if place for call in place.stack()[:-1] if call.at.col_offset >= 0]
     via = dict.fromkeys(site(call) for call in sorted(calls, key=lambda call: call.frame.depth))
-    saved, changed, backward = (place and site(place) for place in story)
+    saved, changed, backward = (site(place) if place else None for place in story)
     return Suspect(fault, rule, message, site(where), saved, changed, backward, tuple(via), confident)
 
 
@@ -171,8 +171,7 @@ def _ownership(backward: AbstractBackward, conflict: Conflict) -> bool | None:
     return True if candidates <= backward.leaves or conflict.node in backward.earlier else None
 
 
-@dataclass(frozen=True)
-class _Stale:
+class _Stale(NamedTuple):
     """A backward that runs into a graph from before an update."""
 
     backward: AbstractBackward

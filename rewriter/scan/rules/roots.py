@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rewriter.errors import RewriterError
 from rewriter.scan.evaluate.values import Def
@@ -49,8 +48,7 @@ Heights = dict[str, int]
 """The names of definitions that lead to something, each with the number of calls on the way."""
 
 
-@dataclass(frozen=True)
-class Root:
+class Root(NamedTuple):
     kind: Literal["training", "forward", "function"]
     function: Def | None
     """None for the top level of a script or, with an `owner`, for the method that it inherits."""

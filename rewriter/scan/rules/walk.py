@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from rewriter.errors import RewriterError
 from rewriter.scan.autograd import networks
 from rewriter.scan.autograd.tape import Refusal
-from rewriter.scan.evaluate.calls import defaults_of
+from rewriter.scan.evaluate.calls import parameters_of
 from rewriter.scan.evaluate.machine import OutOfFuel, dotted
 from rewriter.scan.evaluate.names import inherits
 from rewriter.scan.evaluate.objects import decorators
@@ -92,7 +92,7 @@ class Walker:
         return Report(tuple(dict.fromkeys(found)), problem, tuple(sorted(library.read)))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Walk:
     library: Library
     module: SourceModule
@@ -264,7 +264,7 @@ class _Walk:
     def _arguments(self, function: AbstractFunction, *, skip: int, grad: int, build: bool) -> Arguments:
         """Unknown arguments, since any caller may override a default."""
         signature = function.node.args
-        defaults = defaults_of(signature)
+        defaults = dict(parameters_of(signature))
         named: dict[str, AbstractValue] = {}
         for parameter in (signature.posonlyargs + signature.args)[skip:] + signature.kwonlyargs:
             written = defaults.get(parameter.arg)
