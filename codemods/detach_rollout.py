@@ -39,7 +39,7 @@ written only with `--unsafe-fixes`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import libcst as cst
@@ -60,8 +60,10 @@ def applies(hazard: Hazard) -> bool:
 
 def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
     if not hazard.graph.holds_old_value:
-        detaching = made_once(hazard, code, "Detach the target that is computed once, so that it is a constant.")
-        yield from (replace(candidate, notes=(IF_NO_TARGET,)) for candidate in detaching)
+        for candidate in made_once(hazard, code, "Detach the target that is computed once, so that it is a constant."):
+            yield replace(candidate, notes=(IF_NO_TARGET,))
+            texts = _detached_where_taken_up(hazard, hazard.graph.crossings, code)
+            yield Candidate(texts, "Detach the target where the loss takes it up.", (IF_NO_TARGET,))
         return
     # With an actor and a critic, one backward runs into two steps; both parts of the rollout go together.
     related = [other for other in code.hazards if other.is_stale and other.backward == hazard.backward]
@@ -70,12 +72,17 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         yield from _detached_where_made(crossings, code, outward)
     guarded = list(_collected_without_graph(hazard, related, code))
     yield from (candidate for candidate, is_scattered in guarded if not is_scattered)
+    texts = _detached_where_taken_up(hazard, crossings, code)
+    yield Candidate(texts, "Detach the rollout's stored values where the loss takes them up.")
+    yield from (candidate for candidate, is_scattered in guarded if is_scattered)
+
+
+def _detached_where_taken_up(hazard: Hazard, crossings: Sequence[Crossing], code: Code) -> Mapping[str, str]:
     edits = Edits()
     for crossing in crossings:
         for file, node, nesting in taking_up(code, crossing, hazard.backward):
             edits.of(file).replace(node, detached(file.source(node), nesting) or file.source(node))
-    yield Candidate(edits.texts(), "Detach the rollout's stored values where the loss takes them up.")
-    yield from (candidate for candidate, is_scattered in guarded if is_scattered)
+    return edits.texts()
 
 
 def _detached_where_made(crossings: list[Crossing], code: Code, outward: int) -> Iterator[Candidate]:

@@ -5,7 +5,8 @@
 A hidden state, a running average or a running loss that outlives an update still points into that update's graph.
 The next backward follows it there, and finds the weights changed or the graph freed. The state is detached after the
 step, and not at each time step, which would stop the gradient through time. A running loss is reset instead, also
-between two passes that share it. A recurrent trunk that serves several updates in turn is detached after each.
+between two passes that share it. One that is read later, as for an epoch's mean, is detached, and so keeps its value.
+So is a moving average. A recurrent trunk that serves several updates in turn is detached after each.
 
 If the class has a method of its own that sets just this state, such as `reset` or `detach_hidden`, that is called. If
 it would change the values, the state is detached, and the report offers the method.
@@ -43,7 +44,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import libcst as cst
@@ -60,6 +61,7 @@ from rewriter.protocol.hazard import Crossing, Frame, Hazard, Holder, Stack
 EMPTY = re.compile(r"0|0?\.0*|\[\]|list\(\)|\w+\.(zeros|tensor)\((0\.?0*|1|\(\)|\[0\.?0*\])(, .*)?\)(\.to\(\w+\))?")
 IN_SEQUENCE = re.compile(r"(?P<sequence>[\w.]+)\[\d+\](?P<attribute>\.[\w.]+)")
 TARGET = re.compile(r"(.*\.)?_?(returns|advantages|advs?|value_preds|(td_|q_|value_)?targets)")
+RESET = "The loss, and any log of it, no longer includes the losses of earlier updates."
 IN_A_LAYER = (
     "If one update calls this several times, as over time steps, no gradient flows between those calls either. "
     "Then detach the state after the optimizer's step instead."
@@ -89,12 +91,16 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
         if hazard.graph.is_running_sum:
             yield from _reset_between(hazard, code, {holder.expression for holder in fewest})
         own = _own_methods(code, file, boundary, fewest)
-        for call in own:
+        names, is_total = {holder.expression for holder in fewest}, all(it.is_scalar for it in crossings)
+        # The verifier lets a total's values change, so it would not see what a reset does to those who read it.
+        is_average = is_total and _is_averaged(code, crossings, names)
+        is_seen = is_total and _is_reported(hazard, code, file, _end_of_update(file, boundary), names)
+        for call in () if is_average or is_seen else own:
             edit = Edit(file)
             edit.insert_after(_end_of_update(file, boundary), call)
             yield Candidate(edit.texts(), f"Call `{call}` when the update ends.")
-        if all(crossing.is_scalar for crossing in crossings):
-            yield from _reset(code, file, boundary, fewest)
+        if is_total and not is_average:
+            yield from _reset(hazard, code, file, boundary, fewest)
         notes = tuple(f"If each update should start from a fresh state, call `{call}` instead." for call in own[:1])
         for holders in (fewest, *([holder for group in groups for holder in group] for groups in (chosen, held))):
             for end in _ends_of_update(hazard, code, boundary):
@@ -203,7 +209,9 @@ def _reset_between(hazard: Hazard, code: Code, names: set[str]) -> Iterator[Cand
                 second = next((s for s in file.following(pair[0]) if writes(s) & names), pair[1])
                 edit = Edit(file)
                 edit.insert_before(min(second, pair[1], key=file.span), edit.piece(starts[-1]))
-                yield Candidate(edit.texts(), f"Start `{min(writes(starts[-1]))}` afresh for the second pass.")
+                yield Candidate(
+                    edit.texts(), f"Start `{min(writes(starts[-1]))}` afresh for the second pass.", (RESET,)
+                )
 
 
 def _starts(file: File, statement: Statement, names: set[str]) -> bool:
@@ -211,7 +219,26 @@ def _starts(file: File, statement: Statement, names: set[str]) -> bool:
     return is_own and bool(EMPTY.fullmatch(file.source(statement.value)))  # type: ignore[union-attr]
 
 
-def _reset(code: Code, file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
+def _is_averaged(code: Code, crossings: Sequence[Crossing], names: set[str]) -> bool:
+    """As in `mean = 0.9 * mean + 0.1 * loss`, which is meant to remember."""
+    own = {name.rpartition(".")[2] for name in names}
+    consumers = filter(None, (code.statement(frame) for crossing in crossings for frame in crossing.consumer[-1:]))
+    return any(
+        isinstance(node.operator, cst.Multiply) and (dotted(factor) or "").rpartition(".")[2] in own
+        for statement in consumers
+        if own & {name.rpartition(".")[2] for name in writes(statement)}
+        for node in walk(statement)
+        if isinstance(node, cst.BinaryOperation)
+        for factor in (node.left, node.right)
+    )
+
+
+def _is_reported(hazard: Hazard, code: Code, file: File, last: Statement, names: set[str]) -> bool:
+    losses = [frame for crossing in hazard.graph.crossings for frame in crossing.consumer[-1:]]
+    return any(code.facts().is_total_reported(file.frame(last), name, losses) for name in names)
+
+
+def _reset(hazard: Hazard, code: Code, file: File, boundary: Statement, holders: list[Holder]) -> Iterator[Candidate]:
     """A loss that adds up across updates starts again from where it started at first."""
     names = {holder.expression for holder in holders}
     loops = [statement for statement in file.nest(boundary) if isinstance(statement, Loop)]
@@ -219,16 +246,19 @@ def _reset(code: Code, file: File, boundary: Statement, holders: list[Holder]) -
     summary = f"Start {', '.join(f'`{name}`' for name in sorted(names))} afresh for each update."
     if starts:
         start, loop = starts[0], loops[0]
-        after_loop = file.following(loop)
-        is_reported = any(reads(statement) & writes(start) for statement in after_loop)
         body = statements(loop.body)
+        last = loop if boundary in body else file.siblings(boundary)[-1]
+        if _is_reported(hazard, code, file, last, names):
+            return
         edit = Edit(file)
-        if boundary in body:
-            edit.insert_before(body[0], edit.piece(start) if is_reported else edit.take(start))
+        if last is loop:
+            edit.insert_before(body[0], edit.take(start))
         else:  # the step is taken only now and then
-            edit.insert_after(file.siblings(boundary)[-1], edit.piece(start))
-        yield Candidate(edit.texts(), summary)
+            edit.insert_after(last, edit.piece(start))
+        yield Candidate(edit.texts(), summary, notes=(RESET,))
     elif all(holder.nesting[:1] == ("list",) for holder in holders):
+        if _is_reported(hazard, code, file, _end_of_update(file, boundary), names):
+            return
         for lists in dict.fromkeys((frozenset(names), frozenset(names | _other_lists(code, file, boundary)))):
             edit = Edit(file)
             edit.insert_after(_end_of_update(file, boundary), *(f"{name}.clear()" for name in sorted(lists)))

@@ -97,6 +97,9 @@ class Facts(Protocol):
     def is_hook_output(self, statement: Frame, variable: str) -> bool:
         """The variable is the `output` of a function that serves only as a forward hook, and nothing else has it."""
 
+    def is_total_reported(self, statement: Frame, variable: str, losses: Collection[Frame]) -> bool:
+        """A line below the statement may read the variable, or a function other than those around `losses`."""
+
     def is_read_elsewhere(self, file: str, name: str) -> bool:
         """Another file mentions a variable or an attribute of this name."""
 

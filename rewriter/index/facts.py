@@ -23,10 +23,10 @@ from rewriter.index.escapes import Escapes
 from rewriter.index.gradients import Gradients
 from rewriter.index.imports import imported_words, module_name
 from rewriter.index.kinds import Kinds
-from rewriter.index.liveness import binds
+from rewriter.index.liveness import binds, is_read_below
 from rewriter.index.optimizers import Optimizers
 from rewriter.index.repeats import Repeats
-from rewriter.index.scopes import Scopes, blocks, statement_at
+from rewriter.index.scopes import FILLS, Scope, Scopes, blocks, own_nodes, parameters, statement_at
 from rewriter.index.shortcuts import Shortcuts
 from rewriter.index.training import Training
 from rewriter.protocol.hazard import Frame
@@ -258,6 +258,33 @@ class ProjectIndex:
         node = self.statement(statement)
         return node is not None and self.escapes.is_hook_output(node, variable)
 
+    def is_total_reported(self, statement: Frame, variable: str, losses: Collection[Frame]) -> bool:
+        node = self.statement(statement)
+        if node is None:
+            return True
+        scope, (owner, _, name) = self.scopes.of(node), variable.rpartition(".")
+        nest = [node, *self.index.ancestors(node)]
+        if not owner and (name in parameters(scope) or is_read_below(nest[nest.index(scope) :: -1], name)):
+            return True
+        own = {self.scopes.of(it) for it in map(self.statement, losses) if it}
+        for use in self._uses(statement, name) if owner == "self" else self.index.mentions.get(name, ()):
+            if isinstance(use.node, ast.Attribute) != bool(owner) or self._only_adds(use.node):
+                continue
+            home = self.scopes.of(use.node)
+            if home is scope:
+                is_seen = bool(owner) and use.node.lineno > (node.end_lineno or 0)
+            else:
+                is_global = scope in self.index.ancestors(home) and not _is_local(home, name)
+                is_seen = home not in own and (bool(owner) or is_global)
+            if is_seen:
+                return True
+        return False
+
+    def _only_adds(self, total: ast.expr) -> bool:
+        targets = getattr(self.index.statement(total), "targets", ())
+        is_filled = getattr(self.index.parent(total), "attr", "") in FILLS
+        return is_filled or _is_stored(total) or ast.unparse(total) in map(ast.unparse, targets)
+
     def is_read_elsewhere(self, file: str, name: str) -> bool:
         return any(mention.file != file for mention in self.index.mentions.get(name, ()))
 
@@ -271,6 +298,13 @@ class ProjectIndex:
 
 def _is_stored(node: ast.expr) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _is_local(scope: Scope, name: str) -> bool:
+    nodes = own_nodes(scope)
+    is_bound = any(isinstance(it, ast.Name) and it.id == name and _is_stored(it) for it in nodes)
+    is_shared = any(isinstance(it, ast.Global | ast.Nonlocal) and name in it.names for it in nodes)
+    return name in parameters(scope) or (is_bound and not is_shared)
 
 
 def _lost(place: Frame) -> Onlooker:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Sequence
 
 from rewriter.files.syntax import walk
@@ -34,6 +35,16 @@ def is_read_after(scope: Scope, statement: ast.stmt, name: str) -> bool:
     backwards = _Backwards(statement, name)
     backwards.block(scope.body, False, (False, False))
     return backwards.is_live and (bool(blocks(statement)) or not binds(statement, name))
+
+
+def is_read_below(nest: Sequence[ast.AST], name: str) -> bool:
+    """By what follows a statement, without going round a loop again. `nest` leads from its scope down to it."""
+    live = False
+    for outer, inner in itertools.pairwise(nest):
+        for block in blocks(outer):
+            if isinstance(inner, ast.stmt) and inner in block:
+                live = _Backwards(inner, name).block(block[block.index(inner) + 1 :], live, (live, live))
+    return live
 
 
 class _Backwards:

@@ -135,6 +135,8 @@ class RunReport:
     preload: frozenset[str] = frozenset()
     """Slow packages that it imported, for the fork server to take over."""
     work: int = 0
+    retraced: int = 0
+    """How often a backward ran a node that an earlier one had run."""
     reached: frozenset[Line] = frozenset()
     streams: Mapping[str, Stream] = field(default_factory=dict)
     waiting: Mapping[str, str] = field(default_factory=dict)

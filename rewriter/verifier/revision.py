@@ -20,6 +20,7 @@ from rewriter.settings import LEAST_STEPS
 from rewriter.verifier.alignment import Alignment
 
 CHEAP = 8000  # operations: about a second of a traced run
+MOST_RETRACED = 60_000  # nodes: about four seconds
 
 
 class ProgramRevision:
@@ -97,7 +98,8 @@ class ProgramRevision:
     def whole(self) -> ProgramRevision:
         """The same with runs that go on to the program's end, if that is near and the user has set no limit."""
         trace = self.traced()
-        steps = self.steps * CHEAP // max(trace.work, 1)
+        # Where each backward runs on into all the earlier updates, the cost grows with the square of their number.
+        steps = int(self.steps * min(CHEAP / max(trace.work, 1), (MOST_RETRACED / max(trace.retraced, 1)) ** 0.5))
         if (
             self.pool.settings.steps
             or self.program.kind == "call"

@@ -9,7 +9,7 @@ from rewriter.files.syntax import walk
 from rewriter.index.callees import bound, results
 from rewriter.index.definitions import Definition, Function, last_name, names_in
 from rewriter.index.facts import ProjectIndex
-from rewriter.index.scopes import blocks, header, own_nodes
+from rewriter.index.scopes import Scope, blocks, header, own_nodes
 
 
 def train_apart(facts: ProjectIndex, cutting: Definition, other: Definition) -> bool:
@@ -48,7 +48,15 @@ def stands_alone(facts: ProjectIndex, step: ast.stmt, cutting: Set[ast.stmt]) ->
     return "backward" in names and cutting.isdisjoint(inside) and names.isdisjoint(_fed_by(cutting, scope))
 
 
-def _fed_by(cutting: Set[ast.stmt], function: Function) -> set[str]:
+def feeds_a_backward(facts: ProjectIndex, statement: ast.stmt) -> bool:
+    """One in its own function."""
+    scope = facts.scopes.of(statement)
+    backwards = [it for it in own_nodes(scope) if isinstance(it, ast.Call) and last_name(it).endswith("backward")]
+    fed = _fed_by({statement}, scope) if backwards else set()
+    return any(call in header(statement) or fed & names_in(call) for call in backwards)
+
+
+def _fed_by(cutting: Set[ast.stmt], function: Scope) -> set[str]:
     """The names that may take a value from these statements, in any order. A part that does taints its whole."""
     statements = [node for node in own_nodes(function) if isinstance(node, ast.stmt)]
     fed, count = set[str](), -1

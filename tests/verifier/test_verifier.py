@@ -185,6 +185,21 @@ def test_a_quick_program_runs_to_its_end_and_an_endless_one_for_twenty_updates(v
     assert verdict(*(program.replace("step == 40", "step < 0") for program in pair)).proof.updates == 20
 
 
+def test_a_graph_that_grows_with_each_update_is_not_followed_to_a_far_end(verdict):
+    program = """
+        import torch
+        net = torch.nn.Linear(3, 3)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        total = 0
+        for x in torch.randn(300, 3):
+            total = total + net(x).square().sum()
+            optimizer.zero_grad()
+            total.backward()
+            optimizer.step()
+    """
+    assert verdict(program, program + "        total = total.detach()\n").proof.updates == 20
+
+
 def test_a_change_in_a_branch_that_never_ran_is_not_passed(verdict):
     branch = "        if not gated:\n            out = out * 2\n        return out"
     before, after = (text(RESIDUAL, name).replace("        return out", branch) for name in ("before.py", "after.py"))

@@ -78,6 +78,7 @@ class Tracer:
         self._doubtful: dict[int, tuple[weakref.ref[torch.Tensor], Stack]] = {}
         self._step_stacks: set[Stack] = set()
         self._cached: set[Stack] = set()
+        self._retraced = 0
         self._outdated: set[Stack] = set()
 
     def install(self) -> None:
@@ -171,6 +172,7 @@ class Tracer:
             node.metadata.setdefault("traversed", traversal)
             if previous is not None:
                 previous.is_reused = True
+                self._retraced += 1
                 if previous is call and call.steps_then < self._steps:
                     self._cached.add(self.timeline.stack_of(node))
                 for leaf in self.hazards.outdated(graph, node):
@@ -240,6 +242,7 @@ class Tracer:
         return RunReport(
             (observations,),
             work=self.operations.work,
+            retraced=self._retraced,
             hazards=self.hazards.report(),
             switched_off=tuple(self._features.switched_off),
             lost_graph=self._lost_graph,

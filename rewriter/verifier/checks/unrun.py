@@ -6,27 +6,28 @@ import ast
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from codemods import take_gradients_early
-from codemods.interface.codemod import UNSAFE
+from codemods.interface.codemod import UNSAFE, RelationName
 from codemods.interface.facts import Onlooker
 from rewriter.files.syntax import walk
 from rewriter.index.definitions import Definition, Function, last_name
 from rewriter.index.facts import ProjectIndex
 from rewriter.index.scopes import blocks, header, own_nodes, parameters
-from rewriter.protocol.hazard import Hazard
+from rewriter.protocol.hazard import Frame, Hazard
 from rewriter.protocol.report import Line
 from rewriter.protocol.request import TraceOptions
 from rewriter.verifier.checks.check import Case, Check
 from rewriter.verifier.rejection import Rejected
 from rewriter.verifier.revision import ProgramRevision
-from rewriter.verifier.separation import is_an_alternative, stands_alone, train_apart
+from rewriter.verifier.separation import feeds_a_backward, is_an_alternative, stands_alone, train_apart
 
 _CUTS = re.compile(r"\.detach_?\(|\binputs\s*=|\.data\b|no_grad|autograd\.grad\b")
 _CUT_NOTHING = {line.strip() for line in take_gradients_early.FUNCTION.split("\n")}  # it serves every leaf
 _CASTS = re.compile(r"\.(to|type_as|type|float)\(")
+_REPEATED = (ast.For, ast.While, Function, ast.Module)
 _LEAVES = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
@@ -37,7 +38,7 @@ class Unrun:
     is_whole: bool
     """The user's own program ran to its end with real steps, and agreed. Only lines that it skipped are in doubt."""
 
-    def check(self, *, may_cut: bool) -> None:
+    def check(self, relations: Set[RelationName]) -> None:
         trace = self.before.traced()
         writes = [hazard for hazard in trace.hazards if hazard.changed and not hazard.is_stale]
         faulty = {hazard.changed[-1] for hazard in writes}
@@ -51,7 +52,10 @@ class Unrun:
                 self._helpers(statement)
         if any(hazard.is_stale for hazard in trace.hazards):
             self._moved_steps()
-            if not may_cut and self._cuts(self.after) > self._cuts(self.before):
+            is_cut = self._cuts(self.after) > self._cuts(self.before)
+            if is_cut and "constant" in relations:
+                self._held_constant([hazard for hazard in trace.hazards if hazard.is_stale])
+            elif is_cut and not relations & UNSAFE:
                 self._cut_gradient()
 
     def _unrun(self, statements: Iterable[ast.stmt]) -> list[ast.stmt]:
@@ -190,6 +194,25 @@ class Unrun:
         twins = [it for file, it in edited if alignment.unchanged((file, it.lineno)) == place]
         return len(twins) == 1 and stands_alone(facts, twins[0], cutting)
 
+    def _held_constant(self, hazards: list[Hazard]) -> None:
+        """What one loss holds constant, another may train through, as REINFORCE does with PPO's old values."""
+        facts = self.before.facts
+        crossings = [crossing for hazard in hazards for crossing in hazard.graph.crossings]
+        stacks = [*(hazard.backward for hazard in hazards), *(crossing.consumer for crossing in crossings)]
+        losses = {it for stack in stacks for it in map(facts.statement, stack) if it}
+        edited = {facts.statement(Frame(file, line, line, None, None, "")) for file, line in self._edited_lines()}
+        sources = [it for it in edited - losses if it]
+        names = {getattr(facts.scopes.of(it), "name", "") for it in sources}
+        names -= {getattr(facts.scopes.of(it), "name", "") for it in losses}
+        names |= {it.expression.rpartition(".")[2] for crossing in crossings for it in crossing.holders if sources}
+        # Another term of the same updates would fail in the same way.
+        updates = {next(it for it in facts.index.ancestors(loss) if isinstance(it, _REPEATED)) for loss in losses}
+        uses = (mention.node for name in sorted(names) for mention in facts.index.mentions.get(name, ()))
+        others = [facts.index.statement(use) for use in uses if isinstance(getattr(use, "ctx", None), ast.Load)]
+        others = [it for it in others if updates.isdisjoint(facts.index.ancestors(it)) and feeds_a_backward(facts, it)]
+        for other in self._unrun(others):
+            raise Rejected("unchecked", f"{self._place(other)}, which did not run, may train through what is detached")
+
     def _cut_gradient(self) -> None:
         facts = self.before.facts
         loaded = sorted(self.before.traced().files.intersection(self.before.project.files))
@@ -263,7 +286,7 @@ def _steps_ahead(facts: ProjectIndex, file: str) -> Iterator[tuple[tuple[str, st
 
 def _unrun(case: Case) -> None:
     is_whole = case.is_exact and case.before.program.kind != "call" and not case.before.traced().stopped
-    Unrun(case.before, case.after, is_whole).check(may_cut=bool(case.relations & UNSAFE))
+    Unrun(case.before, case.after, is_whole).check(case.relations)
 
 
 CHECK = Check("whole", _unrun)
