@@ -337,8 +337,21 @@ class Flow:
                     return self._escape(given)
                 self._bind(ast.Name(name), receiver | given)
                 return NOTHING
-        if callee.is_unknown or (callee.is_module and self._aliases.has_hooks):
+        if callee.is_module and self._aliases.has_hooks:
+            return self._escape(given)
+        if callee.is_unknown and callee.is_module and callee.in_sequence:
+            # An unknown layer sees only what those before it give, and those after it may make a new tensor.
+            first, last = callee.known_ends()
+            if overlap(self._known(call, first, passed, NOTHING), given):
+                self._escape(given)
+            return self._known(call, last, dict.fromkeys(passed, FOREIGN), NOTHING) or FOREIGN
+        if callee.is_unknown:
             return self._escape(given | (NOTHING if callee.is_module else receiver))
+        return self._known(call, callee, passed, receiver)
+
+    def _known(self, call: ast.Call, callee: Callee, passed: dict[ast.expr, Value], receiver: Shared) -> Value:
+        is_method = isinstance(call.func, ast.Attribute) and not self._aliases.callees.scopes.imported(call.func)
+        given = flat(*passed.values())
         results: dict[Member, Value] = {it: self._returned(call, it, passed) for it in callee.functions}
         is_tensor_method = is_method and not ast.unparse(call.func).startswith(f"self.{last_name(call)}")
         for name in callee.operations:

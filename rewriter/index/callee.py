@@ -56,6 +56,11 @@ class Callee:
                 break
         return found
 
+    def known_ends(self) -> tuple[Callee, Callee]:
+        """Of a sequence: what runs before its first unknown part, and what runs after its last."""
+        unknown = [number for number, part in enumerate(self.parts) if part.is_unknown] or [0, len(self.parts)]
+        return sequence(self.parts[: unknown[0]]), sequence(self.parts[unknown[-1] + 1 :])
+
     def picked(self) -> Callee:
         """What an index or a loop takes out of it."""
         return replace(self, is_list=False) if self.is_list else replace(self, parts=(), in_sequence=False)

@@ -40,6 +40,8 @@ class ShapelessPlan:
     """Tests whose made-up comparison may end a function early, as the test of a cache does."""
     periodic: bool = False
     """A forced threshold is met every few times, as by a buffer that is emptied, instead of from some time on."""
+    rare_flags: bool = False
+    """A flag such as `done` is true less often, so that a rollout of a few steps may end before its episode."""
     joined: bool = False
     """The results of an unknown call share one graph."""
     detaching: list[str] = field(default_factory=list)

@@ -86,3 +86,21 @@ def test_what_a_pretrained_model_brings_along(fix, parts):
     after, result = fix(program(PUBLISHED, **parts), unsafe=False)
     assert after.index("judges.step()") < after.index("fooled =")
     assert not any("cannot execute" in note for note in result.findings[0].notes if parts["mixin"])
+
+
+def test_what_einops_rearranges_is_a_view(fix):
+    attention = """
+        from einops import rearrange
+
+        class Attention(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.both = nn.Linear(8, 16)
+
+            def forward(self, x):
+                q, k = map(lambda t: rearrange(t, "b n (h d) -> b h n d", h=2), self.both(x).chunk(2, -1))
+                q *= 0.5
+                return (q @ k.transpose(-1, -2)).softmax(-1)
+    """
+    _, result = fix(program(attention))
+    assert [finding.status for finding in result.findings] == ["fixed"]

@@ -43,6 +43,10 @@ PRIVATE = {
     "split by sizes from elsewhere": in_loop("h, g = torch.split(net(x), [outside.a, outside.b])", WRITE),
     "dropped at a rate from elsewhere": in_loop("h = F.dropout(net(x), outside.rate)", WRITE),
     "from a builder that is given a layer": BUILDER.format("nn.Tanh()") + in_loop("h = body(x)", WRITE),
+    "made after an unknown layer": "body = nn.Sequential(outside.Norm(), nn.Linear(3, 3))\n"
+    + in_loop("h = body(x)", WRITE),
+    "used before an unknown layer": "body = nn.Sequential(nn.Linear(3, 3), outside.Norm())\n"
+    + in_loop("h = net(x)", "y = body(h)", WRITE),
     "a new tensor": in_loop("h = net(x).tanh()", WRITE, "print(h)"),
     "an alias that is never read again": in_loop("first = h = net(x)", WRITE, "print(first.shape)"),
     "an alias that is bound again first": in_loop("g = h = net(x)", WRITE, "g = 0", "print(g)"),
@@ -60,6 +64,13 @@ PRIVATE = {
 }
 SEEN = {
     "from a builder that is given an unknown": BUILDER.format("outside.Tap()") + in_loop("h = body(x)", WRITE),
+    "handed on from an unknown layer": "body = nn.Sequential(nn.Linear(3, 3), outside.Tap(), nn.Dropout())\n"
+    + in_loop("h = body(x)", WRITE),
+    "handed on to an unknown layer": "body = nn.Sequential(nn.Identity(), outside.Tap(), nn.Linear(3, 3))\n"
+    + in_loop("h = net(x)", "y = body(h)", WRITE),
+    "made after an unknown layer only by option": "layers = [outside.Tap()]\n"
+    + "if outside.flag:\n    layers.append(nn.Linear(3, 3))\nbody = nn.Sequential(*layers)\n"
+    + in_loop("h = body(x)", WRITE),
     "from a builder that is handed on": BUILDER.format("nn.Tanh()")
     + "outside.use(build)\n"
     + in_loop("h = body(x)", WRITE),

@@ -14,7 +14,7 @@ from ....tables import naming
 from . import attributes, calls, modules, operations, standard
 from .distributions import Distribution
 from .training import LBFGS, Optimizer
-from .value import Known, StandIn, is_constant, is_parameter, is_tensor, setting, tensor_of, wrap
+from .value import Known, StandIn, is_constant, is_parameter, is_tensor, part, setting, tensor_of, wrap
 
 
 class _TensorType(type):
@@ -59,6 +59,13 @@ def _is_tensor(thing: object) -> bool:
     return isinstance(thing, StandIn) and not is_constant(thing)
 
 
+def _rearranged(tensor: Any, pattern: str, **sizes: Any) -> Any:
+    """A view, unless axes are merged, which may take a copy."""
+    if is_tensor(tensor) and isinstance(pattern, str) and "(" not in pattern.partition("->")[2]:
+        return part(tensor, pattern)
+    return setting("einops.rearrange", imported=True)(tensor, pattern, **sizes)  # type: ignore[operator]
+
+
 _NAMES: dict[str, Any] = {
     "torch.no_grad": torch.no_grad,
     "torch.inference_mode": lambda mode=True: torch.no_grad()(mode) if callable(mode) else torch.no_grad(),
@@ -75,6 +82,7 @@ _NAMES: dict[str, Any] = {
     "torch.multiprocessing.spawn": lambda fn, args=(), *others, **options: fn(0, *args),
     "tqdm.trange": lambda *bounds, **options: StandIn(Known("setting", "trange", items=standard.short_range(*bounds))),
     **standard.WORKERS,
+    "einops.rearrange": _rearranged,
     "numpy.inf": float("inf"),
     "numpy.pi": torch.pi,
 }

@@ -35,6 +35,8 @@ _STALE_BACKWARDS, _STALE_OPERATIONS = 6, 600
 _DEEPEST_STACK = 400
 _COSTLY_TURNS = 100
 """Operations in the first few turns of a loop."""
+_SECOND_EPOCH = 300
+"""Operations that a survey spends to get there."""
 _LONGEST_RUN = 4.0
 """Work, for a run that no loop ends: a network of unknown depth may go on building itself."""
 
@@ -71,6 +73,8 @@ class Rehearsal(World):
         self.outcomes: dict[str, Counter[bool]] = {}
         """By test, the one evaluated last at the end."""
         self.questions: dict[str, list[str]] = {}
+        self.has_flags = False
+        """A test has depended on a flag in the data."""
         self.backwards = 0
         self.steps = 0
         self.fed: set[int] = set()
@@ -78,6 +82,8 @@ class Rehearsal(World):
         self.nest: list[str] = []
         """The loops around the first backward after the suspect's lines, outermost first."""
         self.innermost: set[str] = set()
+        self._trained_turns: dict[str, set[tuple[int, int]]] = {}
+        """By loop: its turns that ran a backward, each after the turn of the loop around it."""
         self.around_forced: str | None = None
         """The outermost loop around the latest forced test."""
         self.stop: tuple[str, int] | None = None
@@ -120,6 +126,21 @@ class Rehearsal(World):
     @property
     def missed(self) -> list[Line]:
         return [target for target in self.targets if not self.visits_of(target)]
+
+    @property
+    def sparse_loop(self) -> str | None:
+        """One that updates now and then, as at `t % k == 0`, and has always ended before a second update."""
+        for loop, turns in reversed(self._trained_turns.items()):
+            if len(dict(turns)) == len(turns) < self.counts[loop] - 1 and loop != self.plan.outer:
+                return loop
+        return None
+
+    @property
+    def _awaits_an_epoch(self) -> bool:
+        """What the end of an epoch computes may fail at the second update of the next one."""
+        if len(self.nest) < 2 or self.counts["operations"] > _SECOND_EPOCH:
+            return False
+        return sum(epoch > 1 for epoch, _ in self._trained_turns[self.nest[1]]) < 2
 
     @property
     def is_long(self) -> bool:
@@ -222,7 +243,7 @@ class Rehearsal(World):
         outer = self.plan.outer or "".join(self.nest[:1])
         # Stopping within the loop around a backward could separate it from a step that a repair has moved.
         at_boundary = loop == outer or (loop in self.nest and loop not in self.innermost)
-        is_enough = self.brief or (spent and self.counts[outer] >= 2)
+        is_enough = (self.brief and not self._awaits_an_epoch) or (spent and self.counts[outer] >= 2)
         fewest = 2 if work > 2 and self.backwards > 1 else FEWEST_VISITS
         if at_boundary and self.visits >= 2 and self.backwards >= 2:
             self._boundary = (loop, turn)
@@ -260,12 +281,15 @@ class Rehearsal(World):
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
         self.outcomes[test] = self.outcomes.pop(test, Counter())
         self.outcomes[test][outcome] += 1
+        self.has_flags |= any(kind == "flag" for kind, _ in guesses)
         self.questions[test] = [question for kind, question in guesses if kind == "choice"]
 
     def on_backward(self) -> None:
         super().on_backward()
         self.backwards += 1
         self.graded.update(at for at, real in enumerate(self.parameters) if real.grad is not None)
+        for around, loop in zip(["", *self.loops], self.loops):
+            self._trained_turns.setdefault(loop, set()).add((self.counts[around], self.counts[loop]))
         if self.visits:
             self.nest = self.nest or list(self.loops)
             self.innermost.update(self.loops[-1:])
@@ -277,6 +301,7 @@ class Rehearsal(World):
             self.fed.add(id(optimizer))
         # A survey has no later run, in which state that is carried over could show.
         is_second = self.visits and self.count(f"step {self.optimizers.index(optimizer)}") >= 2
+        is_second = is_second and not self._awaits_an_epoch
         if self.purpose == "arrive" and self.nest and self.visits >= 2 and (is_second or not self.brief):
             raise Finished
 

@@ -161,7 +161,14 @@ class Steering:
         is_short = not self.brief and run.visits < UPDATES // 2 and run.steps < UPDATES
         opened = self._open_a_guard(run, rarely=0.2) if is_short else None
         more_often = run if opened is None else self.rehearse(opened, "complete")
-        return more_often if more_often.visits > run.visits else run
+        return self.with_a_second_update(more_often if more_often.visits > run.visits else run)
+
+    def with_a_second_update(self, run: Rehearsal) -> Rehearsal:
+        """State that each episode starts afresh fails only at the second update of one episode."""
+        plans = [replace(run.plan, outer=run.sparse_loop)] if run.sparse_loop else []
+        plans += [replace(run.plan, rare_flags=True)] if run.has_flags else []
+        longer = (self.rehearse(plan, run.purpose) for plan in plans if not run.faults and not run.missed)
+        return next((it for it in longer if it.faults and not it.missed), run)
 
 
 def forces_only_thresholds(run: Rehearsal) -> bool:

@@ -61,7 +61,7 @@ def _runs(sources: Sources, way: ShapelessBrief) -> list[Rehearsal]:
             for statement, error in [*run.failures.items(), ("crash", run.crash)] if run.missed else ():
                 print(f"{entry.file}:{entry.scope}: {statement}: {error}")  # for the log that --verbose keeps
             if run.backwards and forces_only_thresholds(run):
-                found.append(run)
+                found.append(steering.with_a_second_update(run))
                 if not run.missed:
                     break
     return found

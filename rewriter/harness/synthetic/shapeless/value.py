@@ -17,6 +17,7 @@ from ...trace.calls import SAMPLE
 from . import smooth, world
 from .world import FEW, MANY
 
+_SAME_FOR_EACH_BATCH = ("size", "device", "dtype")
 _MOST_ITEMS = 4096
 """Of a list, such as a replay buffer that starts with a million blanks."""
 
@@ -94,6 +95,8 @@ class StandIn:
 
     def __hash__(self) -> int:
         """Not its address, or a set of stand-ins would have another order in each run."""
+        if is_constant(self) and self.facts.name in _SAME_FOR_EACH_BATCH:  # so that a cache with this key is hit
+            return smooth.seed(self.facts.name)
         serial: int = vars(self).get("__serial__") or vars(self).setdefault(
             "__serial__", world.current().count("hashes")
         )
@@ -172,7 +175,7 @@ class HoldsValues:
 
 
 def is_due(age: int) -> bool:
-    return age > 0 and age % FEW == 0
+    return age > 0 and age % (FEW + world.current().plan.rare_flags) == 0
 
 
 def is_tensor(thing: object) -> bool:
