@@ -21,14 +21,15 @@ WINDOWS = """
 ROLLOUTS = """
     cell = nn.GRUCell(4, 4)
     optimizer = torch.optim.SGD(cell.parameters(), 0.05)
-    done = True
+    env, done = depot.make(), True
     while True:
         if done:
-            h = torch.zeros(1, 4)
+            h, state = torch.zeros(1, 4), env.reset()
         loss = 0
         for _ in range(depot.steps):
-            state, reward, done = depot.env.step(h.argmax().item())
-            h = cell(state, h)
+            h = cell(torch.from_numpy(state), h)
+            action = torch.distributions.Categorical(logits=h).sample()
+            state, reward, done = env.step(action.numpy())
             loss = loss - h.sum() * reward
             if done:
                 break
