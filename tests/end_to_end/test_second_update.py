@@ -79,6 +79,14 @@ def test_state_that_outlives_a_window_but_not_an_episode(fix, test):
     assert fix(after)[0] == after
 
 
+@pytest.mark.parametrize("test", ["t >= depot.length - 1", "x.is_last", "t == len(depot.batches()) - 1"])
+def test_but_no_second_update_is_made_up_where_an_episode_has_one(fix, test):
+    before = program(WINDOWS, test=test).replace(
+        "        h = cell(", "        if t % 9 == 0:\n            print(t)\n        h = cell("
+    )
+    assert fix(before)[0] == before
+
+
 def test_a_rollout_that_ends_before_its_episode(fix):
     after, _ = fix(program(ROLLOUTS))
     assert "h = h.detach()" in after

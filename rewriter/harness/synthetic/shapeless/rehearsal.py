@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ from .loader import Sources
 from .value import StandIn, is_constant
 from .world import FEW, Finished, Tally, World
 
+MODULUS = re.compile(r"%\s*([\w.]+)")
 UPDATES = 20
 FEWEST_VISITS = 4
 _MOST_ITERATIONS = 20_000
@@ -84,6 +86,8 @@ class Rehearsal(World):
         self.innermost: set[str] = set()
         self._trained_turns: dict[str, set[tuple[int, int]]] = {}
         """By loop: its turns that ran a backward, each after the turn of the loop around it."""
+        self._periodic_turns: dict[tuple[str, str, bool], set[tuple[int, int]]] = {}
+        """The same for those in which a test with a modulus had this outcome."""
         self.around_forced: str | None = None
         """The outermost loop around the latest forced test."""
         self.stop: tuple[str, int] | None = None
@@ -129,9 +133,13 @@ class Rehearsal(World):
 
     @property
     def sparse_loop(self) -> str | None:
-        """One that updates now and then, as at `t % k == 0`, and has always ended before a second update."""
+        """One that updates at `t % k == 0` or the like, and has always ended before a second update."""
         for loop, turns in reversed(self._trained_turns.items()):
-            if len(dict(turns)) == len(turns) < self.counts[loop] - 1 and loop != self.plan.outer:
+            is_periodic = any(
+                where == loop and when == turns and not any(it in loop for it in MODULUS.findall(text_of(test)))
+                for (where, test, _), when in self._periodic_turns.items()
+            )
+            if is_periodic and len(dict(turns)) == len(turns) < self.counts[loop] - 1 and loop != self.plan.outer:
                 return loop
         return None
 
@@ -281,15 +289,20 @@ class Rehearsal(World):
     def on_branch(self, test: str, outcome: bool, guesses: list[tuple[str, str]]) -> None:
         self.outcomes[test] = self.outcomes.pop(test, Counter())
         self.outcomes[test][outcome] += 1
+        for loop, turn in self._turns() if "%" in test else ():
+            self._periodic_turns.setdefault((loop, test, outcome), set()).add(turn)
         self.has_flags |= any(kind == "flag" for kind, _ in guesses)
         self.questions[test] = [question for kind, question in guesses if kind == "choice"]
+
+    def _turns(self) -> list[tuple[str, tuple[int, int]]]:
+        return [(loop, (self.counts[around], self.counts[loop])) for around, loop in zip(["", *self.loops], self.loops)]
 
     def on_backward(self) -> None:
         super().on_backward()
         self.backwards += 1
         self.graded.update(at for at, real in enumerate(self.parameters) if real.grad is not None)
-        for around, loop in zip(["", *self.loops], self.loops):
-            self._trained_turns.setdefault(loop, set()).add((self.counts[around], self.counts[loop]))
+        for loop, turn in self._turns():
+            self._trained_turns.setdefault(loop, set()).add(turn)
         if self.visits:
             self.nest = self.nest or list(self.loops)
             self.innermost.update(self.loops[-1:])

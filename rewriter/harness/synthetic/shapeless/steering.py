@@ -10,7 +10,7 @@ from ....protocol.report import Line
 from ....protocol.shapeless import Branch, ShapelessPlan, text_of
 from ..budget import Budget
 from .loader import Sources
-from .rehearsal import UPDATES, Purpose, Rehearsal
+from .rehearsal import MODULUS, UPDATES, Purpose, Rehearsal
 from .training import parameters_of
 from .world import DEFAULTS, FEW
 
@@ -19,7 +19,6 @@ _WORTH_A_NEW_RUN = 600  # operations
 
 _MISSING = re.compile(r"AttributeError: '(\w+)' object has no attribute '(\w+)'|NameError: name '(\w+)'")
 _STEP = re.compile(r"(?i)opt[\w\[\]'\"]*\.step\(")
-_MODULUS = re.compile(r"%\s*([\w.]+)")
 
 
 class Unplannable(Exception):
@@ -165,7 +164,7 @@ class Steering:
 
     def with_a_second_update(self, run: Rehearsal) -> Rehearsal:
         """State that each episode starts afresh fails only at the second update of one episode."""
-        plans = [replace(run.plan, outer=run.sparse_loop)] if run.sparse_loop else []
+        plans = [replace(run.plan, outer=run.sparse_loop, rare_flags=True)] if run.sparse_loop else []
         plans += [replace(run.plan, rare_flags=True)] if run.has_flags else []
         longer = (self.rehearse(plan, run.purpose) for plan in plans if not run.faults and not run.missed)
         return next((it for it in longer if it.faults and not it.missed), run)
@@ -206,7 +205,7 @@ def _require_training(run: Rehearsal) -> None:
 
 def _require_one_rhythm(run: Rehearsal) -> None:
     """Hurrying the update of `t % k == k - 1`, and not the `detach` of `t % k == 0`, would make up a fault."""
-    hurried = {modulus for test in run.plan.forced for modulus in _MODULUS.findall(text_of(test))}
+    hurried = {modulus for test in run.plan.forced for modulus in MODULUS.findall(text_of(test))}
     for test in run.outcomes:
-        if test not in run.plan.forced and hurried & set(_MODULUS.findall(text_of(test))):
+        if test not in run.plan.forced and hurried & set(MODULUS.findall(text_of(test))):
             raise Unplannable(f"stand-ins cannot keep `{text_of(test)}` in time with the updates")

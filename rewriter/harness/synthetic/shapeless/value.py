@@ -175,7 +175,7 @@ class HoldsValues:
 
 
 def is_due(age: int) -> bool:
-    return age > 0 and age % (FEW + world.current().plan.rare_flags) == 0
+    return age > 0 and age % (2 * FEW + 1 if world.current().plan.rare_flags else FEW) == 0
 
 
 def is_tensor(thing: object) -> bool:
