@@ -72,7 +72,7 @@ EPOCHS = """
 """
 
 
-@pytest.mark.parametrize("test", ["t % 5 == 0", "(t + 1) % depot.window == 0"])
+@pytest.mark.parametrize("test", ["t % 5 == 0", "t % depot.batch == 0", "(t + 1) % depot.window == 0"])
 def test_state_that_outlives_a_window_but_not_an_episode(fix, test):
     after, _ = fix(program(WINDOWS, test=test))
     assert "h = h.detach()" in after

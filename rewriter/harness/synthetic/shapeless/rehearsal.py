@@ -135,8 +135,9 @@ class Rehearsal(World):
     def sparse_loop(self) -> str | None:
         """One that updates at `t % k == 0` or the like, and has always ended before a second update."""
         for loop, turns in reversed(self._trained_turns.items()):
+            bounds = set(re.findall(r"[\w.]+", loop))  # a period as long as the loop comes round only once
             is_periodic = any(
-                where == loop and when == turns and not any(it in loop for it in MODULUS.findall(text_of(test)))
+                where == loop and when == turns and bounds.isdisjoint(MODULUS.findall(text_of(test)))
                 for (where, test, _), when in self._periodic_turns.items()
             )
             if is_periodic and len(dict(turns)) == len(turns) < self.counts[loop] - 1 and loop != self.plan.outer:
