@@ -88,17 +88,18 @@ def propose(hazard: Hazard, code: Code) -> Iterator[Candidate]:
             continue
         chosen = [_most_likely(code, c, here) for c, here in zip(crossings, held, strict=True) if here]
         fewest = _fewest(chosen)
+        names, update_end = {holder.expression for holder in fewest}, _end_of_update(file, boundary)
         if hazard.graph.is_running_sum:
-            yield from _reset_between(hazard, code, {holder.expression for holder in fewest})
+            yield from _reset_between(hazard, code, names)
         own = _own_methods(code, file, boundary, fewest)
-        names, is_total = {holder.expression for holder in fewest}, all(it.is_scalar for it in crossings)
+        is_total = all(crossing.is_scalar for crossing in crossings)
         # The verifier lets a total's values change, so it would not see what a reset does to those who read it.
         is_average = is_total and _is_averaged(code, crossings, names)
-        is_seen = is_total and _is_reported(hazard, code, file, _end_of_update(file, boundary), names)
-        for call in () if is_average or is_seen else own:
-            edit = Edit(file)
-            edit.insert_after(_end_of_update(file, boundary), call)
-            yield Candidate(edit.texts(), f"Call `{call}` when the update ends.")
+        if own and not is_average and not (is_total and _is_reported(hazard, code, file, update_end, names)):
+            for call in own:
+                edit = Edit(file)
+                edit.insert_after(update_end, call)
+                yield Candidate(edit.texts(), f"Call `{call}` when the update ends.")
         if is_total and not is_average:
             yield from _reset(hazard, code, file, boundary, fewest)
         notes = tuple(f"If each update should start from a fresh state, call `{call}` instead." for call in own[:1])

@@ -326,7 +326,7 @@ class Flow:
 
     def _call(self, call: ast.Call) -> Value:
         callee = self._aliases.callees.of(call)
-        is_method = isinstance(call.func, ast.Attribute) and not self._aliases.callees.scopes.imported(call.func)
+        is_method = self._is_method(call)
         receiver = self._values([call.func.value]) if isinstance(call.func, ast.Attribute) and is_method else NOTHING
         passed = {node: self._value(node) for node in (*call.args, *(keyword.value for keyword in call.keywords))}
         given = flat(*passed.values())
@@ -349,11 +349,13 @@ class Flow:
             return self._escape(given | (NOTHING if callee.is_module else receiver))
         return self._known(call, callee, passed, receiver)
 
+    def _is_method(self, call: ast.Call) -> bool:
+        return isinstance(call.func, ast.Attribute) and not self._aliases.callees.scopes.imported(call.func)
+
     def _known(self, call: ast.Call, callee: Callee, passed: dict[ast.expr, Value], receiver: Shared) -> Value:
-        is_method = isinstance(call.func, ast.Attribute) and not self._aliases.callees.scopes.imported(call.func)
         given = flat(*passed.values())
         results: dict[Member, Value] = {it: self._returned(call, it, passed) for it in callee.functions}
-        is_tensor_method = is_method and not ast.unparse(call.func).startswith(f"self.{last_name(call)}")
+        is_tensor_method = self._is_method(call) and not ast.unparse(call.func).startswith(f"self.{last_name(call)}")
         for name in callee.operations:
             if name == "setattr":
                 self._escape(given)

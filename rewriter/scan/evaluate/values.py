@@ -1,6 +1,6 @@
 """What the analysis knows about a Python value, and about the autograd graph behind a tensor.
 
-A scan makes these by the million. The busiest callers pass fields by position, which takes half the time of keywords.
+The busiest callers pass fields by position, which is quicker than by keyword, so the order of the fields matters.
 """
 
 from __future__ import annotations

@@ -50,11 +50,11 @@ class Unrun:
             elif statement and hazard.write.is_update:
                 self._other_callers(statement)
                 self._helpers(statement)
-        if any(hazard.is_stale for hazard in trace.hazards):
+        if stale := [hazard for hazard in trace.hazards if hazard.is_stale]:
             self._moved_steps()
             is_cut = self._cuts(self.after) > self._cuts(self.before)
             if is_cut and "constant" in relations:
-                self._held_constant([hazard for hazard in trace.hazards if hazard.is_stale])
+                self._held_constant(stale)
             elif is_cut and not relations & UNSAFE:
                 self._cut_gradient()
 

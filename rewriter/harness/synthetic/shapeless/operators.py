@@ -105,9 +105,9 @@ def _compare_settings(name: str, value: StandIn, other: Any) -> bool:
         return _compare_settings({"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}.get(name, name), other, value)
     limit = _number(other)
     if value.facts.kind == "size":  # There is enough of everything, and a batch is as large as expected.
-        equal = isinstance(other, StandIn) or limit not in (0, 1)
         if isinstance(other, StandIn) and other.facts.kind == "size":  # Nor is it longer than the one before.
             return world.current().guess_order(name in ("eq", "le", "ge"))
+        equal = isinstance(other, StandIn) or limit not in (0, 1)
         return world.current().guess_order({"eq": equal, "ne": not equal}.get(name, name in ("gt", "ge")))
     if limit is not None and name not in ("eq", "ne") and value.facts.number is None and not isinstance(other, StandIn):
         question = f"{value!r} {_SYMBOLS[name]} {limit!r}"  # Perhaps a rate or a weight, which may be off.

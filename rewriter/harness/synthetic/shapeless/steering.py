@@ -164,9 +164,11 @@ class Steering:
 
     def with_a_second_update(self, run: Rehearsal) -> Rehearsal:
         """State that each episode starts afresh fails only at the second update of one episode."""
-        plans = [replace(run.plan, outer=run.sparse_loop, rare_flags=True)] if run.sparse_loop else []
+        if run.faults or run.missed:
+            return run
+        plans = [replace(run.plan, outer=loop, rare_flags=True)] if (loop := run.sparse_loop) else []
         plans += [replace(run.plan, rare_flags=True)] if run.has_flags else []
-        longer = (self.rehearse(plan, run.purpose) for plan in plans if not run.faults and not run.missed)
+        longer = (self.rehearse(plan, run.purpose) for plan in plans)
         return next((it for it in longer if it.faults and not it.missed), run)
 
 
